@@ -1,0 +1,188 @@
+/* The C interface of libflashrt, Flash's attention runtime.
+ *
+ * Callers own every buffer, the workspace and the stream. Each function validates its arguments and
+ * returns a status; none throws, prints or exits. All may be called from several threads at once.
+ * docs/semantics.md defines the formula that the fields below take part in. */
+#ifndef FLASHRT_FLASHRT_H
+#define FLASHRT_FLASHRT_H
+
+#include <stdint.h>
+
+#define FLASHRT_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Enumerations travel as int32_t, so that a value outside them is an error and not undefined. */
+
+typedef int32_t flashrt_status;
+enum {
+  FLASHRT_OK = 0,
+  FLASHRT_INVALID_ARGUMENT = 1,
+  FLASHRT_UNSUPPORTED = 2, /* A valid problem that no kernel covers. */
+  FLASHRT_NO_DEVICE = 3,   /* No driver, no card, or too old a card. */
+  FLASHRT_DEVICE_ERROR = 4,
+  FLASHRT_OUT_OF_MEMORY = 5
+};
+
+typedef int32_t flashrt_device;
+enum {
+  FLASHRT_DEVICE_CPU = 0,
+  FLASHRT_DEVICE_CUDA = 1,
+  FLASHRT_DEVICE_REFERENCE = 2 /* Slow, in double precision, on the host. */
+};
+
+typedef int32_t flashrt_dtype;
+enum {
+  FLASHRT_F32 = 0,
+  FLASHRT_F16 = 1,
+  FLASHRT_BF16 = 2,
+  FLASHRT_BOOL = 3, /* One byte, of which the lowest bit counts. */
+  FLASHRT_I32 = 4,
+  FLASHRT_I64 = 5
+};
+
+/* Where query i stands among the keys: at position i + offset. */
+typedef int32_t flashrt_alignment;
+enum {
+  FLASHRT_ALIGN_TOP_LEFT = 0,    /* The offset is 0. */
+  FLASHRT_ALIGN_BOTTOM_RIGHT = 1 /* The offset is the sequence's key count less its query count. */
+};
+
+/* What a row gives when it sees no key. A score of -infinity hides its key too. */
+typedef int32_t flashrt_empty_rows;
+enum {
+  FLASHRT_EMPTY_ROWS_ZERO = 0,
+  FLASHRT_EMPTY_ROWS_MEAN = 1, /* The mean of all the sequence's values. */
+  /* These two reproduce graphs that mask with a finite number. A row with no visible score above
+   * FLASHRT_STARVED_SCORE is a softmax over all its keys, in which each key that a mask hides ...
+   */
+  FLASHRT_EMPTY_ROWS_FILL = 2,   /* ... scores hidden_score. */
+  FLASHRT_EMPTY_ROWS_PENALTY = 3 /* ... scores its own score, bias included, plus hidden_score. */
+};
+
+#define FLASHRT_STARVED_SCORE (-5000.0F)
+
+/* An open side of a window. */
+#define FLASHRT_UNBOUNDED (-1)
+
+/* A strided view of up to four axes, whose sizes follow from the problem. Strides count elements
+ * and may be zero, to broadcast an input, or negative. Strides past the view's own axes are
+ * ignored. `data` is aligned to one element; when it is null an optional view is absent. */
+typedef struct flashrt_view {
+  void *data;
+  flashrt_dtype dtype;
+  int32_t reserved; /* Zero. */
+  int64_t strides[4];
+} flashrt_view;
+
+/* One attention problem. Start from flashrt_attention_init().
+ *
+ * Axes are named b (sequence), h (query head), g (KV head), i (query), j (key) and d (width).
+ * Queries and keys are each addressed in one of these ways:
+ *
+ *   dense    Every sequence has `query_length` queries, or `key_length` keys.
+ *   packed   With `query_starts` or `key_starts`, sequence b owns tokens starts[b] to starts[b +
+ * 1]. The token axis of query, output and lse (or of key and value) counts those tokens, their b
+ * stride is ignored, and `query_length` (or `key_length`) bounds every sequence's length. paged
+ * With `page_table`, sequence b has key_lengths[b] keys, at most `key_length`. Key j lies in page
+ * page_table[b, j / page_size] at slot j % page_size, and the axes of key and value are [page, g,
+ * slot, d].
+ *
+ * In every other view, i and j count from the start of their sequence. */
+typedef struct flashrt_attention_params {
+  uint64_t struct_size;
+  flashrt_device device;
+  int32_t threads; /* On the CPU; 0 takes OpenMP's default. */
+
+  int64_t batch;
+  int64_t query_heads; /* A multiple of kv_heads. */
+  int64_t kv_heads;
+  int64_t query_length;
+  int64_t key_length;
+  int64_t key_width;
+  int64_t value_width;
+
+  /* All four are f32, f16 or bf16 alike. The output overlaps neither itself nor an input. */
+  flashrt_view query;  /* [b, h, i, d] */
+  flashrt_view key;    /* [b, g, j, d] */
+  flashrt_view value;  /* [b, g, j, d] */
+  flashrt_view output; /* [b, h, i, d] */
+  flashrt_view lse;    /* [b, h, i] f32, optional: the natural log of each row's sum. */
+
+  /* Scores. Every view from here on is optional. */
+  float scale;                /* NaN stands for 1 / sqrt(key_width). */
+  float cap;                  /* Positive, or 0 for none. */
+  flashrt_view runtime_scale; /* [] f32; takes the place of `scale`. */
+  flashrt_view slopes;        /* [b, h] f32, for ALiBi. */
+  flashrt_view bias;          /* [b, h, i, j] f32, f16 or bf16. */
+  flashrt_view sinks;         /* [h] f32 */
+
+  /* Visibility. */
+  int32_t causal; /* 0 or 1. */
+  flashrt_alignment alignment;
+  int64_t window_left; /* Inclusive distances from a query's position, or FLASHRT_UNBOUNDED. */
+  int64_t window_right;
+  flashrt_view offsets;          /* [b] i32 or i64; takes the place of `alignment`. */
+  flashrt_view query_valid;      /* [b, i] bool */
+  flashrt_view key_valid;        /* [b, j] bool */
+  flashrt_view query_segments;   /* [b, i] i32 or i64, given together with key_segments. */
+  flashrt_view key_segments;     /* [b, j] of the same type. */
+  flashrt_view mask;             /* [b, h, i, j] bool; true is visible. */
+  flashrt_empty_rows empty_rows; /* Other than zero only when queries and keys are dense. */
+  float hidden_score;            /* Finite and at most -9984, for fill and penalty. */
+
+  /* Packed and paged addressing. The tables are i32 or i64. */
+  flashrt_view query_starts; /* [batch + 1], never decreasing, within 0 to query_tokens. */
+  flashrt_view key_starts;   /* [batch + 1], never decreasing, within 0 to key_tokens. */
+  int64_t query_tokens;
+  int64_t key_tokens;
+  flashrt_view
+      page_table; /* [b, ceil(key_length / page_size)]; used entries are below page_count. */
+  flashrt_view key_lengths; /* [b] */
+  int64_t page_size;
+  int64_t page_count;
+
+  /* CUDA only. Without a workspace a call is as right, but cannot split long keys across blocks. */
+  void *stream; /* A CUstream; null is the default stream. */
+  void *workspace;
+  uint64_t workspace_size;
+} flashrt_attention_params;
+
+/* Sets the size and every default: the CPU, the default scale, no window and no optional view. */
+static inline void flashrt_attention_init(flashrt_attention_params *params) {
+  __builtin_memset(params, 0, sizeof *params);
+  params->struct_size = sizeof *params;
+  params->scale = __builtin_nanf("");
+  params->window_left = FLASHRT_UNBOUNDED;
+  params->window_right = FLASHRT_UNBOUNDED;
+}
+
+/* The reason for this thread's latest failure. It lasts until the thread's next call. */
+FLASHRT_API const char *flashrt_last_error(void);
+
+/* Succeeds if the device can be used. */
+FLASHRT_API flashrt_status flashrt_device_available(flashrt_device device);
+
+/* Succeeds if the problem is valid and its device has a kernel for it, whose name is stored in
+ * `*kernel` unless that is null. Reads no buffer. */
+FLASHRT_API flashrt_status flashrt_attention_supported(const flashrt_attention_params *params,
+                                                       const char **kernel);
+
+/* Stores how many bytes of device memory, aligned to 16, the problem can put to use. */
+FLASHRT_API flashrt_status flashrt_attention_workspace_size(const flashrt_attention_params *params,
+                                                            uint64_t *bytes);
+
+/* Computes attention on buffers that lie on the device. On CUDA this only launches kernels on
+ * `stream`: it neither allocates nor synchronises, so it can be captured in a graph. */
+FLASHRT_API flashrt_status flashrt_attention_forward(const flashrt_attention_params *params);
+
+/* The same for buffers in host memory. On CUDA it copies them to the card and back, and waits. */
+FLASHRT_API flashrt_status flashrt_attention_forward_staged(const flashrt_attention_params *params);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* FLASHRT_FLASHRT_H */

@@ -1,4 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
+
+# With a precompiled header, clang builds a file that uses MLIR several times faster than g++ does.
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR AND NOT CMAKE_CXX_COMPILER
+   AND NOT DEFINED ENV{CXX})
+  find_program(FLASH_CLANG clang++-22)
+  if(FLASH_CLANG)
+    set(CMAKE_CXX_COMPILER ${FLASH_CLANG})
+  endif()
+endif()
+
 project(Flash VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FLASH_BUILD_COMPILER "Build the dialect, passes and tools; needs MLIR 22" ON)
@@ -14,7 +24,7 @@ endif()
 function(flash_add_parts)
   foreach(part IN LISTS ARGN)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-      add_subdirectory(${part})
+      add_subdirectory(${PROJECT_SOURCE_DIR}/${part} ${PROJECT_BINARY_DIR}/${part})
     endif()
   endforeach()
 endfunction()

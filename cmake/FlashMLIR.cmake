@@ -1,0 +1,76 @@
+# Finds MLIR, and defines how our libraries and tools are built against it.
+find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+if(NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "Flash needs MLIR 22, but ${MLIR_DIR} holds ${LLVM_PACKAGE_VERSION}")
+endif()
+
+add_library(FlashHeaders INTERFACE)
+target_include_directories(FlashHeaders SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS}
+                           $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
+target_include_directories(FlashHeaders INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                           $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>)
+target_link_libraries(FlashHeaders INTERFACE MLIR LLVM)
+add_custom_target(FlashGenerated)
+
+# flash_tablegen(FILE.td OUTPUT "OPTIONS" [OUTPUT "OPTIONS"]...)
+function(flash_tablegen source)
+  set(includes ${MLIR_INCLUDE_DIRS} ${PROJECT_SOURCE_DIR}/include)
+  list(TRANSFORM includes PREPEND -I)
+  cmake_path(REPLACE_EXTENSION source .inc OUTPUT_VARIABLE name)
+  string(MAKE_C_IDENTIFIER ${name} name)
+  while(ARGN)
+    list(POP_FRONT ARGN output options)
+    separate_arguments(options)
+    set(output ${CMAKE_CURRENT_BINARY_DIR}/${output})
+    cmake_path(GET output PARENT_PATH folder)
+    file(MAKE_DIRECTORY ${folder})
+    add_custom_command(OUTPUT ${output} DEPFILE ${output}.d DEPENDS ${source}
+      COMMAND ${LLVM_TOOLS_BINARY_DIR}/mlir-tblgen ${options} ${includes} --write-if-changed
+              ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${output} -d ${output}.d)
+    list(APPEND outputs ${output})
+  endwhile()
+  add_custom_target(${name} DEPENDS ${outputs})
+  add_dependencies(FlashGenerated ${name})
+endfunction()
+
+# Parsing MLIR's headers is most of a file's cost, so clang does it once. g++ gains too little.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
+  add_library(FlashPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
+  target_link_libraries(FlashPrecompiled PRIVATE FlashHeaders)
+  target_precompile_headers(FlashPrecompiled PRIVATE ${CMAKE_CURRENT_LIST_DIR}/Precompiled.h)
+  target_compile_options(FlashPrecompiled PRIVATE -O1 "SHELL:-Xclang -fno-pch-timestamp")
+  # The result names its own build folder, so no other checkout may get it from the cache.
+  set_target_properties(FlashPrecompiled PROPERTIES CXX_COMPILER_LAUNCHER "")
+endif()
+
+function(flash_use_mlir target)
+  target_link_libraries(${target} PUBLIC FlashHeaders)
+  add_dependencies(${target} FlashGenerated)
+  # The time of a compilation is spent inside libMLIR; optimising our glue harder only slows the build.
+  target_compile_options(${target} PRIVATE -O1)
+  if(TARGET FlashPrecompiled)
+    target_precompile_headers(${target} REUSE_FROM FlashPrecompiled)
+  endif()
+endfunction()
+
+# flash_add_library(NAME SOURCE... [LINK LIBRARY...])
+function(flash_add_library name)
+  cmake_parse_arguments(arg "" "" LINK ${ARGN})
+  add_library(${name} STATIC ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PUBLIC ${arg_LINK})
+  flash_use_mlir(${name})
+endfunction()
+
+# flash_add_tool(NAME SOURCE... [LINK LIBRARY...])
+function(flash_add_tool name)
+  cmake_parse_arguments(arg "" "" LINK ${ARGN})
+  add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE ${arg_LINK})
+  flash_use_mlir(${name})
+endfunction()
+
+find_program(FLASH_LLD ld.lld-22)
+if(FLASH_LLD AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  add_link_options($<$<LINK_LANGUAGE:CXX>:--ld-path=${FLASH_LLD}>)
+endif()

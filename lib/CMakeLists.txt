@@ -1,0 +1,1 @@
+flash_add_parts(lib/Dialect lib/Analysis lib/Recognition lib/Transforms lib/Conversion lib/Pipelines lib/Host)

@@ -82,13 +82,13 @@ typedef struct flashrt_view {
  * Axes are named b (sequence), h (query head), g (KV head), i (query), j (key) and d (width).
  * Queries and keys are each addressed in one of these ways:
  *
- *   dense    Every sequence has `query_length` queries, or `key_length` keys.
- *   packed   With `query_starts` or `key_starts`, sequence b owns tokens starts[b] to starts[b +
- * 1]. The token axis of query, output and lse (or of key and value) counts those tokens, their b
- * stride is ignored, and `query_length` (or `key_length`) bounds every sequence's length. paged
- * With `page_table`, sequence b has key_lengths[b] keys, at most `key_length`. Key j lies in page
- * page_table[b, j / page_size] at slot j % page_size, and the axes of key and value are [page, g,
- * slot, d].
+ * - Dense. Every sequence has `query_length` queries, or `key_length` keys.
+ * - Packed. With `query_starts` or `key_starts`, sequence b owns the tokens from starts[b] up to
+ *   starts[b + 1]. The token axis of query, output and lse (or of key and value) counts those
+ *   tokens, their b stride is ignored, and `query_length` (or `key_length`) bounds every length.
+ * - Paged. With `page_table`, sequence b has key_lengths[b] keys, at most `key_length`. Key j lies
+ *   in page page_table[b, j / page_size] at slot j % page_size, and the axes of key and value are
+ *   [page, g, slot, d].
  *
  * In every other view, i and j count from the start of their sequence. */
 typedef struct flashrt_attention_params {
@@ -138,8 +138,7 @@ typedef struct flashrt_attention_params {
   flashrt_view key_starts;   /* [batch + 1], never decreasing, within 0 to key_tokens. */
   int64_t query_tokens;
   int64_t key_tokens;
-  flashrt_view
-      page_table; /* [b, ceil(key_length / page_size)]; used entries are below page_count. */
+  flashrt_view page_table;  /* [b, ceil(key_length / page_size)]; used ids are below page_count. */
   flashrt_view key_lengths; /* [b] */
   int64_t page_size;
   int64_t page_count;
@@ -149,6 +148,17 @@ typedef struct flashrt_attention_params {
   void *workspace;
   uint64_t workspace_size;
 } flashrt_attention_params;
+
+/* A run of one sequence's queries over a paged cache, laid out as DeepSpeed's eight int32. */
+typedef struct flashrt_atom {
+  const int32_t *pages; /* The sequence's page ids, on the same device as the atom. */
+  int32_t first_query;  /* On the token axis of query and output. */
+  int32_t query_count;
+  int32_t page_count;
+  int32_t key_count;
+  int32_t position; /* Of the first query among the keys. */
+  int32_t unused;
+} flashrt_atom;
 
 /* Sets the size and every default: the CPU, the default scale, no window and no optional view. */
 static inline void flashrt_attention_init(flashrt_attention_params *params) {
@@ -180,6 +190,18 @@ FLASHRT_API flashrt_status flashrt_attention_forward(const flashrt_attention_par
 
 /* The same for buffers in host memory. On CUDA it copies them to the card and back, and waits. */
 FLASHRT_API flashrt_status flashrt_attention_forward_staged(const flashrt_attention_params *params);
+
+/* flashrt_attention_forward() over `batch` atoms, each of which counts as a sequence. They take the
+ * place of query_starts, page_table, key_lengths, offsets and alignment; `query_length` and
+ * `key_length` bound their counts. DeepSpeed's attention is this with `causal` set. */
+FLASHRT_API flashrt_status flashrt_attention_forward_atoms(const flashrt_attention_params *params,
+                                                           const flashrt_atom *atoms);
+
+/* Checks the contents of the tables of lengths and pages, or of `atoms` unless that is null. Calls
+ * on host memory do so themselves. A CUDA launch stays in bounds but cannot report a fault; this
+ * waits for `stream` and reads the tables back. */
+FLASHRT_API flashrt_status flashrt_attention_validate(const flashrt_attention_params *params,
+                                                      const flashrt_atom *atoms);
 
 #ifdef __cplusplus
 }

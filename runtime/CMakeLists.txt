@@ -1,0 +1,42 @@
+include(GNUInstallDirs)
+
+# The compiler needs only these headers: the C interface and the table of capabilities.
+add_library(flashrt_headers INTERFACE)
+target_include_directories(flashrt_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
+
+add_library(flashrt SHARED
+  common/Api.cpp
+  common/Backend.cpp
+  common/CheckParams.cpp
+  common/CheckTables.cpp
+  common/Operands.cpp
+  reference/Reference.cpp)
+target_include_directories(flashrt PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(flashrt PUBLIC flashrt_headers)
+target_link_options(flashrt PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(flashrt PROPERTIES
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR})
+install(TARGETS flashrt)
+install(DIRECTORY include/flashrt TYPE INCLUDE)
+
+find_program(FLASH_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
+if(FLASH_NVCC)
+  set(nvcc_found ON)
+else()
+  set(nvcc_found OFF)
+endif()
+option(FLASH_CPU "Build the CPU backend; needs Highway and OpenMP" ON)
+option(FLASH_CUDA "Build the CUDA backend; needs nvcc" ${nvcc_found})
+
+# Each backend adds its own sources to the library.
+if(FLASH_CPU)
+  target_compile_definitions(flashrt PRIVATE FLASHRT_HAS_CPU)
+  add_subdirectory(cpu)
+endif()
+if(FLASH_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
+  target_compile_definitions(flashrt PRIVATE FLASHRT_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

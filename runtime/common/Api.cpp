@@ -1,0 +1,151 @@
+// The C entry points: each validates, finds the backend, and turns the outcome into a status code.
+#include "common/Validation.h"
+
+#include <algorithm>
+#include <exception>
+#include <new>
+
+using namespace flashrt;
+
+static_assert(sizeof(flashrt_atom) == 8 * sizeof(int32_t), "DeepSpeed's layout");
+
+namespace {
+
+// Of fixed size, so that reporting a lack of memory needs none.
+thread_local char lastError[512];
+
+flashrt_status report(flashrt_status code, std::string_view reason) {
+  lastError[reason.copy(lastError, sizeof lastError - 1)] = '\0';
+  return code;
+}
+
+template <typename Body>
+flashrt_status guarded(Body body) noexcept {
+  try {
+    const Status status = body();
+    return report(status.code, status.reason);
+  } catch (const std::bad_alloc &) {
+    return report(FLASHRT_OUT_OF_MEMORY, "out of host memory");
+  } catch (const std::exception &error) {
+    return report(FLASHRT_DEVICE_ERROR, error.what());
+  }
+}
+
+Status findBackend(flashrt_device device, const Backend *&backend) {
+  switch (device) {
+  case FLASHRT_DEVICE_CPU:
+#ifdef FLASHRT_HAS_CPU
+    backend = &cpuBackend();
+    return {};
+#else
+    return failure(FLASHRT_NO_DEVICE, "libflashrt was built without its CPU backend");
+#endif
+  case FLASHRT_DEVICE_CUDA:
+#ifdef FLASHRT_HAS_CUDA
+    backend = &cudaBackend();
+    return {};
+#else
+    return failure(FLASHRT_NO_DEVICE, "libflashrt was built without its CUDA backend");
+#endif
+  case FLASHRT_DEVICE_REFERENCE:
+    backend = &referenceBackend();
+    return {};
+  default:
+    return invalid("there is no device number ", device);
+  }
+}
+
+/// A valid problem with the backend and the kernel that will run it.
+struct Call {
+  Problem problem;
+  const Backend *backend = nullptr;
+  const Kernel *kernel = nullptr;
+
+  Status prepare(const flashrt_attention_params *params, const flashrt_atom *atoms = nullptr) {
+    FLASHRT_TRY(makeProblem(params, atoms, problem));
+    FLASHRT_TRY(findBackend(problem.device, backend));
+    return backend->choose(problem, kernel);
+  }
+
+  bool onCard() const { return problem.device == FLASHRT_DEVICE_CUDA; }
+  bool hasRows() const {
+    return problem.batch > 0 && problem.query_heads > 0 && problem.query_length > 0;
+  }
+};
+
+enum class Buffers { OnDevice, OnHost };
+
+Status forward(const flashrt_attention_params *params, const flashrt_atom *atoms, Buffers buffers) {
+  Call call;
+  FLASHRT_TRY(call.prepare(params, atoms));
+  FLASHRT_TRY(checkBuffers(call.problem));
+  if (buffers == Buffers::OnHost || !call.onCard())
+    FLASHRT_TRY(checkTables(call.problem, nullptr));
+  if (!call.hasRows())
+    return {};
+  return buffers == Buffers::OnHost ? call.backend->forwardStaged(call.problem, *call.kernel)
+                                    : call.backend->forward(call.problem, *call.kernel);
+}
+
+} // namespace
+
+const char *flashrt_last_error() { return lastError; }
+
+flashrt_status flashrt_device_available(flashrt_device device) {
+  return guarded([&] {
+    const Backend *backend = nullptr;
+    FLASHRT_TRY(findBackend(device, backend));
+    return backend->available();
+  });
+}
+
+flashrt_status flashrt_attention_supported(const flashrt_attention_params *params,
+                                           const char **kernel) {
+  return guarded([&] {
+    Call call;
+    FLASHRT_TRY(call.prepare(params));
+    if (kernel)
+      *kernel = call.kernel->name;
+    return Status{};
+  });
+}
+
+flashrt_status flashrt_attention_workspace_size(const flashrt_attention_params *params,
+                                                uint64_t *bytes) {
+  return guarded([&] {
+    if (!bytes)
+      return invalid("bytes is null");
+    Call call;
+    FLASHRT_TRY(call.prepare(params));
+    *bytes = 0;
+    return call.hasRows() ? call.backend->workspaceSize(call.problem, *call.kernel, *bytes)
+                          : Status{};
+  });
+}
+
+flashrt_status flashrt_attention_forward(const flashrt_attention_params *params) {
+  return guarded([&] { return forward(params, nullptr, Buffers::OnDevice); });
+}
+
+flashrt_status flashrt_attention_forward_staged(const flashrt_attention_params *params) {
+  return guarded([&] { return forward(params, nullptr, Buffers::OnHost); });
+}
+
+flashrt_status flashrt_attention_forward_atoms(const flashrt_attention_params *params,
+                                               const flashrt_atom *atoms) {
+  return guarded([&] {
+    if (!atoms && params && params->batch != 0)
+      return invalid("atoms is null");
+    return forward(params, atoms, Buffers::OnDevice);
+  });
+}
+
+flashrt_status flashrt_attention_validate(const flashrt_attention_params *params,
+                                          const flashrt_atom *atoms) {
+  return guarded([&] {
+    Call call;
+    FLASHRT_TRY(call.prepare(params, atoms));
+    FLASHRT_TRY(checkBuffers(call.problem));
+    return checkTables(call.problem, call.onCard() ? call.backend : nullptr);
+  });
+}

@@ -1,0 +1,156 @@
+#include "common/Operands.h"
+#include "common/Validation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace flashrt {
+namespace {
+
+Status checkRange(const char *name, int64_t value, int64_t low, int64_t high = farAway) {
+  if (value < low)
+    return invalid(name, " must be at least ", low, ", but is ", value);
+  if (value > high)
+    return invalid(name, " must be at most ", high, ", but is ", value);
+  return {};
+}
+
+Status checkSizes(const Problem &problem) {
+  FLASHRT_TRY(checkRange("threads", problem.threads, 0));
+  FLASHRT_TRY(checkRange("batch", problem.batch, 0));
+  FLASHRT_TRY(checkRange("query_heads", problem.query_heads, 0));
+  FLASHRT_TRY(checkRange("kv_heads", problem.kv_heads, problem.query_heads > 0 ? 1 : 0));
+  FLASHRT_TRY(checkRange("query_length", problem.query_length, 0));
+  FLASHRT_TRY(checkRange("key_length", problem.key_length, 0));
+  FLASHRT_TRY(checkRange("key_width", problem.key_width, 1));
+  FLASHRT_TRY(checkRange("value_width", problem.value_width, 1));
+  if (problem.query_heads > 0 && problem.query_heads % problem.kv_heads != 0)
+    return invalid("cannot share ", problem.kv_heads, " KV heads evenly among ",
+                   problem.query_heads, " query heads");
+  return {};
+}
+
+Status checkFormula(const Problem &problem) {
+  if (std::isinf(problem.scale))
+    return invalid("scale must be finite, but is ", problem.scale);
+  if (!std::isfinite(problem.cap) || problem.cap < 0)
+    return invalid("cap must be positive and finite, or 0 for none, but is ", problem.cap);
+  FLASHRT_TRY(checkRange("causal", problem.causal, 0, 1));
+  FLASHRT_TRY(checkRange("alignment", problem.alignment, 0, FLASHRT_ALIGN_BOTTOM_RIGHT));
+  FLASHRT_TRY(checkRange("window_left", problem.window_left, FLASHRT_UNBOUNDED, INT64_MAX));
+  FLASHRT_TRY(checkRange("window_right", problem.window_right, FLASHRT_UNBOUNDED, INT64_MAX));
+  FLASHRT_TRY(checkRange("empty_rows", problem.empty_rows, 0, FLASHRT_EMPTY_ROWS_PENALTY));
+  if (problem.empty_rows >= FLASHRT_EMPTY_ROWS_FILL &&
+      (!std::isfinite(problem.hidden_score) || problem.hidden_score > -9984))
+    return invalid("hidden_score must be finite and at most -9984, but is ", problem.hidden_score);
+  return {};
+}
+
+Status checkAddressing(const Problem &problem) {
+  if (problem.atoms && (problem.query_starts.data || problem.page_table.data ||
+                        problem.key_lengths.data || problem.offsets.data))
+    return invalid("atoms take the place of query_starts, page_table, key_lengths and offsets");
+  if (problem.paged() && problem.packedKeys())
+    return invalid("keys cannot be both paged and packed by key_starts");
+  if (problem.page_table.data && !problem.key_lengths.data)
+    return invalid("page_table needs key_lengths");
+  if (problem.key_lengths.data && !problem.page_table.data && problem.key_length > 0)
+    return invalid("key_lengths needs page_table");
+  if (problem.packedQueries())
+    FLASHRT_TRY(checkRange("query_tokens", problem.query_tokens, 0));
+  if (problem.packedKeys())
+    FLASHRT_TRY(checkRange("key_tokens", problem.key_tokens, 0));
+  if (problem.paged()) {
+    FLASHRT_TRY(checkRange("page_size", problem.page_size, 1, INT32_MAX));
+    FLASHRT_TRY(checkRange("page_count", problem.page_count, problem.key_length > 0 ? 1 : 0));
+  }
+  if (problem.empty_rows != FLASHRT_EMPTY_ROWS_ZERO &&
+      (problem.packedQueries() || problem.packedKeys() || problem.paged()))
+    return invalid("empty_rows must be zero unless queries and keys are dense, but is ",
+                   problem.empty_rows);
+  return {};
+}
+
+Status checkSameType(const char *name, const flashrt_view &view, const char *otherName,
+                     const flashrt_view &other) {
+  if (view.dtype != other.dtype)
+    return invalid(name, " is ", dtypeName(view.dtype), " but ", otherName, " is ",
+                   dtypeName(other.dtype));
+  return {};
+}
+
+Status checkType(const Operand &operand, const flashrt_view &view) {
+  if (view.reserved != 0)
+    return invalid(operand.name, ".reserved must be 0, but is ", view.reserved);
+  if (size_t(view.dtype) < dtypeNames.size() && operand.dtypes.contains(view.dtype))
+    return {};
+  std::string allowed;
+  for (flashrt_dtype dtype = 0; size_t(dtype) < dtypeNames.size(); ++dtype)
+    if (operand.dtypes.contains(dtype))
+      allowed.append(allowed.empty() ? "" : " or ").append(dtypeName(dtype));
+  return invalid(operand.name, " must be ", allowed, ", but is ", dtypeName(view.dtype));
+}
+
+Status checkTypes(const Problem &problem) {
+  for (const Operand &operand : operandsOf(problem))
+    if (const flashrt_view &view = problem.*operand.view; view.data || !operand.isOptional())
+      FLASHRT_TRY(checkType(operand, view));
+  FLASHRT_TRY(checkSameType("key", problem.key, "query", problem.query));
+  FLASHRT_TRY(checkSameType("value", problem.value, "query", problem.query));
+  FLASHRT_TRY(checkSameType("output", problem.output, "query", problem.query));
+
+  const flashrt_view &queries = problem.query_segments, &keys = problem.key_segments;
+  if (queries.data && keys.data)
+    return checkSameType("key_segments", keys, "query_segments", queries);
+  if ((queries.data || keys.data) && problem.query_length > 0 && problem.key_length > 0)
+    return invalid("query_segments and key_segments must be given together");
+  return {};
+}
+
+void resolveDefaults(Problem &problem) {
+  if (std::isnan(problem.scale))
+    problem.scale = float(1 / std::sqrt(double(problem.key_width)));
+  for (int64_t *side : {&problem.window_left, &problem.window_right})
+    *side = *side == FLASHRT_UNBOUNDED ? farAway : std::min(*side, farAway);
+  if (problem.causal)
+    problem.window_right = 0;
+}
+
+} // namespace
+
+Status makeProblem(const flashrt_attention_params *params, const flashrt_atom *atoms,
+                   Problem &problem) {
+  if (!params)
+    return invalid("params is null");
+  if (params->struct_size != sizeof *params)
+    return invalid("struct_size is ", params->struct_size, " but this library's is ",
+                   sizeof *params, "; start from flashrt_attention_init()");
+  problem = {*params, atoms};
+  FLASHRT_TRY(checkSizes(problem));
+  FLASHRT_TRY(checkFormula(problem));
+  FLASHRT_TRY(checkAddressing(problem));
+  FLASHRT_TRY(checkTypes(problem));
+  resolveDefaults(problem);
+  return {};
+}
+
+Status checkBuffers(const Problem &problem) {
+  for (const Operand &operand : operandsOf(problem)) {
+    const flashrt_view &view = problem.*operand.view;
+    if (operand.empty() || (!view.data && operand.isOptional()))
+      continue;
+    if (!view.data)
+      return invalid(operand.name, ".data is null");
+    if (reinterpret_cast<uintptr_t>(view.data) % elementSize(view.dtype) != 0)
+      return invalid(operand.name, ".data is not aligned to its ", elementSize(view.dtype),
+                     "-byte elements");
+    for (int axis = 0; axis < 4 && operand.isWritten(); ++axis)
+      if (view.strides[axis] == 0 && operand.sizes[axis] > 1)
+        return invalid(operand.name, " overlaps itself: axis ", axis, " has size ",
+                       operand.sizes[axis], " and stride 0");
+  }
+  return {};
+}
+
+} // namespace flashrt

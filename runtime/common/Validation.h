@@ -1,0 +1,20 @@
+#ifndef FLASHRT_COMMON_VALIDATION_H
+#define FLASHRT_COMMON_VALIDATION_H
+
+#include "common/Backend.h"
+
+namespace flashrt {
+
+/// Checks the parameters and resolves their defaults. Reads no buffer.
+Status makeProblem(const flashrt_attention_params *params, const flashrt_atom *atoms,
+                   Problem &problem);
+
+/// Checks that every view that is needed is there, aligned, and if written not broadcast.
+Status checkBuffers(const Problem &problem);
+
+/// Checks the lengths and page ids in tables that lie on `card`, or on the host if that is null.
+Status checkTables(const Problem &problem, const Backend *card);
+
+} // namespace flashrt
+
+#endif // FLASHRT_COMMON_VALIDATION_H

@@ -1,0 +1,1 @@
+target_sources(flashrt PRIVATE CpuBackend.cpp)

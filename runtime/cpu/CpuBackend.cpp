@@ -1,0 +1,3 @@
+#include "common/Backend.h"
+
+const flashrt::Backend &flashrt::cpuBackend() { return referenceBackend(); }

@@ -1,0 +1,228 @@
+// Which kernel covers which problem on which target. Dispatch, the compiler's legalizer and report,
+// the tests and every "unsupported" message read this one table. It needs no library.
+#ifndef FLASHRT_CAPABILITIES_H
+#define FLASHRT_CAPABILITIES_H
+
+#include "flashrt/flashrt.h"
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace flashrt {
+
+/// A set of small enumerators.
+template <typename Enum>
+class EnumSet {
+public:
+  constexpr EnumSet() = default;
+  constexpr EnumSet(std::initializer_list<Enum> members) {
+    for (Enum member : members)
+      insert(member);
+  }
+
+  /// The enumerators from `first` to `last`, both included.
+  static constexpr EnumSet range(Enum first, Enum last) {
+    EnumSet set;
+    set.bits = (bit(last) << 1) - bit(first);
+    return set;
+  }
+
+  constexpr void insert(Enum member, bool condition = true) { bits |= condition ? bit(member) : 0; }
+  constexpr bool contains(Enum member) const { return (bits & bit(member)) != 0; }
+  constexpr bool empty() const { return bits == 0; }
+  constexpr EnumSet without(EnumSet other) const {
+    other.bits = bits & ~other.bits;
+    return other;
+  }
+
+private:
+  static constexpr uint32_t bit(Enum member) { return 1U << static_cast<unsigned>(member); }
+
+  uint32_t bits = 0;
+};
+
+enum class Target { Cpu, Sm75, Sm80, Sm86, Sm89, Sm90, Sm100, Sm120 };
+inline constexpr std::array<std::string_view, 8> targetNames = {
+    "cpu", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"};
+
+/// What a problem may need beyond unmasked attention over a dense batch.
+enum class Feature {
+  GroupedHeads,
+  Causal,
+  Window,
+  Offsets,
+  RuntimeScale,
+  Cap,
+  Alibi,
+  Bias,
+  Sinks,
+  Padding,
+  Segments,
+  Mask,
+  EmptyRowsMean,
+  EmptyRowsFinite, // Fill and penalty.
+  Lse,
+  Packed,
+  Paged,
+  Atoms,
+};
+inline constexpr std::array<std::string_view, 18> featureNames = {"grouped-heads",
+                                                                  "causal",
+                                                                  "window",
+                                                                  "offsets",
+                                                                  "runtime-scale",
+                                                                  "cap",
+                                                                  "alibi",
+                                                                  "bias",
+                                                                  "sinks",
+                                                                  "padding",
+                                                                  "segments",
+                                                                  "mask",
+                                                                  "empty-rows-mean",
+                                                                  "empty-rows-finite",
+                                                                  "lse",
+                                                                  "packed",
+                                                                  "paged",
+                                                                  "atoms"};
+
+inline constexpr std::array<std::string_view, 6> dtypeNames = {"f32",  "f16", "bf16",
+                                                               "bool", "i32", "i64"};
+
+using Targets = EnumSet<Target>;
+using Features = EnumSet<Feature>;
+using Dtypes = EnumSet<flashrt_dtype>;
+
+inline constexpr Features allFeatures = Features::range(Feature::GroupedHeads, Feature::Atoms);
+inline constexpr Dtypes floatDtypes = {FLASHRT_F32, FLASHRT_F16, FLASHRT_BF16};
+
+constexpr std::string_view nameOf(Target target) { return targetNames[size_t(target)]; }
+constexpr std::string_view nameOf(Feature feature) { return featureNames[size_t(feature)]; }
+constexpr std::string_view dtypeName(flashrt_dtype dtype) {
+  return size_t(dtype) < dtypeNames.size() ? dtypeNames[dtype] : "an unknown type";
+}
+
+namespace detail {
+template <typename Enum, size_t Count>
+constexpr std::optional<Enum> parse(const std::array<std::string_view, Count> &names,
+                                    std::string_view name) {
+  for (size_t index = 0; index < Count; ++index)
+    if (names[index] == name)
+      return static_cast<Enum>(index);
+  return std::nullopt;
+}
+} // namespace detail
+
+constexpr std::optional<Target> parseTarget(std::string_view name) {
+  return detail::parse<Target>(targetNames, name);
+}
+constexpr std::optional<Feature> parseFeature(std::string_view name) {
+  return detail::parse<Feature>(featureNames, name);
+}
+
+struct Kernel {
+  const char *name;
+  Targets targets;
+  Dtypes dtypes;
+  int64_t maxKeyWidth;
+  int64_t maxValueWidth;
+  int64_t widthMultiple; // Of both widths.
+  int64_t queryTile;     // Rows that one work item handles at full efficiency.
+  int64_t keyTile;       // Keys in one step of the main loop.
+  Features features;
+};
+
+/// In order of preference: a problem gets the first row that covers it.
+inline constexpr Kernel kernels[] = {
+    {"cpu_tiled", {Target::Cpu}, floatDtypes, 256, 256, 1, 256, 128, allFeatures},
+};
+
+/// All that the choice of a kernel depends on.
+struct ProblemKind {
+  flashrt_dtype dtype;
+  int64_t keyWidth;
+  int64_t valueWidth;
+  Features features;
+};
+
+/// The first test that a kernel fails. A later one is a nearer miss.
+enum class Misfit { Target, Dtype, TooWide, Features, WidthMultiple, None };
+
+constexpr Misfit misfit(const Kernel &kernel, Target target, const ProblemKind &kind) {
+  if (!kernel.targets.contains(target))
+    return Misfit::Target;
+  if (!kernel.dtypes.contains(kind.dtype))
+    return Misfit::Dtype;
+  if (kind.keyWidth > kernel.maxKeyWidth || kind.valueWidth > kernel.maxValueWidth)
+    return Misfit::TooWide;
+  if (!kind.features.without(kernel.features).empty())
+    return Misfit::Features;
+  if (kind.keyWidth % kernel.widthMultiple != 0 || kind.valueWidth % kernel.widthMultiple != 0)
+    return Misfit::WidthMultiple;
+  return Misfit::None;
+}
+
+/// Returns null if no kernel fits.
+constexpr const Kernel *findKernel(Target target, const ProblemKind &kind) {
+  for (const Kernel &kernel : kernels)
+    if (misfit(kernel, target, kind) == Misfit::None)
+      return &kernel;
+  return nullptr;
+}
+
+/// The problem with its widths rounded up so that a kernel fits, if that is enough.
+constexpr std::optional<ProblemKind> padToFit(Target target, const ProblemKind &kind) {
+  for (const Kernel &kernel : kernels) {
+    const int64_t step = kernel.widthMultiple;
+    ProblemKind padded = kind;
+    padded.keyWidth = (kind.keyWidth + step - 1) / step * step;
+    padded.valueWidth = (kind.valueWidth + step - 1) / step * step;
+    if (misfit(kernel, target, padded) == Misfit::None)
+      return padded;
+  }
+  return std::nullopt;
+}
+
+/// Says why the nearest kernel does not fit, as a lowercase fragment; empty if one does fit.
+inline std::string whyNoKernel(Target target, const ProblemKind &kind) {
+  const Kernel *nearest = &kernels[0];
+  for (const Kernel &kernel : kernels)
+    if (misfit(kernel, target, kind) >= misfit(*nearest, target, kind))
+      nearest = &kernel;
+
+  auto widths = [](int64_t key, int64_t value) {
+    return std::to_string(key) + " and " + std::to_string(value);
+  };
+  std::string reason = "no kernel for " + std::string(nameOf(target));
+  const std::string takesWidths =
+      " takes key and value widths of " + widths(kind.keyWidth, kind.valueWidth);
+  switch (misfit(*nearest, target, kind)) {
+  case Misfit::Target:
+    return reason + " exists";
+  case Misfit::Dtype:
+    return reason + " takes " + std::string(dtypeName(kind.dtype)) + " elements";
+  case Misfit::TooWide:
+    return reason + takesWidths + "; the limits are " +
+           widths(nearest->maxKeyWidth, nearest->maxValueWidth);
+  case Misfit::Features:
+    reason += " supports";
+    for (size_t index = 0; index < featureNames.size(); ++index)
+      if (kind.features.without(nearest->features).contains(static_cast<Feature>(index)))
+        reason += " '" + std::string(featureNames[index]) + "'";
+    return reason;
+  case Misfit::WidthMultiple:
+    return reason + takesWidths + "; both must be multiples of " +
+           std::to_string(nearest->widthMultiple);
+  case Misfit::None:
+    break;
+  }
+  return {};
+}
+
+} // namespace flashrt
+
+#endif // FLASHRT_CAPABILITIES_H

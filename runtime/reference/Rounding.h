@@ -1,0 +1,58 @@
+// Floating-point elements to and from double, by the definition of each format.
+#ifndef FLASHRT_REFERENCE_ROUNDING_H
+#define FLASHRT_REFERENCE_ROUNDING_H
+
+#include "flashrt/flashrt.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace flashrt::reference {
+
+/// A 16-bit format: a sign, an exponent and `fractionBits` of fraction.
+struct ShortFloat {
+  int fractionBits;
+
+  explicit ShortFloat(flashrt_dtype dtype) : fractionBits(dtype == FLASHRT_F16 ? 10 : 7) {}
+
+  int infinityBits() const { return 0x7fff >> fractionBits << fractionBits; }
+  int minExponent() const { return 1 - (0x3fff >> fractionBits); }
+
+  double decode(uint16_t bits) const {
+    const int magnitude = bits & 0x7fff;
+    const int binade = std::max((magnitude >> fractionBits) - 1, 0);
+    double value =
+        std::ldexp(magnitude - (binade << fractionBits), binade + minExponent() - fractionBits);
+    if (magnitude >= infinityBits())
+      value = magnitude == infinityBits() ? INFINITY : NAN;
+    return (bits & 0x8000) != 0 ? -value : value;
+  }
+
+  /// Rounds to nearest, ties to even.
+  uint16_t encode(double value) const {
+    if (std::isnan(value))
+      return 0x7fff;
+    const double magnitude = std::min(std::abs(value), 1e300);
+    const int exponent = std::max(std::ilogb(magnitude), minExponent());
+    const int steps = int(std::nearbyint(std::ldexp(magnitude, fractionBits - exponent)));
+    const int bits = std::min(((exponent - minExponent()) << fractionBits) + steps, infinityBits());
+    return uint16_t(bits | (std::signbit(value) ? 0x8000 : 0));
+  }
+};
+
+inline double loadReal(const void *data, flashrt_dtype dtype, int64_t offset) {
+  if (dtype == FLASHRT_F32)
+    return static_cast<const float *>(data)[offset];
+  return ShortFloat(dtype).decode(static_cast<const uint16_t *>(data)[offset]);
+}
+
+inline void storeReal(void *data, flashrt_dtype dtype, int64_t offset, double value) {
+  if (dtype == FLASHRT_F32)
+    static_cast<float *>(data)[offset] = float(value);
+  else
+    static_cast<uint16_t *>(data)[offset] = ShortFloat(dtype).encode(value);
+}
+
+} // namespace flashrt::reference
+
+#endif // FLASHRT_REFERENCE_ROUNDING_H

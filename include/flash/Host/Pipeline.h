@@ -1,0 +1,38 @@
+// The host pipeline: the stages that take everything but attention to the LLVM dialect.
+#ifndef FLASH_HOST_PIPELINE_H
+#define FLASH_HOST_PIPELINE_H
+
+#include "llvm/ADT/StringRef.h"
+
+namespace mlir {
+class DialectRegistry;
+class OpPassManager;
+} // namespace mlir
+
+namespace mlir::flash {
+
+/// A `cf.assert` with this unit attribute adds `flashrt_last_error()` to its message.
+inline constexpr llvm::StringLiteral kLastErrorAttrName = "flash.last_error";
+
+/// Registers the upstream dialects and interfaces that the stages below need.
+void registerHostDialects(DialectRegistry &registry);
+
+/// Turns TOSA, and arithmetic on whole tensors, into linalg.
+void buildHostImportPipeline(OpPassManager &pm);
+
+/// Fuses element-wise work, and folds transposes, broadcasts and biases into matrix products.
+void buildHostTensorPipeline(OpPassManager &pm);
+
+/// Bufferizes and frees. Arguments are never written, and callers own the results.
+void buildHostBufferizationPipeline(OpPassManager &pm);
+
+/// Lowers buffers to the LLVM dialect, with calls into libflashhost. Without `optimize` the code
+/// is quicker to compile and slower to run.
+void buildHostLoweringPipeline(OpPassManager &pm, bool optimize = true);
+
+/// Makes the stages and their passes available by name.
+void registerHostPasses();
+
+} // namespace mlir::flash
+
+#endif // FLASH_HOST_PIPELINE_H

@@ -17,6 +17,7 @@ def _install(folder: Path) -> None:
     say(f"installing PyTorch, torch-mlir and transformers into {folder} (once; up to 6 GB)")
     venv = [sys.executable, "-m", "venv", "--clear", str(folder)]
     if subprocess.run(venv, stdout=sys.stderr, check=False).returncode:
+        shutil.rmtree(folder, ignore_errors=True)
         raise ExportError(f"cannot create {folder}; on Debian, install python3-venv")
     # Little of PyTorch is ever imported, so compiling all of it ahead would be wasted.
     pip = [str(folder / "bin/python"), "-m", "pip", "install", "--no-compile", "--no-cache-dir"]

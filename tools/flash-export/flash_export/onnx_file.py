@@ -1,5 +1,7 @@
 """ONNX models, imported by torch-mlir and run by ONNX Runtime."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -65,6 +67,13 @@ def _make_up(value: onnx.ValueInfoProto, shape: SampleShape) -> torch.Tensor:
     return torch.from_numpy(data.numpy().astype(dtype, order="C"))
 
 
+def _read(path: Path) -> torch.Tensor:
+    try:
+        return torch.from_numpy(np.load(path))
+    except (ValueError, TypeError, EOFError) as error:
+        raise ExportError(f"{path}: not a readable .npy file: {error}") from error
+
+
 class OnnxModel:
     def __init__(self, options: Options) -> None:
         self._proto = onnx.load(options.source)
@@ -81,9 +90,7 @@ class OnnxModel:
                 for name, shape in sample_shapes(options).items()
             }
         elif len(options.input) == len(values):
-            self.samples = {
-                "given": tuple(torch.from_numpy(np.load(path)) for path in options.input)
-            }
+            self.samples = {"given": tuple(_read(path) for path in options.input)}
         else:
             raise ExportError(
                 f"{options.source} takes {len(values)} inputs ({', '.join(self.input_names)}), "

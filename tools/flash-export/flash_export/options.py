@@ -179,7 +179,8 @@ def _settle_sizes(args: argparse.Namespace) -> None:
     args.batch = args.batch or (2 if "batch" in args.dynamic else 1)
     args.length = args.length or (1 if cached else max(args.lengths or [128]))
     if args.lengths and max(args.lengths) > cached + args.length:
-        raise ExportError(f"--lengths has {max(args.lengths)} tokens of {cached + args.length}")
+        longest, room = max(args.lengths), cached + args.length
+        raise ExportError(f"--lengths has a sequence of {longest} tokens, in room for {room}")
     if args.no_mask and args.padding != ["none"]:
         raise ExportError("padding needs a mask, which --no-mask removes")
     for axis, size in ("batch", args.batch), ("length", cached or args.length):

@@ -1,0 +1,82 @@
+"""Factories for flash-export: each returns a module and its inputs."""
+
+import torch
+from torch import nn
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def scans():
+    def function(x, n):
+        return x.cumsum(0), x.cumsum(1), x.cumprod(2), n.cumsum(-1), x[:, :1].cumsum(1), x
+
+    return Function(function), (torch.randn(3, 5, 4), torch.randint(9, (2, 7)))
+
+
+def dynamic_scan():
+    axes = dict.fromkeys([0, 1], torch.export.Dim.DYNAMIC)
+    return Function(lambda x: x.cumsum(1)), (torch.randn(3, 5),), ((axes,),)
+
+
+def scatters():
+    def function(x, source, index, rows):
+        repeated = index // 2
+        return (
+            x.scatter(1, index, source),
+            x.scatter_add(1, repeated, source),
+            x.scatter_reduce(1, repeated, source, "amax"),
+            x.index_put((rows,), x[:3] * 2, accumulate=True),
+            x.index_copy(0, rows[:2], x[2:]),
+            x,
+        )
+
+    index = torch.stack([torch.randperm(6)[:3] for _ in range(4)])
+    return Function(function), (
+        torch.randn(4, 6),
+        torch.randn(4, 3),
+        index,
+        torch.tensor([3, 0, 3]),
+    )
+
+
+def sorts():
+    def function(x, ties):
+        return x.sort(0), x.sort(1, descending=True), x.topk(2), x.kthvalue(3), ties.sort()[0], x
+
+    return Function(function), (torch.randn(4, 7), torch.randint(3, (2, 9)))
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(13, 6)
+        self.head = nn.Linear(6, 13, bias=False)
+        self.head.weight = self.embedding.weight
+        self.register_buffer("gain", torch.randn(6, 2)[:, 0], persistent=False)
+        self.register_buffer("keep", torch.arange(13) % 3 > 0)
+
+    def forward(self, tokens):
+        return torch.where(self.keep, self.head(self.embedding(tokens) * self.gain), 0)
+
+
+def stateful():
+    return Stateful(), (torch.randint(13, (2, 5)),)
+
+
+def random_numbers():
+    return Function(lambda x: x + torch.rand_like(x)), (torch.ones(4),)
+
+
+def branch_on_data():
+    return Function(lambda x: x + 1 if x.sum() > 0 else x), (torch.ones(4),)
+
+
+def module_alone():
+    return nn.Identity()

@@ -1,0 +1,125 @@
+// Bad input gets a status and a reason that gives the clashing values, and nothing is written.
+#include "Call.h"
+
+namespace conformance {
+namespace {
+
+using Params = flashrt_attention_params;
+
+const Case dense{.heads = 4, .kvHeads = 2, .queries = 5, .dtype = FLASHRT_F16};
+const Case packed{.queryLengths = {3, 4, 5}, .keyLengths = {6, 7, 8}, .dtype = FLASHRT_F16};
+const Case paged{
+    .queryLengths = {3, 4, 5}, .keyLengths = {6, 7, 8}, .pageSize = 4, .dtype = FLASHRT_F16};
+
+void addBadParams(Suite &suite) {
+  auto add = [&](const std::string &name, const Case &c, void (*spoil)(Params &),
+                 const char *reason) {
+    suite.add("bad/" + name, [=, device = suite.device] {
+      Call call(c, device);
+      spoil(call.params);
+      expectError(call.forward(), FLASHRT_INVALID_ARGUMENT, reason);
+      expect(call.tensor("output").isBlank(), "the output was written");
+    });
+  };
+  add("struct-size", dense, [](Params &p) { p.struct_size = 8; }, "struct_size is 8");
+  add("device", dense, [](Params &p) { p.device = 9; }, "no device number 9");
+  add("batch", dense, [](Params &p) { p.batch = -1; }, "batch must be at least 0, but is -1");
+  add("width", dense, [](Params &p) { p.key_width = 0; }, "key_width must be at least 1");
+  add("groups", dense, [](Params &p) { p.kv_heads = 3; }, "3 KV heads evenly among 4");
+  add(
+      "mixed-types", dense, [](Params &p) { p.value.dtype = FLASHRT_BF16; },
+      "value is bf16 but query is f16");
+  add("unknown-type", dense, [](Params &p) { p.query.dtype = 77; }, "but is an unknown type");
+  add("mask-type", dense, [](Params &p) { p.mask = p.query; }, "mask must be bool, but is f16");
+  add("null", dense, [](Params &p) { p.key.data = nullptr; }, "key.data is null");
+  add(
+      "unaligned", dense, [](Params &p) { p.key.data = static_cast<char *>(p.key.data) + 1; },
+      "not aligned to its 2-byte");
+  add("overlap", dense, [](Params &p) { p.output.strides[2] = 0; }, "axis 2 has size 5");
+  add("scale", dense, [](Params &p) { p.scale = INFINITY; }, "scale must be finite");
+  add("cap", dense, [](Params &p) { p.cap = -2; }, "cap must be positive");
+  add("window", dense, [](Params &p) { p.window_left = -2; }, "window_left must be at least -1");
+  add(
+      "hidden-score", dense, [](Params &p) { p.empty_rows = FLASHRT_EMPTY_ROWS_FILL; },
+      "hidden_score must be finite and at most -9984");
+  add("lone-segments", packed, [](Params &p) { p.key_segments = p.key_starts; }, "together");
+  add(
+      "packed-mean", packed, [](Params &p) { p.empty_rows = FLASHRT_EMPTY_ROWS_MEAN; },
+      "unless queries and keys are dense");
+  add("page-size", paged, [](Params &p) { p.page_size = 0; }, "page_size must be at least 1");
+  add("no-lengths", paged, [](Params &p) { p.key_lengths = {}; }, "page_table needs key_lengths");
+  add("paged-and-packed", paged, [](Params &p) { p.key_starts = p.query_starts; }, "both paged");
+
+  suite.add("bad/null-params", [] {
+    expectError(flashrt_attention_forward(nullptr), FLASHRT_INVALID_ARGUMENT, "params is null");
+  });
+  if (suite.device != FLASHRT_DEVICE_REFERENCE)
+    suite.add("bad/too-wide", [device = suite.device] {
+      Call call({.queries = 1, .width = 1024, .dtype = FLASHRT_F16}, device);
+      expectError(call.forward(), FLASHRT_UNSUPPORTED, "widths of 1024 and 1024");
+    });
+}
+
+/// Validation names the culprit. A call on the host refuses likewise; one on a card cannot, and
+/// must then write no more than rows of the output.
+void expectBadTable(Call &call, const Case &c, const char *reason) {
+  expectError(call.validate(), FLASHRT_INVALID_ARGUMENT, reason);
+  if (call.params.device != FLASHRT_DEVICE_CUDA) {
+    expectError(call.forward(), FLASHRT_INVALID_ARGUMENT, reason);
+  } else {
+    expectOk(call.forward());
+    for (int64_t token = 0; token < call.params.query_tokens; ++token)
+      for (int64_t d = 0; d < c.valueWidth; ++d)
+        call.tensor("output").take({0, 0, token, d});
+  }
+  expect(call.tensor("output").isBlank(), "memory was written that should not be");
+}
+
+void addBadTables(Suite &suite) {
+  auto add = [&](const std::string &name, const Case &c, const std::function<void(Call &)> &spoil,
+                 const char *reason) {
+    suite.add("bad/" + name, [=, device = suite.device] {
+      Call call(c, device);
+      expectOk(call.validate());
+      spoil(call);
+      expectBadTable(call, c, reason);
+    });
+  };
+  auto set = [](const char *table, Index index, double value) {
+    return [=](Call &call) { call.tensor(table).set(index, value); };
+  };
+  // The packed starts are 2, 5, 9, 14 of 16 queries, and 2, 8, 15, 23 of 25 keys.
+  add("decreasing-starts", packed, set("query_starts", {2}, 4),
+      "sequence 1: query_starts decreases from 5 to 4");
+  add("negative-start", packed, set("key_starts", {0}, -1e9),
+      "sequence 0: key_starts begins at -1");
+  add("overrunning-queries", packed, set("query_starts", {3}, 1e9),
+      "sequence 2: query_starts ends at 1000000000 but query_tokens is 16");
+  add("overrunning-keys", packed, set("key_starts", {3}, 26), "sequence 2: key_starts ends at 26");
+  add("length-above-bound", packed, set("key_starts", {3}, 24),
+      "sequence 2: its length is 9 but key_length is 8");
+  add("page-too-high", paged, set("page_table", {1, 1}, 1e9),
+      "sequence 1: its page 1 has id 1000000000 but page_count is 8");
+  add("page-negative", paged, set("page_table", {2, 0}, -7), "sequence 2: its page 0 has id -7");
+  add("paged-length", paged, set("key_lengths", {1}, 1e9), "sequence 1: it has 1000000000 keys");
+  add("paged-length-negative", paged, set("key_lengths", {0}, -1), "sequence 0: it has -1 keys");
+
+  Case atoms = paged;
+  atoms.atomQueries = 8;
+  add("atom-page", atoms, set("page_table", {1, 0}, 8), "atom 1: its page 0 has id 8");
+  add(
+      "atom-queries", atoms, [](Call &call) { call.atom(2).first_query = 13; },
+      "atom 2: its queries run from 13 to 18 but query_tokens is 16");
+  add(
+      "atom-keys", atoms, [](Call &call) { call.atom(0).page_count = 1; },
+      "atom 0: 6 keys do not fit in 1 pages of 4");
+}
+
+} // namespace
+
+void addBadInputTests(Suite &suite) {
+  addBadParams(suite);
+  addBadTables(suite);
+}
+
+} // namespace conformance

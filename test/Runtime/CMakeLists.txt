@@ -1,0 +1,25 @@
+find_package(Threads REQUIRED)
+
+add_executable(flashrt-conformance
+  AddressingTests.cpp
+  BadInputTests.cpp
+  Call.cpp
+  Card.cpp
+  Case.cpp
+  ContractTests.cpp
+  FaultTests.cpp
+  FormulaTests.cpp
+  Judge.cpp
+  Main.cpp
+  Plain.cpp
+  RandomTests.cpp
+  Tensor.cpp)
+target_include_directories(flashrt-conformance PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+target_link_libraries(flashrt-conformance PRIVATE flashrt Threads::Threads ${CMAKE_DL_LIBS})
+
+# These files only list cases, and optimising them would take longer than running them.
+set_source_files_properties(
+  AddressingTests.cpp BadInputTests.cpp ContractTests.cpp FaultTests.cpp FormulaTests.cpp Main.cpp
+  RandomTests.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_test(NAME runtime-reference COMMAND flashrt-conformance --device reference)

@@ -1,0 +1,294 @@
+#include "Call.h"
+
+#include "Card.h"
+#include "common/Problem.h"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+namespace conformance {
+namespace {
+
+using flashrt::ceilDiv;
+
+/// Packed axes have this many tokens at each end that belong to no sequence.
+constexpr int64_t strayTokens = 2;
+
+std::vector<int64_t> startsOf(const std::vector<int64_t> &lengths) {
+  std::vector<int64_t> starts = {strayTokens};
+  for (int64_t length : lengths)
+    starts.push_back(starts.back() + length);
+  return starts;
+}
+
+Field listed(const std::vector<int64_t> &list) {
+  return [list](At at) { return double(list[at.b]); };
+}
+
+} // namespace
+
+template <typename Visit>
+void Call::forEachRow(Visit visit) const {
+  for (int64_t b = 0; b < c.sequences(); ++b)
+    for (int64_t h = 0; h < c.heads; ++h)
+      for (int64_t i = 0; i < c.queryCount(b); ++i)
+        visit(At{b, h, i, 0},
+              c.queryLengths.empty() ? Index{b, h, i, 0} : Index{0, h, queryStarts[b] + i, 0});
+}
+
+Call::Call(const Case &c, flashrt_device device, flashrt_dtype elementType)
+    : c(c), queryStarts(startsOf(c.queryLengths)) {
+  flashrt_attention_init(&params);
+  params.device = device;
+  params.threads = c.threads;
+  params.batch = c.sequences();
+  params.query_heads = c.heads;
+  params.kv_heads = c.kvHeads;
+  params.query_length = c.queryLengths.empty() ? c.queries : std::ranges::max(c.queryLengths);
+  params.key_length = c.keyLengths.empty() ? c.keys : std::ranges::max(c.keyLengths);
+  params.key_width = c.width;
+  params.value_width = c.valueWidth;
+  addQueries(elementType);
+  addKeys(elementType);
+  addScoreTerms();
+  addMasks();
+  if (c.atomQueries > 0)
+    addAtoms();
+  if (c.workspace && !c.staged)
+    addWorkspace();
+}
+
+Tensor &Call::addTensor(const std::string &name, flashrt_dtype dtype, const Index &sizes,
+                        Storage storage) {
+  storage.far = name == c.farOperand;
+  const bool onCard = params.device == FLASHRT_DEVICE_CUDA && !c.staged;
+  return tensors.try_emplace(name, dtype, sizes, storage, onCard).first->second;
+}
+
+flashrt_view Call::addFilled(const std::string &name, flashrt_dtype dtype, const Index &sizes,
+                             const Field &field, const Storage &storage) {
+  Tensor &tensor = addTensor(name, dtype, sizes, storage);
+  for (int64_t b = 0; b < sizes[0]; ++b)
+    for (int64_t h = 0; h < sizes[1]; ++h)
+      for (int64_t i = 0; i < sizes[2]; ++i)
+        for (int64_t j = 0; j < sizes[3]; ++j)
+          tensor.set({b, h, i, j}, field({b, h, i, j}));
+  return tensor.view();
+}
+
+void Call::addQueries(flashrt_dtype dtype) {
+  int64_t outer = params.batch, tokens = c.queries;
+  if (!c.queryLengths.empty()) {
+    params.query_starts =
+        addFilled("query_starts", c.indexType, {outer + 1, 1, 1, 1}, listed(queryStarts));
+    outer = 1;
+    tokens = params.query_tokens = queryStarts.back() + strayTokens;
+  }
+  Tensor &query = addTensor("query", dtype, {outer, c.heads, tokens, c.width}, c.storage);
+  forEachRow([&](At at, Index index) {
+    for (; at.j < c.width; index[3] = ++at.j)
+      query.set(index, c.queryAt(at));
+  });
+  params.query = query.view();
+  params.output =
+      addTensor("output", dtype, {outer, c.heads, tokens, c.valueWidth}, c.storage).view();
+  if (c.lse)
+    params.lse = addTensor("lse", FLASHRT_F32, {outer, c.heads, tokens, 1}, c.storage).view();
+}
+
+/// Deals out shuffled pages, of which a few stay unused. The table's unused entries are -1.
+std::vector<std::vector<int64_t>> Call::addPageTable() {
+  params.page_size = c.pageSize;
+  params.page_count = 2;
+  for (int64_t length : c.keyLengths)
+    params.page_count += ceilDiv(length, c.pageSize);
+  std::vector<int64_t> free(params.page_count);
+  std::iota(free.begin(), free.end(), 0);
+  std::shuffle(free.begin(), free.end(), std::minstd_rand(free.size()));
+
+  const int64_t columns = ceilDiv(params.key_length, c.pageSize);
+  Tensor &table = addTensor("page_table", c.indexType, {params.batch, columns, 1, 1});
+  std::vector<std::vector<int64_t>> pages(params.batch);
+  for (int64_t b = 0; b < params.batch; ++b) {
+    for (int64_t index = 0; index < ceilDiv(c.keyLengths[b], c.pageSize); ++index) {
+      pages[b].push_back(b > 0 && index < c.sharedPages ? pages[0].at(index) : free.back());
+      free.pop_back();
+      table.set({b, index, 0, 0}, double(pages[b].back()));
+    }
+  }
+  params.page_table = table.view();
+  params.key_lengths =
+      addFilled("key_lengths", c.indexType, {params.batch, 1, 1, 1}, listed(c.keyLengths));
+  return pages;
+}
+
+void Call::addKeys(flashrt_dtype dtype) {
+  int64_t outer = params.batch, tokens = c.keys;
+  std::function<Index(At)> place = [](At at) { return Index{at.b, at.h, at.i, 0}; };
+  if (c.pageSize > 0) {
+    place = [pages = addPageTable(), size = c.pageSize](At at) {
+      return Index{pages[at.b][at.i / size], at.h, at.i % size, 0};
+    };
+    outer = params.page_count;
+    tokens = c.pageSize;
+  } else if (!c.keyLengths.empty()) {
+    const std::vector<int64_t> starts = startsOf(c.keyLengths);
+    params.key_starts = addFilled("key_starts", c.indexType, {outer + 1, 1, 1, 1}, listed(starts));
+    place = [starts](At at) { return Index{0, at.h, starts[at.b] + at.i, 0}; };
+    outer = 1;
+    tokens = params.key_tokens = starts.back() + strayTokens;
+  }
+
+  Storage storage = c.storage;
+  storage.broadcast = c.broadcastKeys;
+  auto add = [&](const char *name, int64_t width, float (Case::*element)(At) const) {
+    Tensor &tensor = addTensor(name, dtype, {outer, c.kvHeads, tokens, width}, storage);
+    for (int64_t b = 0; b < params.batch; ++b)
+      for (int64_t g = 0; g < c.kvHeads; ++g)
+        for (int64_t j = 0; j < c.keyCount(b); ++j)
+          for (Index index = place({b, g, j, 0}); index[3] < width; ++index[3])
+            tensor.set(index, (c.*element)({b, g, j, index[3]}));
+    return tensor.view();
+  };
+  params.key = add("key", c.width, &Case::keyAt);
+  params.value = add("value", c.valueWidth, &Case::valueAt);
+}
+
+void Call::addScoreTerms() {
+  params.cap = c.cap;
+  params.scale = c.runtimeScale ? 123 : c.scale;
+  if (c.runtimeScale)
+    params.runtime_scale =
+        addFilled("runtime_scale", FLASHRT_F32, {1, 1, 1, 1}, [&](At) { return c.scale; });
+  if (c.alibi)
+    params.slopes = addFilled("slopes", FLASHRT_F32, {params.batch, c.heads, 1, 1},
+                              [](At at) { return Case::slopeAt(at.b, at.h); });
+  if (c.sinks)
+    params.sinks = addFilled("sinks", FLASHRT_F32, {c.heads, 1, 1, 1},
+                             [](At at) { return Case::sinkAt(at.b); });
+  if (c.bias)
+    params.bias =
+        addFilled("bias", c.biasLikeQuery ? c.dtype : FLASHRT_F32,
+                  {params.batch, c.heads, params.query_length, params.key_length},
+                  [&](At at) { return c.biasAt(at); },
+                  {.step = c.storage.step, .shift = c.storage.shift, .broadcast = c.broadcast});
+}
+
+void Call::addMasks() {
+  params.causal = c.causal;
+  params.alignment = c.bottomRight ? FLASHRT_ALIGN_BOTTOM_RIGHT : FLASHRT_ALIGN_TOP_LEFT;
+  params.window_left = c.left;
+  params.window_right = c.right;
+  params.empty_rows = c.emptyRows;
+  params.hidden_score = c.hiddenScore;
+  if (!c.offsets.empty())
+    params.offsets = addFilled("offsets", c.indexType, {params.batch, 1, 1, 1}, listed(c.offsets));
+
+  const Storage storage{.step = c.storage.step};
+  auto perQuery = [&](const char *name, flashrt_dtype dtype, const Field &field) {
+    auto element = [&](At at) { return field({at.b, 0, at.h, 0}); };
+    return field
+               ? addFilled(name, dtype, {params.batch, params.query_length, 1, 1}, element, storage)
+               : flashrt_view{};
+  };
+  auto perKey = [&](const char *name, flashrt_dtype dtype, const Field &field) {
+    auto element = [&](At at) { return field({at.b, 0, 0, at.h}); };
+    return field ? addFilled(name, dtype, {params.batch, params.key_length, 1, 1}, element, storage)
+                 : flashrt_view{};
+  };
+  params.query_valid = perQuery("query_valid", FLASHRT_BOOL, c.queryValid);
+  params.key_valid = perKey("key_valid", FLASHRT_BOOL, c.keyValid);
+  params.query_segments = perQuery("query_segments", c.indexType, c.querySegments);
+  params.key_segments = perKey("key_segments", c.indexType, c.keySegments);
+  if (c.mask)
+    params.mask = addFilled(
+        "mask", FLASHRT_BOOL, {params.batch, c.heads, params.query_length, params.key_length},
+        [&](At at) { return c.maskAt(at); }, {.step = c.storage.step, .broadcast = c.broadcast});
+}
+
+/// Replaces the tables of a packed, paged case by atoms that point into its page table.
+void Call::addAtoms() {
+  std::vector<flashrt_atom> list;
+  for (int64_t b = 0; b < params.batch; ++b) {
+    const auto *pages =
+        static_cast<const int32_t *>(params.page_table.data) + b * params.page_table.strides[0];
+    for (int64_t i = 0; i < c.queryCount(b); i += c.atomQueries)
+      list.push_back({pages, int32_t(queryStarts[b] + i),
+                      int32_t(std::min(c.atomQueries, c.queryCount(b) - i)),
+                      int32_t(ceilDiv(c.keyCount(b), c.pageSize)), int32_t(c.keyCount(b)),
+                      int32_t(c.offset(b) + i), 0});
+  }
+  params.batch = int64_t(list.size());
+  params.query_length = c.atomQueries;
+  params.query_starts = params.page_table = params.key_lengths = params.offsets = {};
+  const Tensor &tensor = addTensor("atoms", FLASHRT_I32, {params.batch, 1, 1, 8});
+  std::ranges::copy(list, &atom(0));
+  atoms = static_cast<const flashrt_atom *>(tensor.view().data);
+}
+
+flashrt_atom &Call::atom(int64_t index) {
+  return *static_cast<flashrt_atom *>(tensor("atoms").hostAddress({index, 0, 0, 0}));
+}
+
+void Call::addWorkspace() {
+  uint64_t bytes = 0;
+  if (flashrt_attention_workspace_size(&params, &bytes) != FLASHRT_OK || bytes == 0)
+    return;
+  params.workspace = addTensor("workspace", FLASHRT_BOOL, {1, 1, 1, int64_t(bytes)}).view().data;
+  params.workspace_size = bytes;
+}
+
+void Call::requireKernel() const {
+  // The CPU and the reference claim everything that the suite asks.
+  if (params.device == FLASHRT_DEVICE_CUDA &&
+      flashrt_attention_supported(&params, nullptr) == FLASHRT_UNSUPPORTED)
+    throw Skipped(flashrt_last_error());
+}
+
+void Call::upload() {
+  for (const auto &[name, tensor] : tensors)
+    tensor.upload();
+}
+
+flashrt_status Call::validate() {
+  upload();
+  return flashrt_attention_validate(&params, atoms);
+}
+
+flashrt_status Call::forward() {
+  upload();
+  if (c.staged)
+    return flashrt_attention_forward_staged(&params);
+  const flashrt_status status =
+      atoms ? flashrt_attention_forward_atoms(&params, atoms) : flashrt_attention_forward(&params);
+  if (params.device == FLASHRT_DEVICE_CUDA)
+    card::synchronize();
+  tensor("output").download();
+  if (c.lse)
+    tensor("lse").download();
+  return status;
+}
+
+Result Call::collect() {
+  Result result;
+  Tensor &output = tensor("output");
+  Tensor *lse = c.lse ? &tensor("lse") : nullptr;
+  forEachRow([&](At, Index index) {
+    if (lse)
+      result.lse.push_back(lse->take(index));
+    for (; index[3] < c.valueWidth; ++index[3])
+      result.output.push_back(output.take(index));
+  });
+  expect(output.isBlank(), "memory beside the output was written");
+  expect(!lse || lse->isBlank(), "memory beside lse was written");
+  return result;
+}
+
+Result Call::run() {
+  requireKernel();
+  expectOk(forward());
+  return collect();
+}
+
+} // namespace conformance

@@ -1,0 +1,113 @@
+// A problem described by its meaning, apart from any buffer.
+#ifndef FLASH_TEST_RUNTIME_CASE_H
+#define FLASH_TEST_RUNTIME_CASE_H
+
+#include "Harness.h"
+#include "Tensor.h"
+
+#include <cmath>
+#include <limits>
+
+namespace conformance {
+
+constexpr float lowest = std::numeric_limits<float>::lowest();
+
+struct At {
+  int64_t b, h, i, j;
+};
+
+/// An operand as a function of its indices; absent when empty.
+using Field = std::function<double(At)>;
+
+/// A fixed pseudo-random number in [0, 1) for each place and seed.
+double uniform(At at, int seed);
+
+/// Pseudo-random numbers with a mean of zero and a variance of one.
+Field noise(int seed);
+
+/// The nearest number that `dtype` holds.
+float roundTo(flashrt_dtype dtype, double value);
+
+struct Case {
+  int64_t batch = 1; // Ignored if a list of lengths is given.
+  int64_t heads = 1;
+  int64_t kvHeads = heads;
+  int64_t queries = 0;
+  int64_t keys = queries;
+  std::vector<int64_t> queryLengths; // Makes the queries packed.
+  std::vector<int64_t> keyLengths;   // Makes the keys packed, or paged if there is a page size.
+  int64_t width = 32;
+  int64_t valueWidth = width;
+  int64_t pageSize = 0;
+  int64_t sharedPages = 0; // All sequences start with the same so many pages.
+  int64_t atomQueries = 0; // If positive, the call is made with atoms of at most so many queries.
+
+  bool causal = false;
+  bool bottomRight = false;
+  int64_t left = FLASHRT_UNBOUNDED;
+  int64_t right = FLASHRT_UNBOUNDED;
+  std::vector<int64_t> offsets;
+
+  float scale = NAN;
+  bool runtimeScale = false;
+  float cap = 0;
+  bool alibi = false;
+  bool sinks = false;
+  Field bias;
+  bool biasLikeQuery = false; // Otherwise it is f32.
+  Field mask;
+  std::array<bool, 4> broadcast = {}; // Of the bias and the mask.
+  Field queryValid, keyValid;         // Of b and i, and of b and j.
+  Field querySegments, keySegments;
+  flashrt_empty_rows emptyRows = FLASHRT_EMPTY_ROWS_ZERO;
+  float hiddenScore = 0;
+
+  Field query = noise(1), key = noise(2), value = noise(3); // With the token as i and d as j.
+  Storage storage;                                          // Of query, key, value and output.
+  std::string farOperand;                                   // The one whose storage is `far`.
+  std::array<bool, 4> broadcastKeys = {};                   // Of key and value.
+  flashrt_dtype indexType = FLASHRT_I32;
+  bool lse = true;
+  bool workspace = true;
+  bool staged = false;
+  int32_t threads = 0;
+  bool hugeScores = false; // So large that f32 holds few digits of their fractions.
+  flashrt_dtype dtype = FLASHRT_F32;
+
+  int64_t sequences() const;
+  int64_t queryCount(int64_t b) const { return queryLengths.empty() ? queries : queryLengths[b]; }
+  int64_t keyCount(int64_t b) const { return keyLengths.empty() ? keys : keyLengths[b]; }
+  int64_t offset(int64_t b) const;
+
+  // Elements as the operands hold them, rounded and broadcast.
+  float queryAt(At at) const;
+  float keyAt(At at) const;
+  float valueAt(At at) const;
+  float biasAt(At at) const;
+  bool maskAt(At at) const;
+  static float slopeAt(int64_t b, int64_t h) { return 1 / float(2 + (b + 3 * h) % 29); }
+  static float sinkAt(int64_t h) { return 3 * float(h % 4) - 2; }
+};
+
+/// Rows in the order of sequence, head and query.
+struct Result {
+  std::vector<double> output, lse;
+
+  bool operator==(const Result &) const = default;
+};
+
+/// The textbook computation with f32 arithmetic, and probabilities and output in the case's type.
+Result plainAttention(const Case &c);
+
+/// Holds a result to the reference's, within twice the error of plain attention.
+void judge(const Case &c, const Result &result);
+
+/// Adds a test that runs and judges the case, once for each element type.
+void addCase(Suite &suite, const std::string &name, const Case &c, bool big = false);
+
+/// Adds such a test for the case's own element type.
+void addTypedCase(Suite &suite, const std::string &name, const Case &c, bool big = false);
+
+} // namespace conformance
+
+#endif // FLASH_TEST_RUNTIME_CASE_H

@@ -1,0 +1,96 @@
+// What the C interface promises beyond values: threads, determinism and memory.
+#include "Call.h"
+
+#include <fstream>
+#include <future>
+#include <latch>
+
+namespace conformance {
+namespace {
+
+void checkConcurrentCallers(flashrt_device device) {
+  constexpr int callers = 8;
+  std::latch start(callers);
+  auto caller = [&](int index) {
+    start.arrive_and_wait();
+    const Case c{.heads = 2,
+                 .queries = 1 + 9 * index,
+                 .keys = 140,
+                 .causal = index % 2 == 0,
+                 .query = noise(10 + index),
+                 .dtype = FLASHRT_F16};
+    Call call(c, device);
+    flashrt_attention_params bad = call.params;
+    bad.batch = -1 - index;
+    for (int round = 0; round < 3; ++round) {
+      judge(c, call.run());
+      expectError(flashrt_attention_forward(&bad), FLASHRT_INVALID_ARGUMENT,
+                  "but is " + std::to_string(bad.batch));
+    }
+  };
+  std::vector<std::future<void>> outcomes(callers);
+  for (int index = 0; index < callers; ++index)
+    outcomes[index] = std::async(std::launch::async, caller, index);
+  for (std::future<void> &outcome : outcomes)
+    outcome.get();
+}
+
+void checkDeterminism(flashrt_device device) {
+  const Case c{.heads = 2,
+               .kvHeads = 1,
+               .queryLengths = {1, 60, 2},
+               .keyLengths = {5000, 70, 900},
+               .width = 16,
+               .pageSize = 16,
+               .causal = true,
+               .bottomRight = true,
+               .threads = 4,
+               .dtype = FLASHRT_BF16};
+  Call call(c, device);
+  const Result first = call.run();
+  for (int round = 0; round < 4; ++round)
+    expect(call.run() == first, "run ", round + 2, " differs from the first");
+}
+
+/// A field of /proc/self/status, in KiB.
+int64_t memoryFigure(const std::string &name) {
+  std::ifstream status("/proc/self/status");
+  int64_t figure = -1;
+  for (std::string word; figure < 0 && status >> word;)
+    if (word == name)
+      status >> figure;
+  expect(figure >= 0, "cannot read ", name);
+  return figure;
+}
+
+void checkLongSequence(flashrt_device device) {
+  constexpr int64_t tokens = 32768, checked = 4, limit = 64 << 20;
+  Case c{.queries = tokens, .width = 16, .causal = true, .lse = false, .dtype = FLASHRT_F16};
+  Call call(c, device);
+  std::ofstream("/proc/self/clear_refs") << "5"; // Resets the peak.
+  const int64_t before = memoryFigure("VmRSS:");
+  expectOk(call.forward());
+  const int64_t extra = device == FLASHRT_DEVICE_CUDA ? int64_t(call.params.workspace_size)
+                                                      : 1024 * (memoryFigure("VmHWM:") - before);
+  expect(extra <= limit, "the call took ", extra, " bytes beyond its operands");
+
+  // The last rows are a small problem of their own.
+  Result result = call.collect();
+  result.output.erase(result.output.begin(), result.output.end() - checked * c.width);
+  c.queries = checked;
+  c.bottomRight = true;
+  c.query = [all = c.query](At at) { return all({at.b, at.h, at.i + tokens - checked, at.j}); };
+  judge(c, result);
+}
+
+} // namespace
+
+void addContractTests(Suite &suite) {
+  const flashrt_device device = suite.device;
+  suite.add("contract/concurrent-callers", [=] { checkConcurrentCallers(device); });
+  suite.add("contract/determinism", [=] { checkDeterminism(device); });
+  if (device != FLASHRT_DEVICE_REFERENCE)
+    suite.add("contract/long-sequence", [=] { checkLongSequence(device); }, true);
+}
+
+} // namespace conformance

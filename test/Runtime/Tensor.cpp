@@ -1,0 +1,116 @@
+#include "Tensor.h"
+
+#include "Card.h"
+#include "Harness.h"
+#include "common/Problem.h"
+#include "reference/Rounding.h"
+
+#include <algorithm>
+#include <cstring>
+#include <sys/mman.h>
+
+namespace conformance {
+
+using flashrt::elementSize;
+
+constexpr int64_t guardSize = 1024;
+
+template <typename Visit>
+void Tensor::forEachSlab(Visit visit) const {
+  for (int64_t slab = 0; slab < slabCount; ++slab)
+    visit(slab * slabStride, slabSize);
+}
+
+Tensor::Tensor(flashrt_dtype dtype, const Index &sizes, const Storage &storage, bool onCard)
+    : dtype(dtype) {
+  int64_t extent = storage.step, first = storage.shift;
+  for (int depth = 3; depth >= 0; --depth) {
+    const int axis = storage.order[depth];
+    if (storage.broadcast[axis])
+      continue;
+    const int64_t count = std::max<int64_t>(sizes[axis], 1);
+    if (depth == 0 && storage.far && count > 1) {
+      strides[axis] = ((int64_t{1} << 31) / (count - 1) / 256 + 1) * 256;
+      slabCount = count;
+      slabStride = strides[axis] * elementSize(dtype);
+      break;
+    }
+    const bool backwards = storage.reversed && depth >= 2;
+    strides[axis] = backwards ? -extent : extent;
+    first += backwards ? (count - 1) * extent : 0;
+    extent = extent * count + (depth == 3 ? storage.gap : 0);
+  }
+  origin = guardSize + first * elementSize(dtype);
+  slabSize = 2 * guardSize + (extent + storage.shift) * elementSize(dtype);
+  size = (slabCount - 1) * slabStride + slabSize;
+
+  void *memory = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  expect(memory != MAP_FAILED, "cannot map ", size, " bytes");
+  host = static_cast<char *>(memory);
+  blank();
+  if (onCard)
+    mirror = card::allocate(size);
+}
+
+Tensor::~Tensor() {
+  munmap(host, size);
+  if (mirror)
+    card::release(mirror);
+}
+
+flashrt_view Tensor::view() const {
+  flashrt_view view{(mirror ? mirror : host) + origin, dtype};
+  std::ranges::copy(strides, view.strides);
+  return view;
+}
+
+void *Tensor::hostAddress(const Index &index) const {
+  int64_t offset = 0;
+  for (int axis = 0; axis < 4; ++axis)
+    offset += index[axis] * strides[axis];
+  return host + origin + offset * elementSize(dtype);
+}
+
+void Tensor::set(const Index &index, double value) {
+  void *element = hostAddress(index);
+  if (dtype == FLASHRT_BOOL) // Only the lowest bit counts, so the others are set to mislead.
+    *static_cast<uint8_t *>(element) = value != 0 ? 0x01 : 0xfe;
+  else if (dtype == FLASHRT_I32)
+    *static_cast<int32_t *>(element) = int32_t(value);
+  else if (dtype == FLASHRT_I64)
+    *static_cast<int64_t *>(element) = int64_t(value);
+  else
+    flashrt::reference::storeReal(element, dtype, 0, value);
+}
+
+double Tensor::take(const Index &index) {
+  void *element = hostAddress(index);
+  const double value = flashrt::reference::loadReal(element, dtype, 0);
+  std::memset(element, 0xff, elementSize(dtype));
+  return value;
+}
+
+bool Tensor::isBlank() const {
+  bool blank = true;
+  forEachSlab([&](int64_t offset, int64_t bytes) {
+    blank &= std::count(host + offset, host + offset + bytes, '\xff') == bytes;
+  });
+  return blank;
+}
+
+void Tensor::blank() {
+  forEachSlab([&](int64_t offset, int64_t bytes) { std::memset(host + offset, 0xff, bytes); });
+}
+
+void Tensor::upload() const {
+  if (mirror)
+    forEachSlab([&](int64_t at, int64_t bytes) { card::upload(mirror + at, host + at, bytes); });
+}
+
+void Tensor::download() {
+  if (mirror)
+    forEachSlab([&](int64_t at, int64_t bytes) { card::download(host + at, mirror + at, bytes); });
+}
+
+} // namespace conformance

@@ -95,7 +95,8 @@ def _decode_step(
 ) -> dict[str, torch.Tensor]:
     """Replaces all but the last `new` tokens by the cache that the model makes of them."""
     cache = transformers.DynamicCache()
-    if model.main_input_name == "input_ids" and not model.config.is_encoder_decoder:
+    causal = all(getattr(module, "is_causal", True) for module in model.modules())
+    if causal and model.main_input_name == "input_ids" and not model.config.is_encoder_decoder:
         with torch.no_grad():
             prefix = {name: tensor[:, :-new] for name, tensor in inputs.items()}
             model(**prefix, past_key_values=cache, use_cache=True)

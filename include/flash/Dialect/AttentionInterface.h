@@ -1,0 +1,59 @@
+// What dense, packed and paged attention have in common.
+#ifndef FLASH_DIALECT_ATTENTIONINTERFACE_H
+#define FLASH_DIALECT_ATTENTIONINTERFACE_H
+
+#include "flash/Dialect/FlashDialect.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/OpDefinition.h"
+
+namespace mlir::flash {
+
+/// The operands of an attention op. All but the first three may be null.
+struct AttentionOperands {
+  Value query, key, value;
+
+  // Scores. From here to `booleanMask`, an axis of static size 1 broadcasts.
+  Value runtimeScale; ///< [] f32
+  Value slopes;       ///< [B, H] f32
+  Value bias;         ///< [B, H, Sq, Sk] f32, f16 or bf16
+  Value sinks;        ///< [H] f32
+
+  // Visibility.
+  Value offsets;       ///< [B] i32 or i64
+  Value queryValid;    ///< [B, Sq] i1
+  Value keyValid;      ///< [B, Sk] i1
+  Value querySegments; ///< [B, Sq] i32 or i64
+  Value keySegments;   ///< [B, Sk] of the same type
+  Value booleanMask;   ///< [B, H, Sq, Sk] i1
+
+  // Where the results go.
+  Value outputDestination, lseDestination;
+
+  // Packed and paged addressing. The tables are i32 or i64, and the bounds are indices.
+  Value queryStarts, maxQueryLength; ///< [B + 1]
+  Value keyStarts, maxKeyLength;     ///< [B + 1]
+  Value pageTable, keyLengths;       ///< [B, pages per sequence] and [B]
+};
+
+/// The attributes of an attention op.
+struct AttentionOptions {
+  Layouts layouts; ///< bhsd by default.
+  Mask mask = Mask::None;
+  Alignment alignment = Alignment::TopLeft;
+  std::optional<int64_t> windowLeft, windowRight;
+  std::optional<float> scale; ///< 1 / sqrt(D) by default.
+  std::optional<float> cap;
+  EmptyRows emptyRows = EmptyRows::Zero;
+  float hiddenScore = 0; ///< For EmptyRows::Fill and EmptyRows::Penalty.
+  bool returnsLse = false;
+};
+
+namespace detail {
+LogicalResult verifyAttention(Operation *op);
+} // namespace detail
+
+} // namespace mlir::flash
+
+#include "flash/Dialect/AttentionInterface.h.inc"
+
+#endif // FLASH_DIALECT_ATTENTIONINTERFACE_H

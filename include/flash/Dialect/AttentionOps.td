@@ -1,0 +1,180 @@
+#ifndef FLASH_DIALECT_ATTENTIONOPS_TD
+#define FLASH_DIALECT_ATTENTIONOPS_TD
+
+include "flash/Dialect/AttentionInterface.td"
+include "flash/Dialect/FlashDialect.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+// The three ops differ only in how they address tokens. `addressing` holds the operands for that,
+// and `addressingFormat` their syntax.
+class Flash_AttentionBase<string mnemonic, dag addressing, string addressingFormat> :
+    Flash_Op<mnemonic, [
+      AttrSizedOperandSegments,
+      DeclareOpInterfaceMethods<Flash_AttentionOpInterface>,
+      DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+      DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>]> {
+  let arguments = !con((ins
+    Flash_Array<Flash_Floats, [3, 4]>:$query,
+    Flash_Array<Flash_Floats, [3, 4]>:$key,
+    Flash_Array<Flash_Floats, [3, 4]>:$value,
+    Optional<Flash_Array<[F32], [0]>>:$runtime_scale,
+    Optional<Flash_Array<[F32], [2]>>:$slopes,
+    Optional<Flash_Array<Flash_Floats, [4]>>:$bias,
+    Optional<Flash_Array<[F32], [1]>>:$sinks,
+    Optional<Flash_Array<Flash_Integers, [1]>>:$offsets,
+    Optional<Flash_Array<[I1], [2]>>:$query_valid,
+    Optional<Flash_Array<[I1], [2]>>:$key_valid,
+    Optional<Flash_Array<Flash_Integers, [2]>>:$query_segments,
+    Optional<Flash_Array<Flash_Integers, [2]>>:$key_segments,
+    Optional<Flash_Array<[I1], [4]>>:$boolean_mask,
+    Optional<Flash_Array<Flash_Floats, [3, 4]>>:$output_destination,
+    Optional<Flash_Array<[F32], [2, 3]>>:$lse_destination
+  ), addressing, (ins
+    Flash_LayoutAttr:$layout,
+    DefaultValuedOptionalAttr<Flash_MaskAttr, "::mlir::flash::Mask::None">:$mask,
+    DefaultValuedOptionalAttr<Flash_AlignmentAttr, "::mlir::flash::Alignment::TopLeft">:$alignment,
+    OptionalAttr<Flash_WindowAttr>:$window,
+    OptionalAttr<F32Attr>:$scale,
+    OptionalAttr<F32Attr>:$cap,
+    OptionalAttr<Flash_EmptyRowsAttr>:$empty_rows
+  ));
+  let results = (outs Variadic<RankedTensorOf<Flash_Floats>>:$results);
+
+  let assemblyFormat = [{
+    $query `,` $key `,` $value `layout` `` $layout
+    oilist(}] # addressingFormat # [{
+      `mask` `` $mask
+      | `align` `` $alignment
+      | `window` `` $window
+      | `scale` `(` $scale `)`
+      | `cap` `(` $cap `)`
+      | `empty_rows` `` $empty_rows
+      | `runtime_scale` `(` $runtime_scale `:` type($runtime_scale) `)`
+      | `slopes` `(` $slopes `:` type($slopes) `)`
+      | `bias` `(` $bias `:` type($bias) `)`
+      | `sinks` `(` $sinks `:` type($sinks) `)`
+      | `offsets` `(` $offsets `:` type($offsets) `)`
+      | `query_valid` `(` $query_valid `:` type($query_valid) `)`
+      | `key_valid` `(` $key_valid `:` type($key_valid) `)`
+      | `query_segments` `(` $query_segments `:` type($query_segments) `)`
+      | `key_segments` `(` $key_segments `:` type($key_segments) `)`
+      | `boolean_mask` `(` $boolean_mask `:` type($boolean_mask) `)`
+      | `into` `(` $output_destination `:` type($output_destination) `)`
+      | `lse_into` `(` $lse_destination `:` type($lse_destination) `)`
+    )
+    attr-dict `:` type($query) `,` type($key) `,` type($value) (`->` type($results)^)?
+  }];
+
+  let skipDefaultBuilders = 1;
+  let builders = [OpBuilder<(ins "const ::mlir::flash::AttentionOperands &":$operands,
+                                 CArg<"const ::mlir::flash::AttentionOptions &", "{}">:$options),
+    [{ buildAttention<}] # !subst("Flash_", "", NAME) # [{>($_builder, $_state, operands, options); }]>];
+
+  let extraClassDefinition = [{
+    AttentionOperands $cppClass::getAttentionOperands() { return readOperands(*this); }
+    AttentionOptions $cppClass::getOptions() { return readOptions(*this); }
+
+    void $cppClass::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+      getAttentionEffects(*this, effects);
+    }
+
+    LogicalResult $cppClass::reifyResultShapes(OpBuilder &builder,
+                                               ReifiedRankedShapedTypeDims &shapes) {
+      return reifyAttentionShapes(*this, builder, shapes);
+    }
+  }];
+}
+
+def Flash_AttentionOp : Flash_AttentionBase<"attention", (ins), ""> {
+  let summary = "Averages values by query-key similarity, over a dense batch";
+  let description = [{
+    With B sequences, H query heads, G key heads, Sq queries and Sk keys, and in the order that
+    `layout` gives, `query` is [B, H, Sq, D], `key` [B, G, Sk, D], `value` [B, G, Sk, Dv] and the
+    first result [B, H, Sq, Dv]. The optional second result, `lse`, is always [B, H, Sq] of f32.
+    For sequence b, head h, query i and key j, computed in f32:
+
+    ```text
+    pos     = i + offset        0 (top_left), Sk - Sq (bottom_right), or offsets[b]
+    s       = scale * dot(query[b, h, i], key[b, h / (H / G), j])
+    s       = cap * tanh(s / cap)
+    s       = s - slopes[b, h] * |pos - j| + bias[b, h, i, j]
+    visible = j <= pos, if causal
+              and pos - window.left <= j <= pos + window.right
+              and query_valid[b, i] and key_valid[b, j] and boolean_mask[b, h, i, j]
+              and query_segments[b, i] == key_segments[b, j]
+    lse     = log(exp(sinks[h]) + sum of exp(s) over visible keys)
+    output  = sum of exp(s - lse) * value[b, h / (H / G), j] over visible keys
+    ```
+
+    A term whose attribute or operand is absent drops out, and the scale defaults to 1 / sqrt(D).
+    In the optional operands, an axis of static size 1 broadcasts. A row that sees no key has an
+    `lse` of -infinity (or its sink), and is zero unless `empty_rows` says otherwise.
+
+    `into` and `lse_into` name the tensors whose buffers receive the results. On memrefs the op has
+    no results and writes there; neither may overlap an input.
+
+    - (one-kind) The operands are all tensors or all strided memrefs.
+    - (results) On tensors there are one or two results, of their destinations' types.
+    - (element-type) Query, key, value and output have one element type; `lse` is f32.
+    - (layout-rank) Each tensor has the axes of its layout, which is packed just if its tokens are.
+    - (same-size) Axes of one name have one size. Dynamic sizes are compared at run time.
+    - (head-groups) Query heads are a multiple of key heads.
+    - (one-scale) At most one of `scale` and `runtime_scale` is given, and `scale` is finite.
+    - (positive-cap) `cap` is positive and finite.
+    - (one-offset) `offsets` excludes `align<bottom_right>`.
+    - (segment-pair) Query and key segments come together, with one element type.
+  }];
+}
+
+defvar Flash_PackedQueries = (ins Optional<Flash_Array<Flash_Integers, [1]>>:$query_starts,
+                                  Optional<Index>:$max_query_length);
+defvar Flash_PackedQueriesFormat = [{
+  `queries` `(` $query_starts `:` type($query_starts) `,` `max` $max_query_length `)` |
+}];
+
+def Flash_VarlenAttentionOp : Flash_AttentionBase<"varlen_attention",
+    !con(Flash_PackedQueries, (ins Optional<Flash_Array<Flash_Integers, [1]>>:$key_starts,
+                                   Optional<Index>:$max_key_length)),
+    Flash_PackedQueriesFormat # [{
+      `keys` `(` $key_starts `:` type($key_starts) `,` `max` $max_key_length `)` |
+    }]> {
+  let summary = "Attention over sequences that are packed end to end";
+  let description = [{
+    As `flash.attention`, but sequence b owns the tokens from `starts[b]` up to `starts[b + 1]`,
+    and `max` bounds every sequence's length. Packed queries are [T, H, D] in the order of their
+    layout, as is the output, and `lse` is [H, T]. Without `queries` the queries are dense, and
+    without `keys` the keys and values are.
+
+    Sq and Sk are each sequence's own lengths, and i and j count from its start, in the optional
+    operands too. Rows that no sequence owns keep the destination's contents; without a destination
+    they are unspecified.
+
+    - (addressing) Queries, keys or both are packed, and each table comes with its bound.
+    - (same-size) A table of starts has B + 1 entries.
+    - (covers-bound) An optional operand's i or j axis is at least as long as the bound.
+    - (dense-empty-rows) A row that sees no key is zero.
+    - (tables) At run time, starts never decrease, and keep within the tokens and the bound.
+  }];
+}
+
+def Flash_PagedAttentionOp : Flash_AttentionBase<"paged_attention",
+    !con(Flash_PackedQueries, (ins Optional<Flash_Array<Flash_Integers, [2]>>:$page_table,
+                                   Optional<Flash_Array<Flash_Integers, [1]>>:$key_lengths)),
+    Flash_PackedQueriesFormat # [{
+      `pages` `(` $page_table `:` type($page_table) `,` `lengths` $key_lengths `:`
+                  type($key_lengths) `)` |
+    }]> {
+  let summary = "Attention over a paged cache of keys and values";
+  let description = [{
+    As `flash.varlen_attention`, but `key` and `value` are pools of pages: in their layouts, `b`
+    counts pages and `s` the P slots of a page. Sequence b has `lengths[b]` keys, of which key j
+    lies in page `table[b, j / P]` at slot `j % P`. Sequences may share pages. Other slots and
+    table entries are never used, whatever they hold. The bound on Sk is P times the table's width.
+
+    - (addressing) `pages` is given.
+    - (tables) At run time, lengths fit the table, and the entries in use name pages of the pool.
+  }];
+}
+
+#endif // FLASH_DIALECT_ATTENTIONOPS_TD

@@ -1,0 +1,141 @@
+#include "flash/Dialect/AttentionShape.h"
+
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+using namespace mlir::flash;
+
+StringRef flash::getName(Extent extent) {
+  static constexpr StringLiteral kNames[] = {
+      "batch size",      "query head count", "key head count", "query count",
+      "key count",       "key width",        "value width",    "query token count",
+      "key token count", "page count",       "page size",      "page table width"};
+  return kNames[llvm::to_underlying(extent)];
+}
+
+AttentionShape::AttentionShape(const AttentionOperands &operands, const Layouts &layouts)
+    : operands(operands) {
+  using enum Extent;
+  using Axes = SmallVector<View::Axis, 4>;
+  auto add = [&](StringRef name, Value value, const Axes &axes) {
+    if (value)
+      views.push_back({name, value, axes});
+  };
+  auto addOptional = [&](StringRef name, Value value, ArrayRef<Extent> extents) {
+    if (!value)
+      return;
+    views.push_back({name, value, {}, /*mayBroadcast=*/true});
+    for (auto [dim, extent] : llvm::enumerate(extents))
+      views.back().axes.push_back({extent, static_cast<int>(dim)});
+  };
+
+  const Extent rows = operands.queryStarts ? QueryTokens : Queries;
+  auto queryAxes = [&](Layout layout, Extent width) -> Axes {
+    return {{Batch, layout.batch},
+            {QueryHeads, layout.head},
+            {rows, layout.sequence},
+            {width, layout.width}};
+  };
+  auto keyAxes = [&](Layout layout, Extent width) -> Axes {
+    const Extent tokens = operands.keyStarts ? KeyTokens : Keys;
+    return {{operands.pageTable ? Pages : Batch, layout.batch},
+            {KeyHeads, layout.head},
+            {operands.pageTable ? PageSize : tokens, layout.sequence},
+            {width, layout.width}};
+  };
+  outputAxes = queryAxes(layouts.result, ValueWidth);
+  const int lseBatch = operands.queryStarts ? Layout::kAbsent : 0;
+  lseAxes = {{Batch, lseBatch}, {QueryHeads, lseBatch + 1}, {rows, lseBatch + 2}};
+
+  add("query", operands.query, queryAxes(layouts.query, KeyWidth));
+  add("key", operands.key, keyAxes(layouts.key, KeyWidth));
+  add("value", operands.value, keyAxes(layouts.value, ValueWidth));
+  add("query_starts", operands.queryStarts, {{Batch, 0, /*surplus=*/1}});
+  add("key_starts", operands.keyStarts, {{Batch, 0, /*surplus=*/1}});
+  add("page_table", operands.pageTable, {{Batch, 0}, {PagesPerSequence, 1}});
+  add("key_lengths", operands.keyLengths, {{Batch, 0}});
+  addOptional("runtime_scale", operands.runtimeScale, {});
+  addOptional("slopes", operands.slopes, {Batch, QueryHeads});
+  addOptional("bias", operands.bias, {Batch, QueryHeads, Queries, Keys});
+  addOptional("sinks", operands.sinks, {QueryHeads});
+  addOptional("offsets", operands.offsets, {Batch});
+  addOptional("query_valid", operands.queryValid, {Batch, Queries});
+  addOptional("key_valid", operands.keyValid, {Batch, Keys});
+  addOptional("query_segments", operands.querySegments, {Batch, Queries});
+  addOptional("key_segments", operands.keySegments, {Batch, Keys});
+  addOptional("boolean_mask", operands.booleanMask, {Batch, QueryHeads, Queries, Keys});
+  add("output", operands.outputDestination, outputAxes);
+  add("lse", operands.lseDestination, lseAxes);
+}
+
+AttentionShape::AttentionShape(AttentionOpInterface op)
+    : AttentionShape(op.getAttentionOperands(), op.getOptions().layouts) {
+  if (op.getOutput() && !operands.outputDestination)
+    views.push_back({"output", op.getOutput(), outputAxes});
+  if (op.getLse() && !operands.lseDestination)
+    views.push_back({"lse", op.getLse(), lseAxes});
+}
+
+const View *AttentionShape::find(StringRef name) const {
+  const View *view = llvm::find_if(views, [&](const View &view) { return view.name == name; });
+  return view == views.end() ? nullptr : view;
+}
+
+std::pair<const View *, const View::Axis *> AttentionShape::getSource(Extent extent) const {
+  for (const View &view : views)
+    for (const View::Axis &axis : view.axes)
+      if (axis.extent == extent && axis.dim != Layout::kAbsent && !view.mayBroadcast)
+        return {&view, &axis};
+  return {};
+}
+
+int64_t AttentionShape::getStaticSize(Extent extent) const {
+  if (auto [view, axis] = getSource(extent); view) {
+    const int64_t size = view->getType().getDimSize(axis->dim);
+    return ShapedType::isDynamic(size) ? size : size - axis->surplus;
+  }
+  if (extent == Extent::Keys && operands.pageTable)
+    return (SaturatedInteger::wrap(getStaticSize(Extent::PagesPerSequence)) *
+            SaturatedInteger::wrap(getStaticSize(Extent::PageSize)))
+        .asInteger();
+  if (extent != Extent::Queries && extent != Extent::Keys)
+    return ShapedType::kDynamic;
+  return getConstantIntValue(extent == Extent::Keys ? operands.maxKeyLength
+                                                    : operands.maxQueryLength)
+      .value_or(ShapedType::kDynamic);
+}
+
+OpFoldResult AttentionShape::createSize(OpBuilder &builder, Location loc, Extent extent) const {
+  if (const int64_t size = getStaticSize(extent); ShapedType::isStatic(size))
+    return builder.getIndexAttr(size);
+  auto materialize = [&](OpFoldResult size) {
+    return getValueOrCreateConstantIndexOp(builder, loc, size);
+  };
+  if (auto [view, axis] = getSource(extent); view) {
+    const Value size = linalg::createOrFoldDimOp(builder, loc, view->value, axis->dim);
+    if (axis->surplus == 0)
+      return size;
+    return builder.createOrFold<arith::SubIOp>(loc, size,
+                                               materialize(builder.getIndexAttr(axis->surplus)));
+  }
+  if (extent == Extent::Queries)
+    return operands.maxQueryLength;
+  assert(extent == Extent::Keys && "the problem has no such extent");
+  if (operands.maxKeyLength)
+    return operands.maxKeyLength;
+  const Value pages = materialize(createSize(builder, loc, Extent::PagesPerSequence));
+  const Value pageSize = materialize(createSize(builder, loc, Extent::PageSize));
+  return builder.createOrFold<arith::MulIOp>(loc, pages, pageSize);
+}
+
+SmallVector<Extent, 4> AttentionShape::getResultExtents(unsigned index) const {
+  ArrayRef<View::Axis> axes = index == 0 ? outputAxes : lseAxes;
+  if (axes.front().dim == Layout::kAbsent)
+    axes = axes.drop_front();
+  SmallVector<Extent, 4> extents(axes.size());
+  for (const View::Axis &axis : axes)
+    extents[axis.dim] = axis.extent;
+  return extents;
+}

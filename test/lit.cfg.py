@@ -1,0 +1,29 @@
+# ruff: noqa: F821  (lit defines `config`.)
+import os
+import sys
+from pathlib import Path
+
+import lit.formats
+
+source = Path(config.flash_source_dir)
+build = Path(config.flash_binary_dir)
+
+config.name = "Flash"
+config.test_format = lit.formats.ShTest(execute_external=False)
+config.suffixes = [".mlir", ".test"]
+config.excludes = ["Inputs"]
+config.test_source_root = str(source / "test")
+config.test_exec_root = str(build / "test")
+
+config.environment["PATH"] = os.pathsep.join(
+    [str(build / "bin"), config.llvm_tools_dir, os.environ["PATH"]]
+)
+# Tests run side by side, so an idle thread must not spin.
+config.environment["OMP_WAIT_POLICY"] = "passive"
+
+config.substitutions += [
+    ("%python", sys.executable),
+    ("%cc", config.c_compiler),
+    ("%root", str(source)),
+    ("%libs", str(build / "lib")),
+]

@@ -67,6 +67,9 @@ function(flash_add_tool name)
   cmake_parse_arguments(arg "" "" LINK ${ARGN})
   add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE ${arg_LINK})
+  # The precompiled header is made with -fPIC, and clang refuses it under -fPIE.
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${name} PRIVATE -fPIC)
   flash_use_mlir(${name})
 endfunction()
 

@@ -17,10 +17,14 @@ using namespace mlir::flash;
 template <typename OpTy>
 static SmallVector<Value AttentionOperands::*, 20> getOperandFields() {
   using O = AttentionOperands;
-  SmallVector<Value O::*, 20> fields = {
-      &O::query,         &O::key,         &O::value,       &O::runtimeScale,      &O::slopes,
-      &O::bias,          &O::sinks,       &O::offsets,     &O::queryValid,        &O::keyValid,
-      &O::querySegments, &O::keySegments, &O::booleanMask, &O::outputDestination, &O::lseDestination};
+  SmallVector<Value O::*, 20> fields = {&O::query,         &O::key,
+                                        &O::value,         &O::runtimeScale,
+                                        &O::slopes,        &O::bias,
+                                        &O::sinks,         &O::offsets,
+                                        &O::queryValid,    &O::keyValid,
+                                        &O::querySegments, &O::keySegments,
+                                        &O::booleanMask,   &O::outputDestination,
+                                        &O::lseDestination};
   if constexpr (std::is_same_v<OpTy, VarlenAttentionOp>)
     fields.append({&O::queryStarts, &O::maxQueryLength, &O::keyStarts, &O::maxKeyLength});
   if constexpr (std::is_same_v<OpTy, PagedAttentionOp>)
@@ -117,6 +121,21 @@ AttentionOpInterface flash::createAttention(OpBuilder &builder, Location loc,
   if (operands.queryStarts || operands.keyStarts)
     return VarlenAttentionOp::create(builder, loc, operands, options);
   return AttentionOp::create(builder, loc, operands, options);
+}
+
+//===----------------------------------------------------------------------===//
+// Syntax
+//===----------------------------------------------------------------------===//
+
+/// `oilist` prints an attribute without its name, but on its own cannot read that back.
+template <typename AttrTy>
+static ParseResult parseStripped(OpAsmParser &parser, AttrTy &attr) {
+  return parser.parseCustomAttributeWithFallback(attr, Type());
+}
+
+template <typename AttrTy>
+static void printStripped(OpAsmPrinter &printer, Operation *, AttrTy attr) {
+  printer.printStrippedAttrOrType(attr);
 }
 
 //===----------------------------------------------------------------------===//

@@ -22,9 +22,9 @@ func.func @attributes(%q: tensor<?x2x4x8xf32>, %k: tensor<2x2x8x?xf32>, %v: tens
 }
 
 // CHECK-LABEL: @operands
-// CHECK: runtime_scale(%arg1 : tensor<f32>) slopes(%arg2 : {{.*}}) bias(%arg3 : {{.*}}) sinks(%arg4 : {{.*}})
-// CHECK-SAME: offsets(%arg5 : {{.*}}) query_valid(%arg6 : {{.*}}) key_valid(%arg6 : {{.*}})
-// CHECK-SAME: query_segments(%arg7 : {{.*}}) key_segments(%arg7 : {{.*}}) boolean_mask(%arg8 : {{.*}})
+// CHECK: runtime_scale(%arg1 : tensor<f32>) slopes(%arg2 : {{[^)]*}}) bias(%arg3 : {{[^)]*}}) sinks(%arg4 : {{[^)]*}})
+// CHECK-SAME: offsets(%arg5 : {{[^)]*}}) query_valid(%arg6 : {{[^)]*}}) key_valid(%arg6 : {{[^)]*}})
+// CHECK-SAME: query_segments(%arg7 : {{[^)]*}}) key_segments(%arg7 : {{[^)]*}}) boolean_mask(%arg8 : {{[^)]*}})
 func.func @operands(%x: tensor<2x4x5x8xbf16>, %scale: tensor<f32>, %slopes: tensor<1x4xf32>,
                     %bias: tensor<1x4x1x5xf16>, %sinks: tensor<4xf32>, %offsets: tensor<1xi64>,
                     %valid: tensor<2x5xi1>, %ids: tensor<2x5xi32>, %mask: tensor<2x1x5x5xi1>) {

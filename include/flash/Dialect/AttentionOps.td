@@ -44,12 +44,12 @@ class Flash_AttentionBase<string mnemonic, dag addressing, string addressingForm
   let assemblyFormat = [{
     $query `,` $key `,` $value `layout` `` $layout
     oilist(}] # addressingFormat # [{
-      `mask` `` $mask
-      | `align` `` $alignment
-      | `window` `` $window
+      `mask` `` custom<Stripped>($mask)
+      | `align` `` custom<Stripped>($alignment)
+      | `window` `` custom<Stripped>($window)
       | `scale` `(` $scale `)`
       | `cap` `(` $cap `)`
-      | `empty_rows` `` $empty_rows
+      | `empty_rows` `` custom<Stripped>($empty_rows)
       | `runtime_scale` `(` $runtime_scale `:` type($runtime_scale) `)`
       | `slopes` `(` $slopes `:` type($slopes) `)`
       | `bias` `(` $bias `:` type($bias) `)`

@@ -10,6 +10,7 @@ add_library(flashrt SHARED
   common/CheckParams.cpp
   common/CheckTables.cpp
   common/Operands.cpp
+  common/Plan.cpp
   reference/Reference.cpp)
 target_include_directories(flashrt PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(flashrt PUBLIC flashrt_headers)

@@ -1,1 +1,13 @@
-target_sources(flashrt PRIVATE CpuBackend.cpp)
+find_package(hwy REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+add_library(flashrt_cpu OBJECT CpuBackend.cpp Kernel.cpp)
+target_include_directories(flashrt_cpu PRIVATE ..)
+target_link_libraries(flashrt_cpu PRIVATE flashrt_headers hwy::hwy OpenMP::OpenMP_CXX)
+set_target_properties(flashrt_cpu PROPERTIES
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON)
+# That leaves AVX-512, AVX2 and the portable fallback on x86, and NEON on Arm.
+target_compile_definitions(flashrt_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+target_link_libraries(flashrt PRIVATE flashrt_cpu)

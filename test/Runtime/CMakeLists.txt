@@ -23,3 +23,13 @@ set_source_files_properties(
   RandomTests.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_test(NAME runtime-reference COMMAND flashrt-conformance --device reference)
+
+if(FLASH_CPU)
+  add_test(NAME runtime-cpu COMMAND flashrt-conformance --big contract/)
+  # An instruction set that the machine lacks is reported as skipped.
+  foreach(isa IN ITEMS avx512 avx2 portable)
+    add_test(NAME runtime-cpu-${isa} COMMAND flashrt-conformance --big --skip long-sequence)
+    set_tests_properties(runtime-cpu-${isa} PROPERTIES
+      ENVIRONMENT "FLASHRT_CPU_ISA=${isa};OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77)
+  endforeach()
+endif()

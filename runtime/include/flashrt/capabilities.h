@@ -123,6 +123,9 @@ constexpr std::optional<Target> parseTarget(std::string_view name) {
 constexpr std::optional<Feature> parseFeature(std::string_view name) {
   return detail::parse<Feature>(featureNames, name);
 }
+constexpr std::optional<flashrt_dtype> parseDtype(std::string_view name) {
+  return detail::parse<flashrt_dtype>(dtypeNames, name);
+}
 
 struct Kernel {
   const char *name;

@@ -1,0 +1,107 @@
+#include "common/Plan.h"
+
+#include <algorithm>
+
+namespace flashrt {
+namespace {
+
+// Costs count scores. Reading a key costs about as much as scoring it against `fetchRows` rows, and
+// reading and writing a row as much as scoring it against `setUpKeys` keys.
+constexpr int64_t fetchRows = 8;
+constexpr int64_t setUpKeys = 16;
+
+/// Waking a thread takes microseconds, so it should get at least this many multiply-adds.
+constexpr double leastWorkerShare = 1 << 19;
+
+/// With so many items each, workers that take the next when they are free finish close together.
+constexpr int64_t itemsPerWorker = 8;
+
+/// A part of a split item has at least this many steps of keys, to pay for its merge.
+constexpr int64_t leastPartSteps = 2;
+
+double costOf(const WorkItem &item) {
+  return double(item.rows.size() + fetchRows) * double(item.keys.size() + setUpKeys);
+}
+
+/// The length of the pieces when `total` is cut into at most `pieces`, rounded up to whole steps.
+int64_t pieceLength(int64_t total, int64_t pieces, int64_t step) {
+  return ceilDiv(ceilDiv(total, pieces), step) * step;
+}
+
+WorkItem makeTile(const Problem &problem, int64_t b, const Sequence &sequence, Range rows) {
+  const int64_t group = problem.groupSize();
+  const Range queries{rows.begin / group, ceilDiv(rows.end, group)};
+  return {b, 0, rows, keysSeenByAny(problem, sequence, queries)};
+}
+
+/// Cuts a sequence's rows into tiles that cost about `budget` at most, dearest first.
+void appendTiles(const Problem &problem, const WorkItem &whole, const TileLimits &limits,
+                 double budget, std::vector<WorkItem> &tiles) {
+  const Sequence sequence = sequenceOf(problem, whole.sequence);
+  const int64_t rows = whole.rows.size();
+  const int64_t maxRows = std::max(limits.maxRows / limits.rowStep, int64_t{1}) * limits.rowStep;
+  const int64_t pieces = std::max(ceilDiv(rows, maxRows), int64_t(costOf(whole) / budget));
+  const int64_t length = pieceLength(rows, pieces, limits.rowStep);
+  tiles.clear();
+  for (int64_t row = 0; row < rows; row += length)
+    tiles.push_back(
+        makeTile(problem, whole.sequence, sequence, {row, std::min(row + length, rows)}));
+  std::ranges::sort(tiles, std::greater(), costOf);
+}
+
+/// Adds the tile, split along its keys if it is still over budget.
+void appendParts(WorkItem tile, const TileLimits &limits, double budget, Plan &plan) {
+  const Range keys = tile.keys;
+  const int64_t wanted =
+      std::min(int64_t(costOf(tile) / budget), keys.size() / (leastPartSteps * limits.keyStep));
+  if (wanted < 2) {
+    plan.items.push_back(tile);
+    return;
+  }
+  const int64_t length = pieceLength(keys.size(), wanted, limits.keyStep);
+  tile.parts = int32_t(ceilDiv(keys.size(), length));
+  for (int64_t key = keys.begin; key < keys.end; key += length, ++tile.part) {
+    tile.keys = {key, std::min(key + length, keys.end)};
+    tile.firstPartial = plan.partialRows;
+    plan.partialRows += tile.rows.size();
+    plan.items.push_back(tile);
+  }
+}
+
+} // namespace
+
+Plan makePlan(const Problem &problem, const TileLimits &limits, int64_t workers) {
+  std::vector<WorkItem> sequences;
+  double total = 0;
+  for (int64_t b = 0; b < problem.batch; ++b) {
+    const Sequence sequence = sequenceOf(problem, b);
+    if (sequence.queries.count == 0)
+      continue;
+    sequences.push_back(
+        makeTile(problem, b, sequence, {0, sequence.queries.count * problem.groupSize()}));
+    total += costOf(sequences.back()) * double(problem.kv_heads);
+  }
+  std::ranges::sort(sequences, [](const WorkItem &a, const WorkItem &b) {
+    return std::pair(costOf(b), a.sequence) < std::pair(costOf(a), b.sequence);
+  });
+
+  Plan plan;
+  const double products = total * double(problem.key_width + problem.value_width);
+  plan.workers = int64_t(std::clamp(products / leastWorkerShare, 1.0, double(workers)));
+  const double budget = plan.workers > 1 ? total / double(plan.workers * itemsPerWorker) : total;
+
+  std::vector<WorkItem> tiles;
+  for (const WorkItem &whole : sequences) {
+    appendTiles(problem, whole, limits, budget, tiles);
+    for (int64_t g = 0; g < problem.kv_heads; ++g) {
+      for (WorkItem tile : tiles) {
+        tile.kvHead = g;
+        appendParts(tile, limits, budget, plan);
+      }
+    }
+  }
+  plan.workers = clampIndex(int64_t(plan.items.size()), 1, plan.workers);
+  return plan;
+}
+
+} // namespace flashrt

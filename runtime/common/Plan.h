@@ -1,0 +1,46 @@
+// Splits a batch, however ragged, into pieces of work of similar cost.
+#ifndef FLASHRT_COMMON_PLAN_H
+#define FLASHRT_COMMON_PLAN_H
+
+#include "common/Problem.h"
+
+#include <vector>
+
+namespace flashrt {
+
+/// Some rows of one sequence and KV head, over some of their keys. The query heads of a group are
+/// interleaved, so that they share one pass over the keys: row r is query r / groupSize of the
+/// group's head r % groupSize.
+struct WorkItem {
+  int64_t sequence;
+  int64_t kvHead;
+  Range rows;
+  Range keys;
+  /// Items with the same rows follow each other, as parts whose results are to be merged.
+  int32_t part = 0;
+  int32_t parts = 1;
+  /// Of a split item: the first of its rows' slots for partial results. The next part's follow.
+  int64_t firstPartial = 0;
+};
+
+/// The sizes that a kernel handles well.
+struct TileLimits {
+  int64_t maxRows;
+  int64_t rowStep; // Tiles are multiples of this, but for a sequence's last.
+  int64_t keyStep; // Likewise for parts.
+};
+
+struct Plan {
+  /// Workers should take these in order. Those that read the same keys are adjacent, and the cheap
+  /// ones come last.
+  std::vector<WorkItem> items;
+  int64_t workers = 1; // Fewer than were offered, if there is little to do.
+  int64_t partialRows = 0;
+};
+
+/// Reads the problem's tables, which must lie in host memory.
+Plan makePlan(const Problem &problem, const TileLimits &limits, int64_t workers);
+
+} // namespace flashrt
+
+#endif // FLASHRT_COMMON_PLAN_H

@@ -1,0 +1,160 @@
+// Moves rows of f32, f16 or bf16 elements, at any stride, to and from vectors of f32.
+#if defined(FLASHRT_CPU_ELEMENTS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLASHRT_CPU_ELEMENTS_INL_H
+#undef FLASHRT_CPU_ELEMENTS_INL_H
+#else
+#define FLASHRT_CPU_ELEMENTS_INL_H
+#endif
+
+#include "common/Problem.h"
+#include "cpu/Simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace flashrt::cpu::HWY_NAMESPACE {
+
+using F16 = hwy::float16_t;
+using BF16 = hwy::bfloat16_t;
+
+constexpr hn::Rebind<uint16_t, decltype(f32)> u16;
+using Bits = hn::Vec<decltype(i32)>;
+
+/// Calls `body` with a value of the C++ type that stands for `dtype`.
+template <typename Body>
+HWY_INLINE void withElement(flashrt_dtype dtype, const Body &body) {
+  if (dtype == FLASHRT_F32)
+    body(float{});
+  else if (dtype == FLASHRT_F16)
+    body(F16{});
+  else
+    body(BF16{});
+}
+
+HWY_INLINE Bits bits(int32_t value) { return hn::Set(i32, value); }
+
+HWY_INLINE Bits loadShorts(const void *from) {
+  return hn::PromoteTo(i32, hn::LoadU(u16, static_cast<const uint16_t *>(from)));
+}
+
+/// Stores a short float's `magnitude` with the sign of `source`, or a NaN if that is one.
+HWY_INLINE void storeShorts(Bits magnitude, Vector source, void *to) {
+  magnitude = hn::IfThenElse(hn::RebindMask(i32, hn::Eq(source, source)), magnitude, bits(0x7fff));
+  const Bits sign = hn::And(hn::ShiftRight<16>(hn::BitCast(i32, source)), bits(0x8000));
+  hn::StoreU(hn::DemoteTo(u16, hn::Or(magnitude, sign)), u16, static_cast<uint16_t *>(to));
+}
+
+/// Drops the low `Count` bits, rounding to nearest and ties to even.
+template <int Count>
+HWY_INLINE Bits roundOff(Bits value) {
+  const Bits odd = hn::And(hn::ShiftRight<Count>(value), bits(1));
+  return hn::ShiftRight<Count>(hn::Add(hn::Add(value, odd), bits((1 << (Count - 1)) - 1)));
+}
+
+HWY_INLINE Vector load(const BF16 *from) {
+  return hn::BitCast(f32, hn::ShiftLeft<16>(loadShorts(from)));
+}
+
+// Highway's own conversion to bf16 truncates.
+HWY_INLINE void store(Vector vector, BF16 *to) {
+  storeShorts(roundOff<16>(hn::BitCast(i32, hn::Abs(vector))), vector, to);
+}
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+constexpr hn::Rebind<F16, decltype(f32)> f16;
+
+HWY_INLINE Vector load(const F16 *from) { return hn::PromoteTo(f32, hn::LoadU(f16, from)); }
+HWY_INLINE void store(Vector vector, F16 *to) { hn::StoreU(hn::DemoteTo(f16, vector), f16, to); }
+#else
+// Without hardware for it, Highway's conversion truncates and loses infinity and NaN.
+constexpr int32_t f16Rebias = (127 - 15) << 23, f16Infinity = 0x7c00, f16LeastNormal = 0x400;
+
+HWY_INLINE Vector load(const F16 *from) {
+  const Bits all = loadShorts(from), magnitude = hn::And(all, bits(0x7fff));
+  const Bits rebias =
+      hn::IfThenElse(hn::Lt(magnitude, bits(f16Infinity)), bits(f16Rebias), bits(2 * f16Rebias));
+  const Bits normal = hn::Add(hn::ShiftLeft<13>(magnitude), rebias);
+  const Bits small = hn::BitCast(i32, hn::Mul(hn::ConvertTo(f32, magnitude), splat(0x1p-24F)));
+  const Bits value = hn::IfThenElse(hn::Lt(magnitude, bits(f16LeastNormal)), small, normal);
+  return hn::BitCast(f32, hn::Or(value, hn::ShiftLeft<16>(hn::Xor(all, magnitude))));
+}
+
+HWY_INLINE void store(Vector vector, F16 *to) {
+  const Vector size = hn::Abs(vector);
+  const Bits normal = roundOff<13>(hn::Sub(hn::BitCast(i32, size), bits(f16Rebias)));
+  // Floats near a half are as far apart as the subnormals of f16.
+  const Bits small = hn::And(hn::BitCast(i32, hn::Add(size, splat(0.5F))), bits(0x7fff));
+  const auto isSmall = hn::RebindMask(i32, hn::Lt(size, splat(0x1p-14F)));
+  storeShorts(hn::IfThenElse(isSmall, small, hn::Min(normal, bits(f16Infinity))), vector, to);
+}
+#endif
+
+/// Rows of f32 are padded with zeros to whole panels of this many elements.
+constexpr int panelWidth = std::max(lanes, 4);
+
+/// Where element `d` of a row lies, if its panels are `pitch` apart.
+constexpr int inPanels(unsigned d, int pitch) { return d / panelWidth * pitch + d % panelWidth; }
+
+/// The shape of a view's rows, which run along its last axis.
+struct RowFormat {
+  flashrt_dtype dtype;
+  int64_t stride;
+  int width;
+
+  RowFormat(const flashrt_view &view, int64_t width)
+      : dtype(view.dtype), stride(view.strides[3]), width(int(width)) {}
+
+  int paddedWidth() const { return roundUp(width, panelWidth); }
+
+  /// How many elements can be moved in whole vectors.
+  int vectorWidth() const { return stride == 1 ? width / lanes * lanes : 0; }
+};
+
+HWY_INLINE char *addressOf(const flashrt_view &view, int64_t i0, int64_t i1, int64_t i2,
+                           int64_t i3 = 0) {
+  return static_cast<char *>(view.data) + offsetOf(view, i0, i1, i2, i3) * elementSize(view.dtype);
+}
+
+/// Widens `count` rows. In `to`, rows are `rowPitch` apart and each row's panels `panelPitch`.
+HWY_NOINLINE void readRows(RowFormat format, const char *const *rows, int count, float *to,
+                           int rowPitch, int panelPitch = panelWidth) {
+  withElement(format.dtype, [&]<typename Element>(Element) {
+    const int whole = format.vectorWidth(), padded = format.paddedWidth();
+    for (int row = 0; row < count; ++row, to += rowPitch) {
+      const auto *from = reinterpret_cast<const Element *>(rows[row]);
+      for (int d = 0; d < whole; d += lanes)
+        store(load(from + d), to + inPanels(d, panelPitch));
+      for (int d = whole; d < padded; d += lanes) {
+        Element gathered[lanes] = {};
+        for (int lane = 0; lane < std::min(lanes, format.width - d); ++lane)
+          gathered[lane] = from[(d + lane) * format.stride];
+        store(load(gathered), to + inPanels(d, panelPitch));
+      }
+    }
+  });
+}
+
+/// Writes `factor` times a padded row.
+HWY_INLINE void writeRow(RowFormat format, const float *from, float factor, char *row) {
+  withElement(format.dtype, [&]<typename Element>(Element) {
+    auto *to = reinterpret_cast<Element *>(row);
+    const int whole = format.vectorWidth();
+    for (int d = 0; d < whole; d += lanes)
+      store(hn::Mul(load(from + d), splat(factor)), to + d);
+    for (int d = whole; d < format.width; d += lanes) {
+      Element narrowed[lanes];
+      store(hn::Mul(load(from + d), splat(factor)), narrowed);
+      for (int lane = 0; lane < std::min(lanes, format.width - d); ++lane)
+        to[(d + lane) * format.stride] = narrowed[lane];
+    }
+  });
+}
+
+/// sum += factor * row, over a padded width.
+HWY_INLINE void addRow(const float *row, float factor, int width, float *sum) {
+  for (int d = 0; d < width; d += lanes)
+    store(hn::MulAdd(load(row + d), splat(factor), load(sum + d)), sum + d);
+}
+
+} // namespace flashrt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif // FLASHRT_CPU_ELEMENTS_INL_H

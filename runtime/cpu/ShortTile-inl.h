@@ -1,0 +1,207 @@
+// The arithmetic for the few rows of a decoding step, whose time goes to reading the cache. Lanes
+// run along the width, and K and V are read where they lie, once for all rows.
+#if defined(FLASHRT_CPU_SHORT_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLASHRT_CPU_SHORT_TILE_INL_H
+#undef FLASHRT_CPU_SHORT_TILE_INL_H
+#else
+#define FLASHRT_CPU_SHORT_TILE_INL_H
+#endif
+
+#include "cpu/Scores-inl.h"
+#include "cpu/Visibility-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace flashrt::cpu::HWY_NAMESPACE {
+
+class ShortTile {
+public:
+  /// With more rows than this, the tall tile is faster.
+  static constexpr int stripRows = 12;
+
+  void begin(const Head &newHead, Rows newRows) {
+    head = &newHead;
+    rows = newRows;
+    rowCount = int(rows.size());
+    head->readQueries(rows, queries[0], maxWidth);
+    for (int row = 0; row < rowCount; ++row) {
+      stats[row] = {-INFINITY, 0};
+      std::fill_n(sums[row], head->valueFormat.paddedWidth(), 0.0F);
+    }
+  }
+
+  void loadBlock(Range /*keys*/, Range next) { nextKeys = next; }
+
+  /// Starts a step, which the calls below continue. Each product prefetches the operand of the
+  /// next, element for element, so that memory is never idle and pages cost nothing.
+  void score(int /*first*/, Range newKeys) {
+    keys = newKeys;
+    keyCount = int(keys.size());
+    locate(head->problem.key, keys, keyRows);
+    locate(head->problem.value, keys, valueRows);
+    const RowFormat format = head->keyFormat;
+    forEachRowGroup(format, keyRows, [&]<typename Element>(Element, auto count, int first) {
+      multiplyKeys<Element, count>(first, format.paddedWidth());
+    });
+  }
+
+  void cap(float limit) {
+    for (int row = 0; row < rowCount; ++row)
+      capScores(scores[row], keyCount, limit);
+  }
+
+  void addTerms() {
+    HWY_ALIGN float terms[blockKeys];
+    for (int row = 0; row < rowCount; ++row) {
+      computeTerms(*head, rows[row], keys, terms);
+      addRow(terms, 1, keyCount, scores[row]);
+    }
+  }
+
+  void hide(const Sight<stripRows> &sight, Hiding hiding) {
+    HWY_ALIGN int32_t flags[lanes];
+    unrolled<lanes>([&](int lane) { flags[lane] = 1 << lane; });
+    for (int row = 0; row < rowCount; ++row)
+      for (int key = 0; key < keyCount; key += lanes)
+        hiding.apply(bits(int32_t(sight.ofRow[row] >> key)), hn::Load(i32, flags),
+                     scores[row] + key);
+  }
+
+  void accumulate() {
+    for (int row = 0; row < rowCount; ++row)
+      updateSoftmax(row);
+    if (!nextKeys.empty())
+      locate(head->problem.key, nextKeys, keyRows);
+    const RowFormat format = head->valueFormat;
+    forEachRowGroup(format, valueRows, [&]<typename Element>(Element, auto count, int first) {
+      constexpr int vectors = has32Registers ? 4 : 2;
+      const int width = format.paddedWidth();
+      for (int d = 0; d < width; d += vectors * lanes)
+        withConstant<vectors>((width - d) / lanes,
+                              [&](auto left) { multiplyValues<Element, count, left>(first, d); });
+    });
+  }
+
+  /// Calls `emit(row, stats, sum)` for each row.
+  template <typename Emit>
+  void finish(const Emit &emit) {
+    for (int row = 0; row < rowCount; ++row)
+      emit(row, stats[row], sums[row]);
+  }
+
+private:
+  using Addresses = const char *[blockKeys];
+
+  /// The list's unused entries repeat the last key, so that products may overhang the range.
+  void locate(const flashrt_view &view, Range range, Addresses &addresses) const {
+    head->locate(view, range, addresses);
+    std::fill(addresses + range.size(), addresses + blockKeys, addresses[range.size() - 1]);
+  }
+
+  /// Calls `body(element, count, first)` for groups of rows that fit the registers. If the operand
+  /// cannot be loaded in whole vectors, `addresses` is first pointed at a widened copy.
+  template <typename Body>
+  HWY_INLINE void forEachRowGroup(RowFormat format, Addresses &addresses, const Body &body) {
+    if (const int width = format.paddedWidth(); format.vectorWidth() != width) {
+      readRows(format, addresses, keyCount, widened, width);
+      for (int key = 0; key < blockKeys; ++key)
+        addresses[key] = reinterpret_cast<const char *>(widened + key * width);
+      format.dtype = FLASHRT_F32;
+    }
+    withElement(format.dtype, [&](auto element) {
+      int first = 0;
+      auto take = [&]<int Count>() {
+        if constexpr (Count <= lanes)
+          for (; first + Count <= rowCount; first += Count)
+            body(element, std::integral_constant<int, Count>(), first);
+      };
+      take.template operator()<4>();
+      take.template operator()<2>();
+      take.template operator()<1>();
+    });
+  }
+
+  /// Loads elements `d` onwards of a row, and asks the L2 cache for those of the row `ahead`.
+  template <typename Element>
+  static HWY_INLINE Vector stream(const char *row, const char *ahead, int d) {
+    __builtin_prefetch(ahead + d * sizeof(Element), 0, 2);
+    return load(reinterpret_cast<const Element *>(row) + d);
+  }
+
+  /// Takes as many keys at once as give one vector of scores.
+  template <typename Element, int Count>
+  HWY_NOINLINE void multiplyKeys(int first, int width) {
+    constexpr int step = lanes / Count;
+    for (int key = 0; key < keyCount; key += step) {
+      Vector products[lanes];
+      unrolled<lanes>([&](int index) { products[index] = splat(0); });
+      for (int d = 0; d < width; d += lanes) {
+        unrolled<step>([&](int k) {
+          const Vector elements = stream<Element>(keyRows[key + k], valueRows[key + k], d);
+          unrolled<Count>([&](int row) {
+            Vector &product = products[row * step + k];
+            product = hn::MulAdd(load(queries[first + row] + d), elements, product);
+          });
+        });
+      }
+      HWY_ALIGN float dots[lanes];
+      store(sumEach(products), dots);
+      unrolled<Count>(
+          [&](int row) { std::copy_n(dots + row * step, step, scores[first + row] + key); });
+    }
+  }
+
+  void updateSoftmax(int row) {
+    float *weights = scores[row];
+    store(splat(-INFINITY), weights + keyCount);
+    Vector peak = splat(stats[row].peak), mass = splat(0);
+    for (int key = 0; key < keyCount; key += lanes)
+      peak = hn::Max(load(weights + key), peak);
+    peak = hn::MaxOfLanes(f32, peak);
+    for (int key = 0; key < keyCount; key += lanes) {
+      const Vector weight = weigh(load(weights + key), peak);
+      store(weight, weights + key);
+      mass = hn::Add(mass, weight);
+    }
+    decays[row] = weigh(stats[row].peak, hn::GetLane(peak));
+    stats[row] = {hn::GetLane(peak),
+                  stats[row].mass * decays[row] + hn::GetLane(hn::SumOfLanes(f32, mass))};
+  }
+
+  template <typename Element, int Count, int Vectors>
+  HWY_NOINLINE void multiplyValues(int first, int d) {
+    Vector tile[Count * Vectors];
+    unrolled<Count * Vectors>([&](int index) { tile[index] = splat(0); });
+    for (int key = 0; key < keyCount; ++key) {
+      unrolled<Vectors>([&](int v) {
+        const Vector elements = stream<Element>(valueRows[key], keyRows[key], d + v * lanes);
+        unrolled<Count>([&](int row) {
+          Vector &sum = tile[row * Vectors + v];
+          sum = hn::MulAdd(splat(scores[first + row][key]), elements, sum);
+        });
+      });
+    }
+    unrolled<Count * Vectors>([&](int index) {
+      const int row = first + index / Vectors;
+      float *total = sums[row] + d + index % Vectors * lanes;
+      store(hn::MulAdd(load(total), splat(decays[row]), tile[index]), total);
+    });
+  }
+
+  const Head *head;
+  Rows rows;
+  Range keys, nextKeys;
+  int rowCount, keyCount;
+  Addresses keyRows, valueRows;
+  RowStats stats[stripRows];
+  float decays[stripRows]; // What the latest step scales earlier sums by.
+
+  alignas(64) float scores[stripRows][blockKeys + lanes];
+  alignas(64) float queries[stripRows][maxWidth];
+  alignas(64) float sums[stripRows][maxWidth];
+  alignas(64) float widened[blockKeys * maxWidth];
+};
+
+} // namespace flashrt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif // FLASHRT_CPU_SHORT_TILE_INL_H

@@ -1,0 +1,129 @@
+// The vector vocabulary of the CPU kernel. Like every -inl.h header, this is compiled once for each
+// instruction set.
+#if defined(FLASHRT_CPU_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLASHRT_CPU_SIMD_INL_H
+#undef FLASHRT_CPU_SIMD_INL_H
+#else
+#define FLASHRT_CPU_SIMD_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+HWY_BEFORE_NAMESPACE();
+namespace flashrt::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::ScalableTag<float> f32;
+constexpr hn::RebindToSigned<decltype(f32)> i32;
+using Vector = hn::Vec<decltype(f32)>;
+
+constexpr int lanes = int(hn::MaxLanes(f32));
+constexpr bool has32Registers = lanes == 16 || HWY_ARCH_ARM_A64;
+
+constexpr int roundUp(int value, int step) { return (value + step - 1) / step * step; }
+
+HWY_INLINE Vector splat(float value) { return hn::Set(f32, value); }
+HWY_INLINE Vector load(const float *from) { return hn::LoadU(f32, from); }
+HWY_INLINE void store(Vector vector, float *to) { hn::StoreU(vector, f32, to); }
+
+/// Calls `body` with each of 0 to Count - 1. Arrays indexed so are certain to live in registers.
+template <int Count, typename Body>
+HWY_INLINE void unrolled(const Body &body) {
+#pragma GCC unroll 32
+  for (int index = 0; index < Count; ++index)
+    body(index);
+}
+
+/// Calls `body` with `count`, which is from 1 to Max, as a compile-time constant.
+template <int Max, typename Body>
+HWY_INLINE void withConstant(int count, const Body &body) {
+  if constexpr (Max > 1) {
+    if (count < Max)
+      return withConstant<Max - 1>(count, body);
+  }
+  body(std::integral_constant<int, Max>());
+}
+
+/// exp(score - peak) for a score of at most `peak`, to a relative error of 2e-7. It is exactly one
+/// at the peak and zero for a score of minus infinity, even if that is the peak.
+HWY_INLINE Vector weigh(Vector score, Vector peak) {
+  // The peak comes off before the change of base, which would overflow the lowest floats.
+  const Vector below = hn::Sub(score, hn::Max(peak, splat(std::numeric_limits<float>::lowest())));
+  const Vector x = hn::Max(splat(-88), below); // In this order a NaN survives.
+
+  // exp(x) = 2^n * 2^f for a whole n and |f| <= 1/2. Adding `shifter` rounds to n and leaves its
+  // biased exponent in the low bits; the lowest n, -127, gives the bits of zero.
+  const Vector log2e = splat(1.44269504F), shifter = splat(0x1.8p23F + 127);
+  const Vector shifted = hn::MulAdd(x, log2e, shifter);
+  const Vector f = hn::MulSub(x, log2e, hn::Sub(shifted, shifter));
+  Vector power = splat(0.00132647424F); // A minimax fit of 2^f.
+  for (float coefficient : {0.00967151765F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F})
+    power = hn::MulAdd(power, f, splat(coefficient));
+  return hn::Mul(power, hn::BitCast(f32, hn::ShiftLeft<23>(hn::BitCast(i32, shifted))));
+}
+
+HWY_INLINE float weigh(float score, float peak) {
+  return hn::GetLane(weigh(splat(score), splat(peak)));
+}
+
+/// Deals the lanes of `first`, then of `second`, alternately to `even` and `odd`.
+HWY_INLINE void deal(Vector first, Vector second, Vector &even, Vector &odd) {
+#if HWY_TARGET == HWY_SCALAR
+  even = first;
+  odd = second;
+#else
+  even = hn::ConcatEven(f32, second, first);
+  odd = hn::ConcatOdd(f32, second, first);
+#endif
+}
+
+constexpr int laneBits = __builtin_ctz(lanes);
+
+/// Transposes a square of `lanes` rows. Each round rotates the bits of an element's index by one.
+HWY_INLINE void transpose(const float *from, int fromPitch, float *to, int toPitch) {
+  Vector rows[lanes], dealt[lanes];
+  unrolled<lanes>([&](int row) { rows[row] = load(from + row * fromPitch); });
+  unrolled<laneBits>([&](int) {
+    unrolled<lanes / 2>([&](int pair) {
+      deal(rows[2 * pair], rows[2 * pair + 1], dealt[pair], dealt[lanes / 2 + pair]);
+    });
+    unrolled<lanes>([&](int row) { rows[row] = dealt[row]; });
+  });
+  unrolled<lanes>([&](int row) { store(rows[row], to + row * toPitch); });
+}
+
+/// The vector whose lane k is the sum of the lanes of vectors[k].
+template <int Count = lanes>
+HWY_INLINE Vector sumEach(const Vector *vectors) {
+  if constexpr (Count == 1) {
+    return vectors[0];
+  } else {
+    Vector even, odd;
+    deal(sumEach<Count / 2>(vectors), sumEach<Count / 2>(vectors + Count / 2), even, odd);
+    return hn::Add(even, odd);
+  }
+}
+
+/// While this lives, results too small to be normal are zero. Far keys have such weights, on which
+/// Intel's cores would spend a hundred cycles each.
+class FlushToZero {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+public:
+  FlushToZero() { _mm_setcsr(saved | _MM_FLUSH_ZERO_ON); }
+  ~FlushToZero() { _mm_setcsr(saved); }
+
+private:
+  const unsigned saved = _mm_getcsr();
+#endif
+};
+
+} // namespace flashrt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif // FLASHRT_CPU_SIMD_INL_H

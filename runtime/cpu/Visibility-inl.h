@@ -1,0 +1,147 @@
+// Every kind of mask, reduced to one bit for each row and key of a block.
+#if defined(FLASHRT_CPU_VISIBILITY_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLASHRT_CPU_VISIBILITY_INL_H
+#undef FLASHRT_CPU_VISIBILITY_INL_H
+#else
+#define FLASHRT_CPU_VISIBILITY_INL_H
+#endif
+
+#include "cpu/Head-inl.h"
+
+#include <optional>
+
+HWY_BEFORE_NAMESPACE();
+namespace flashrt::cpu::HWY_NAMESPACE {
+
+/// Bit k stands for the k-th key of a range.
+using KeyBits = unsigned __int128;
+static_assert(8 * sizeof(KeyBits) == blockKeys);
+
+HWY_INLINE KeyBits lowBits(int64_t count) {
+  return count >= blockKeys ? ~KeyBits{0} : (KeyBits{1} << std::max<int64_t>(count, 0)) - 1;
+}
+
+HWY_INLINE int lowestBit(KeyBits set) {
+  const auto low = uint64_t(set), high = uint64_t(set >> 64);
+  return low != 0 ? __builtin_ctzll(low) : 64 + __builtin_ctzll(high);
+}
+
+HWY_INLINE int highestBit(KeyBits set) {
+  const auto low = uint64_t(set), high = uint64_t(set >> 64);
+  return high != 0 ? 127 - __builtin_clzll(high) : 63 - __builtin_clzll(low);
+}
+
+/// Gathers `count` elements of a bool view.
+HWY_INLINE KeyBits packFlags(const char *flags, int64_t stride, int count) {
+  constexpr hn::CappedTag<uint8_t, 16> u8;
+  uint8_t bytes[sizeof(KeyBits) + 8] = {}; // Highway asks for eight bytes at each store.
+  int key = 0;
+  if constexpr (hn::MaxLanes(u8) == 16) {
+    for (; stride == 1 && key + 16 <= count; key += 16) {
+      const auto vector = hn::LoadU(u8, reinterpret_cast<const uint8_t *>(flags + key));
+      hn::StoreMaskBits(u8, hn::TestBit(vector, hn::Set(u8, 1)), bytes + key / 8);
+    }
+  }
+  KeyBits packed;
+  __builtin_memcpy(&packed, bytes, sizeof packed);
+  for (; key < count; ++key)
+    packed |= KeyBits(flags[key * stride] & 1) << key;
+  return packed;
+}
+
+/// What a strip of rows sees of a block.
+template <int MaxRows>
+struct Sight {
+  Range keys;             // From the first that any row sees to the last.
+  KeyBits partlyHidden;   // Those of them that some row does not see.
+  KeyBits ofRow[MaxRows]; // Those that each row sees; unset if none is hidden.
+};
+
+class BlockMask {
+public:
+  /// With `keepHidden`, no key is left out of a sight, even if no row sees it.
+  BlockMask(const Head &head, Range block, bool keepHidden)
+      : head(head), problem(head.problem), block(block), keepHidden(keepHidden),
+        valid(lowBits(block.size())) {
+    if (const flashrt_view &view = problem.key_valid; view.data)
+      valid = packFlags(addressOf(view, head.b, block.begin, 0), view.strides[1], block.size());
+  }
+
+  /// Includes the keys of every sight.
+  Range keys() const { return spanOf(valid); }
+
+  template <int MaxRows>
+  void look(Rows rows, Sight<MaxRows> &sight) {
+    const Range queries{rows.front().query, rows.back().query + 1};
+    sight.keys = spanOf(valid & bitsOf(keysSeenByAny(problem, head.sequence, queries)));
+    sight.partlyHidden =
+        bitsOf(sight.keys) & ~(valid & bitsOf(keysSeenByAll(problem, head.sequence, queries)));
+    const bool dependsOnRow =
+        problem.query_valid.data || problem.key_segments.data || problem.mask.data;
+    if (sight.keys.empty() || (sight.partlyHidden == 0 && !dependsOnRow))
+      return;
+
+    KeyBits any = 0, all = ~KeyBits{0};
+    for (size_t index = 0; index < rows.size(); ++index) {
+      sight.ofRow[index] = seenBy(rows[index]);
+      any |= sight.ofRow[index];
+      all &= sight.ofRow[index];
+    }
+    sight.keys = spanOf(any);
+    const int64_t skipped = sight.keys.begin - block.begin;
+    sight.partlyHidden = (bitsOf(sight.keys) & ~all) >> skipped;
+    for (size_t index = 0; index < rows.size() && skipped > 0; ++index)
+      sight.ofRow[index] >>= skipped;
+  }
+
+private:
+  KeyBits bitsOf(Range keys) const {
+    return lowBits(keys.end - block.begin) & ~lowBits(keys.begin - block.begin);
+  }
+
+  Range spanOf(KeyBits set) const {
+    if (keepHidden)
+      return block;
+    if (set == 0)
+      return {block.begin, block.begin};
+    return {block.begin + lowestBit(set), block.begin + highestBit(set) + 1};
+  }
+
+  KeyBits seenBy(Row row) {
+    if (problem.query_valid.data && !loadFlag(problem.query_valid, head.b, row.query))
+      return 0;
+    KeyBits seen =
+        valid & bitsOf(keysSeenByAny(problem, head.sequence, {row.query, row.query + 1}));
+    if (problem.key_segments.data)
+      seen &= keysInSegment(loadIndex(problem.query_segments, head.b, row.query));
+    if (const flashrt_view &view = problem.mask; view.data && seen != 0)
+      seen &= packFlags(addressOf(view, head.b, row.head, row.query, block.begin), view.strides[3],
+                        block.size());
+    return seen;
+  }
+
+  /// Neighbouring rows mostly share a segment, so the last answer is kept.
+  KeyBits keysInSegment(int64_t segment) {
+    if (lastSegment != segment) {
+      lastSegment = segment;
+      inLastSegment = 0;
+      for (int64_t key = block.end - 1; key >= block.begin; --key)
+        inLastSegment =
+            inLastSegment << 1 | (loadIndex(problem.key_segments, head.b, key) == segment);
+    }
+    return inLastSegment;
+  }
+
+  const Head &head;
+  const Problem &problem;
+  const Range block;
+  const bool keepHidden;
+  KeyBits valid;
+  std::optional<int64_t> lastSegment;
+  KeyBits inLastSegment = 0;
+};
+
+} // namespace flashrt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif // FLASHRT_CPU_VISIBILITY_INL_H

@@ -1,0 +1,49 @@
+#include "flash/Host/GraphFile.h"
+
+#include "llvm/Support/ConvertUTF.h"
+#include "llvm/Support/Regex.h"
+
+namespace mlir::flash {
+
+std::unique_ptr<llvm::MemoryBuffer> openGraphFile(StringRef path, std::string *error) {
+  // Weights in bytecode are used where they lie, and ask for up to this alignment.
+  auto file = llvm::MemoryBuffer::getFileOrSTDIN(path, /*IsText=*/false,
+                                                 /*RequiresNullTerminator=*/true, llvm::Align(64));
+  if (!file) {
+    *error = ("cannot read '" + path + "': " + file.getError().message()).str();
+    return nullptr;
+  }
+
+  // MLIR's parser takes CRLF as it is.
+  StringRef text = (*file)->getBuffer();
+  const ArrayRef<char> bytes(text.data(), text.size());
+  std::string converted;
+  if (llvm::hasUTF16ByteOrderMark(bytes) && llvm::convertUTF16ToUTF8String(bytes, converted))
+    text = converted;
+  else if (!text.consume_front("\xEF\xBB\xBF"))
+    return std::move(*file);
+  return llvm::MemoryBuffer::getMemBufferCopy(text, (*file)->getBufferIdentifier());
+}
+
+std::optional<std::string> adviseOnDialect(StringRef message) {
+  static constexpr std::pair<const char *, const char *> kCommands[] = {
+      {"torch", "torch-mlir-opt --torch-backend-to-linalg-on-tensors-backend-pipeline"},
+      {"stablehlo", "stablehlo-opt --stablehlo-legalize-to-linalg"},
+      {"chlo", "stablehlo-opt --chlo-legalize-to-stablehlo --stablehlo-legalize-to-linalg"},
+      {"vhlo", "stablehlo-opt --stablehlo-deserialize --stablehlo-legalize-to-linalg"}};
+  for (auto [dialect, command] : kCommands)
+    if (llvm::Regex(std::string("[`'\"!#]") + dialect + "['\".<]").match(message))
+      return std::string("this graph is still in the ") + dialect +
+             " dialect; convert it with: " + command + " IN.mlir -o OUT.mlir";
+  return std::nullopt;
+}
+
+DialectAdviser::DialectAdviser(MLIRContext *context)
+    : ScopedDiagnosticHandler(context, [context](Diagnostic &diagnostic) {
+        if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
+          if (const auto advice = adviseOnDialect(diagnostic.str()))
+            diagnostic.attachNote(UnknownLoc::get(context)) << *advice;
+        return failure(); // The next handler prints it.
+      }) {}
+
+} // namespace mlir::flash

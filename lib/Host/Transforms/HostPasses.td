@@ -1,0 +1,60 @@
+include "mlir/Pass/PassBase.td"
+
+def FuseElementwise : Pass<"flash-host-fuse", "ModuleOp"> {
+  let summary = "Fuse element-wise work, and fold copies and biases into matrix products";
+  let description = [{
+    Generalizes named ops. Transposes and broadcasts then vanish into their users' indexing maps,
+    a bias becomes the starting value of its product, and element-wise ops merge wherever that
+    repeats no costly arithmetic. A product keeps the form that goes to the BLAS.
+  }];
+  let dependentDialects = ["affine::AffineDialect", "arith::ArithDialect", "linalg::LinalgDialect",
+                           "math::MathDialect", "tensor::TensorDialect"];
+}
+
+def PrepareBuffers : Pass<"flash-host-prepare-buffers", "ModuleOp"> {
+  let summary = "Give each op a destination of its own, and protect the arguments";
+  let description = [{
+    A shared `tensor.empty` or fill would bufferize to one long-lived buffer and copies of it.
+    Each user gets its own, made just before it. Arguments of public functions become read-only.
+  }];
+  let dependentDialects = ["bufferization::BufferizationDialect", "linalg::LinalgDialect",
+                           "tensor::TensorDialect"];
+}
+
+def InsertChecks : Pass<"flash-host-insert-checks", "ModuleOp"> {
+  let summary = "Turn bad indices, shapes and divisors into calls of flash_host_fail";
+  let description = [{
+    Guards loads, stores, views, integer divisions and the dynamic sizes of linalg ops on buffers,
+    and lowers `cf.assert` the same way.
+  }];
+  let dependentDialects = ["affine::AffineDialect", "arith::ArithDialect", "cf::ControlFlowDialect",
+                           "linalg::LinalgDialect", "LLVM::LLVMDialect", "memref::MemRefDialect",
+                           "scf::SCFDialect"];
+}
+
+def OutlineKernels : Pass<"flash-host-outline-kernels", "ModuleOp"> {
+  let summary = "Turn each linalg op on buffers into a call";
+  let description = [{
+    A product calls `flash_host_multiply`. Any other op becomes a function of loops that LLVM can
+    vectorise, run by `flash_host_parallel_for` if it is large. Equal functions are kept once, so
+    a model's repeated layers are compiled once.
+  }];
+  let dependentDialects = ["affine::AffineDialect", "arith::ArithDialect", "func::FuncDialect",
+                           "linalg::LinalgDialect", "LLVM::LLVMDialect", "memref::MemRefDialect",
+                           "scf::SCFDialect"];
+}
+
+def ExpandMath : Pass<"flash-host-expand-math", "ModuleOp"> {
+  let summary = "Rewrite the arithmetic that LLVM lacks or cannot vectorise";
+  let options = [
+    Option<"inlineFunctions", "inline-functions", "bool", "true",
+           "Use polynomials for exp, tanh and erf, in place of calls to libm">
+  ];
+  let dependentDialects = ["arith::ArithDialect", "func::FuncDialect", "LLVM::LLVMDialect",
+                           "math::MathDialect"];
+}
+
+def LowerToLLVM : Pass<"flash-host-to-llvm", "ModuleOp"> {
+  let summary = "Convert to the LLVM dialect, allocating through libflashhost";
+  let dependentDialects = ["LLVM::LLVMDialect"];
+}

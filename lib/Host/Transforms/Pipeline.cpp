@@ -1,0 +1,124 @@
+#include "flash/Host/Pipeline.h"
+
+#include "Passes.h"
+
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/BufferizationToMemRef/BufferizationToMemRef.h"
+#include "mlir/Conversion/ComplexToStandard/ComplexToStandard.h"
+#include "mlir/Conversion/MathToFuncs/MathToFuncs.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/TensorToLinalg/TensorToLinalgPass.h"
+#include "mlir/Conversion/TosaToArith/TosaToArith.h"
+#include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
+#include "mlir/Conversion/TosaToSCF/TosaToSCF.h"
+#include "mlir/Conversion/TosaToTensor/TosaToTensor.h"
+#include "mlir/Dialect/Bufferization/Pipelines/Passes.h"
+#include "mlir/Dialect/Bufferization/Transforms/Passes.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace mlir::flash {
+namespace host {
+namespace {
+
+#define GEN_PASS_REGISTRATION
+#include "HostPasses.h.inc"
+
+/// Runs upstream's TOSA lowering if there is any TOSA, so that other graphs pay nothing for it.
+struct ImportTosa : PassWrapper<ImportTosa, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ImportTosa)
+
+  StringRef getArgument() const override { return "flash-host-import-tosa"; }
+  StringRef getDescription() const override { return "Convert any TOSA ops to linalg"; }
+
+  static OpPassManager lowering() {
+    OpPassManager pm(ModuleOp::getOperationName(), OpPassManager::Nesting::Implicit);
+    pm.addPass(createTosaToSCFPass());
+    tosa::addTosaToLinalgPasses(pm, {}, {}, /*validationOptions=*/std::nullopt);
+    pm.addPass(createTosaToArithPass({.includeApplyRescale = true}));
+    pm.addPass(createTosaToTensorPass());
+    pm.addPass(createCanonicalizerPass());
+    return pm;
+  }
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    for (const std::unique_ptr<Pass> &pass :
+         {createTosaToSCFPass(), tosa::createTosaToLinalg(), createTosaToTensorPass()})
+      pass->getDependentDialects(registry);
+  }
+
+  void runOnOperation() override {
+    const auto findTosa = [](Operation *op) {
+      return op->getName().getDialectNamespace() == "tosa" ? WalkResult::interrupt()
+                                                           : WalkResult::advance();
+    };
+    if (!getOperation().walk(findTosa).wasInterrupted())
+      return;
+    if (OpPassManager pm = lowering(); failed(runPipeline(pm, getOperation())))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace host
+
+void buildHostImportPipeline(OpPassManager &pm) {
+  pm.addPass(std::make_unique<host::ImportTosa>());
+  pm.addPass(createConvertElementwiseToLinalgPass());
+}
+
+void buildHostTensorPipeline(OpPassManager &pm) {
+  pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
+  pm.addPass(createSymbolDCEPass());
+  pm.addPass(createConvertTensorToLinalgPass());
+  // Layers that each build the same mask or rotation then share one.
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(createCSEPass());
+  pm.addPass(host::createFuseElementwise());
+  pm.addPass(createCSEPass());
+}
+
+void buildHostBufferizationPipeline(OpPassManager &pm) {
+  pm.addPass(host::createPrepareBuffers());
+  bufferization::OneShotBufferizePassOptions options;
+  options.allowReturnAllocsFromLoops = true;
+  options.bufferizeFunctionBoundaries = true;
+  options.functionBoundaryTypeConversion = bufferization::LayoutMapOption::IdentityLayoutMap;
+  pm.addPass(bufferization::createOneShotBufferizePass(options));
+  bufferization::buildBufferDeallocationPipeline(pm);
+  // Frees each buffer after its last use, not at the end of the function.
+  pm.addNestedPass<func::FuncOp>(bufferization::createOptimizeAllocationLivenessPass());
+  pm.addPass(createConvertBufferizationToMemRefPass());
+}
+
+void buildHostLoweringPipeline(OpPassManager &pm, bool optimize) {
+  pm.addPass(host::createInsertChecks());
+  pm.addPass(host::createOutlineKernels());
+  // Kernels take pointers, so most views now fold to offsets.
+  pm.addPass(memref::createExpandStridedMetadataPass());
+  pm.addPass(createLowerAffinePass());
+  pm.addPass(createConvertComplexToStandardPass());
+  pm.addPass(host::createExpandMath({.inlineFunctions = optimize}));
+  pm.addPass(createConvertMathToFuncs());
+  pm.addPass(createCSEPass());
+  pm.addPass(createSCFToControlFlowPass());
+  pm.addPass(host::createLowerToLLVM());
+  pm.addPass(createReconcileUnrealizedCastsPass());
+}
+
+void registerHostPasses() {
+  host::registerPasses();
+  PassRegistration<host::ImportTosa>();
+  PassPipelineRegistration<>("flash-host-tensors", "Optimise the work around attention",
+                             buildHostTensorPipeline);
+  PassPipelineRegistration<>("flash-host-bufferize", "Bufferize and free",
+                             buildHostBufferizationPipeline);
+  PassPipelineRegistration<>("flash-host-lower", "Lower buffers to the LLVM dialect",
+                             [](OpPassManager &pm) { buildHostLoweringPipeline(pm); });
+}
+
+} // namespace mlir::flash

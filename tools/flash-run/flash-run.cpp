@@ -5,7 +5,7 @@
 #include "flash/Host/GraphFile.h"
 #include "flash/Host/Npy.h"
 #include "flash/Host/flashhost.h"
-#include "flash/InitAll.h"
+#include "flash/Host/Pipeline.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
@@ -255,7 +255,7 @@ LogicalResult runFile() {
   sources->AddNewSourceBuffer(std::move(file), SMLoc());
 
   DialectRegistry registry;
-  registerEverything(registry);
+  registerHostDialects(registry);
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.allowUnregisteredDialects();
   context.printOpOnDiagnostic(false);

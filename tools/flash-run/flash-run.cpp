@@ -5,7 +5,7 @@
 #include "flash/Host/GraphFile.h"
 #include "flash/Host/Npy.h"
 #include "flash/Host/flashhost.h"
-#include "flash/Host/Pipeline.h"
+#include "flash/InitAll.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
@@ -25,10 +25,13 @@ namespace cl = llvm::cl;
 
 namespace {
 
+// libLLVM registers thousands of options, --threads among them. This runs before ours are made.
+[[maybe_unused]] const bool forgotLLVMOptions = (cl::ResetCommandLineParser(), true);
+
 cl::OptionCategory category("flash-run options");
 
-cl::opt<std::string> graphPath(cl::Positional, cl::Required, cl::desc("<graph.mlir, or - for stdin>"),
-                               cl::cat(category));
+cl::opt<std::string> graphPath(cl::Positional, cl::Required,
+                               cl::desc("<graph.mlir, or - for stdin>"), cl::cat(category));
 cl::opt<std::string> entry("entry", cl::value_desc("name"), cl::cat(category),
                            cl::desc("The function to run (default: main, or the only public one)"));
 cl::list<std::string> inputPaths("input", cl::value_desc("x.npy"), cl::cat(category),
@@ -49,7 +52,8 @@ cl::list<std::string> shapes("shape", cl::value_desc("2x37x64"), cl::cat(categor
                              cl::desc("The shape of the next random argument with dynamic sizes"));
 cl::opt<std::string> device("device", cl::init("cpu"), cl::value_desc("cpu|cuda|reference"),
                             cl::cat(category), cl::desc("Where attention runs (default: cpu)"));
-cl::opt<int> threads("threads", cl::cat(category), cl::desc("How many threads (default: all cores)"));
+cl::opt<int> threads("threads", cl::cat(category),
+                     cl::desc("How many threads (default: all cores)"));
 cl::opt<bool> noFuse("no-fuse", cl::cat(category), cl::desc("Run attention as plain linalg"));
 cl::opt<bool> quick("O0", cl::cat(category), cl::desc("Compile quickly, to slower code"));
 cl::opt<std::string> pipelineOptions("pipeline-options", cl::value_desc("name=value ..."),
@@ -89,12 +93,13 @@ LogicalResult checkFlags() {
 LogicalResult checkFileCounts(const Signature &signature) {
   if (!inputPaths.empty() && inputPaths.size() != signature.arguments.size())
     return report(llvm::formatv("'{0}' takes {1} argument(s), but {2} --input were given",
-                                graphPath.getValue(), signature.arguments.size(), inputPaths.size()));
-  for (const cl::list<std::string> *paths : {&outputPaths, &expectedPaths})
-    if (paths->size() > signature.results.size())
+                                graphPath.getValue(), signature.arguments.size(),
+                                inputPaths.size()));
+  for (const cl::list<std::string> &paths : {std::cref(outputPaths), std::cref(expectedPaths)})
+    if (paths.size() > signature.results.size())
       return report(llvm::formatv("'{0}' has {1} result(s), but {2} --{3} were given",
-                                  graphPath.getValue(), signature.results.size(), paths->size(),
-                                  paths->ArgStr));
+                                  graphPath.getValue(), signature.results.size(), paths.size(),
+                                  paths.ArgStr));
   return success();
 }
 
@@ -196,8 +201,9 @@ LogicalResult benchmark(const Executable &executable, ArrayRef<Array> inputs) {
   }
   llvm::sort(times);
   const double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
-  llvm::outs() << llvm::format(R"({"median_ms": %.6g, "min_ms": %.6g, "max_ms": %.6g, "runs": %zu})",
-                               median, times.front(), times.back(), times.size())
+  llvm::outs() << llvm::format(
+                      R"({"median_ms": %.6g, "min_ms": %.6g, "max_ms": %.6g, "runs": %zu})", median,
+                      times.front(), times.back(), times.size())
                << '\n';
   return success();
 }
@@ -209,7 +215,9 @@ LogicalResult runGraph(ModuleOp module, CompileOptions options) {
       failed(readArrays(*signature, inputs, expected)))
     return failure();
   const FailureOr<Executable> executable = Executable::compile(module, options);
-  FailureOr<SmallVector<Array>> results = failed(executable) ? failure() : call(*executable, inputs);
+  if (failed(executable))
+    return failure();
+  FailureOr<SmallVector<Array>> results = call(*executable, inputs);
   if (failed(results))
     return failure();
 
@@ -228,7 +236,9 @@ LogicalResult runGraph(ModuleOp module, CompileOptions options) {
   if (check) {
     options.fuse = false;
     const FailureOr<Executable> plain = Executable::compile(module, options);
-    const auto unfused = failed(plain) ? failure() : call(*plain, inputs);
+    if (failed(plain))
+      return failure();
+    const auto unfused = call(*plain, inputs);
     if (failed(unfused))
       return failure();
     for (auto [number, array] : llvm::enumerate(*unfused))
@@ -255,7 +265,7 @@ LogicalResult runFile() {
   sources->AddNewSourceBuffer(std::move(file), SMLoc());
 
   DialectRegistry registry;
-  registerHostDialects(registry);
+  registerEverything(registry);
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.allowUnregisteredDialects();
   context.printOpOnDiagnostic(false);

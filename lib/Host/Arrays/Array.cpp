@@ -64,8 +64,9 @@ llvm::StringRef nameOf(ElementType type) {
 }
 
 bool ArrayType::admits(llvm::ArrayRef<int64_t> sizes) const {
-  return std::ranges::equal(
-      shape, sizes, [](int64_t wanted, int64_t size) { return wanted == kDynamic || wanted == size; });
+  return std::ranges::equal(shape, sizes, [](int64_t wanted, int64_t size) {
+    return wanted == kDynamic || wanted == size;
+  });
 }
 
 std::optional<uint64_t> ArrayType::bytes() const {
@@ -115,8 +116,9 @@ int64_t Array::getInteger(int64_t index) const {
 }
 
 void Array::set(int64_t index, double value) {
-  withElements(type.element, data(),
-               [&]<typename Element>(Element *elements) { elements[index] = convert<Element>(value); });
+  withElements(type.element, data(), [&]<typename Element>(Element *elements) {
+    elements[index] = convert<Element>(value);
+  });
 }
 
 static bool isUnsigned(ElementType type) {
@@ -148,8 +150,9 @@ llvm::Expected<Array> Array::convertTo(ElementType target) const {
       continue;
     }
     const int64_t value = getInteger(i);
-    withElements(target, result->data(),
-                 [&]<typename Element>(Element *elements) { elements[i] = convert<Element>(value); });
+    withElements(target, result->data(), [&]<typename Element>(Element *elements) {
+      elements[i] = convert<Element>(value);
+    });
     if (result->getInteger(i) != value || (target == ElementType::Bool && value > 1) ||
         (value < 0 && isUnsigned(target) != isUnsigned(type.element)))
       return llvm::createStringError("the value " + formatElement(*this, i) + " at " +

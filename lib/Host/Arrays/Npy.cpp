@@ -134,7 +134,8 @@ void copyFromFortranOrder(const char *source, Array &array) {
       mirrored = mirrored * size + rest % size;
       rest /= size;
     }
-    std::memcpy(static_cast<char *>(array.data()) + index * width, source + mirrored * width, width);
+    std::memcpy(static_cast<char *>(array.data()) + index * width, source + mirrored * width,
+                width);
   }
 }
 
@@ -150,9 +151,10 @@ llvm::Expected<Array> parseNpy(StringRef contents) {
   if (!bytes)
     return createStringError("claims the impossible shape " + header->type.str());
   if (*bytes != contents.size())
-    return createStringError(llvm::Twine(*bytes > contents.size() ? "is truncated" : "is too long") +
-                             ": " + header->type.str() + " takes " + llvm::Twine(*bytes) +
-                             " bytes, but " + llvm::Twine(contents.size()) + " follow the header");
+    return createStringError(
+        llvm::Twine(*bytes > contents.size() ? "is truncated" : "is too long") + ": " +
+        header->type.str() + " takes " + llvm::Twine(*bytes) + " bytes, but " +
+        llvm::Twine(contents.size()) + " follow the header");
 
   llvm::Expected<Array> array = Array::allocate(header->type);
   if (!array)

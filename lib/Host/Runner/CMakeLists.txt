@@ -1,2 +1,2 @@
 flash_add_library(FlashRunner CodeGenerator.cpp Entry.cpp Executable.cpp
-                  LINK FlashArrays FlashHostPipeline flashhost flashrt)
+                  LINK FlashArrays FlashHostPipeline FlashPipelines flashhost flashrt)

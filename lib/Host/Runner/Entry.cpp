@@ -88,9 +88,9 @@ static void addGraphFunction(ModuleOp module, func::FuncOp entry) {
     });
   };
   auto builder = ImplicitLocOpBuilder::atBlockEnd(entry.getLoc(), module.getBody());
-  auto graph = func::FuncOp::create(
-      builder, host::kGraphName,
-      builder.getFunctionType(asTensors(entry.getArgumentTypes()), asTensors(entry.getResultTypes())));
+  auto graph = func::FuncOp::create(builder, host::kGraphName,
+                                    builder.getFunctionType(asTensors(entry.getArgumentTypes()),
+                                                            asTensors(entry.getResultTypes())));
   builder.setInsertionPointToStart(graph.addEntryBlock());
 
   SmallVector<Value> arguments(graph.getArguments());

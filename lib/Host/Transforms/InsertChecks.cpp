@@ -54,7 +54,8 @@ private:
       failUnless(op.getArg(), format + ": %s", [&] {
         auto type = LLVM::LLVMFunctionType::get(pointerType(), {});
         auto lastError = declareFunction(module, "flashrt_last_error", type);
-        return SmallVector<Value>{LLVM::CallOp::create(builder, lastError, ValueRange()).getResult()};
+        return SmallVector<Value>{
+            LLVM::CallOp::create(builder, lastError, ValueRange()).getResult()};
       });
     else
       require(op.getArg(), format, {});
@@ -78,7 +79,8 @@ private:
       const auto attribute = builder.getIntegerAttr(value.getType(), number);
       return compare(Predicate::ne, value, arith::ConstantOp::create(builder, attribute));
     };
-    const unsigned width = divisor.getType().isIndex() ? 64 : divisor.getType().getIntOrFloatBitWidth();
+    const unsigned width =
+        divisor.getType().isIndex() ? 64 : divisor.getType().getIntOrFloatBitWidth();
     require(differs(divisor, APInt::getZero(width)), "integer division by zero", {});
     if (!isa<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(op))
       require(builder.createOrFold<arith::OrIOp>(
@@ -98,10 +100,11 @@ private:
           builder.createOrFold<arith::AndIOp>(compare(Predicate::ult, first, size),
                                               compare(Predicate::ult, last, size)),
           compare(Predicate::sgt, count, constant(0)));
-      require(builder.createOrFold<arith::OrIOp>(inside, compare(Predicate::eq, count, constant(0))),
-              "a slice of %ld elements from %ld is out of range for " +
-                  describeAxis(op.getSource(), axis) + ", of size %ld",
-              {count, first, size});
+      require(
+          builder.createOrFold<arith::OrIOp>(inside, compare(Predicate::eq, count, constant(0))),
+          "a slice of %ld elements from %ld is out of range for " +
+              describeAxis(op.getSource(), axis) + ", of size %ld",
+          {count, first, size});
     }
   }
 

@@ -49,10 +49,10 @@ func::FuncOp Kernels::define(ImplicitLocOpBuilder &builder, TypeRange parameters
 func::FuncOp Kernels::intern(func::FuncOp function) {
   llvm::hash_code hash = hash_value(function.getFunctionType());
   function.getBody().walk([&](Operation *op) {
-    hash = llvm::hash_combine(hash, OperationEquivalence::computeHash(
-                                        op, OperationEquivalence::ignoreHashValue,
-                                        OperationEquivalence::ignoreHashValue,
-                                        OperationEquivalence::IgnoreLocations));
+    hash = llvm::hash_combine(
+        hash, OperationEquivalence::computeHash(op, OperationEquivalence::ignoreHashValue,
+                                                OperationEquivalence::ignoreHashValue,
+                                                OperationEquivalence::IgnoreLocations));
   });
   for (func::FuncOp other : known[hash])
     if (OperationEquivalence::isRegionEquivalentTo(&function.getBody(), &other.getBody(),

@@ -232,8 +232,9 @@ void LoopNest::emitBody(ImplicitLocOpBuilder &builder, const Cursor &cursor) con
     Operation *copy = builder.clone(step, values);
     // A reduction states no order, and a sum vectorises only if it may be regrouped.
     if (auto sum = dyn_cast<arith::AddFOp>(copy);
-        sum && op.getNumReductionLoops() > 0 &&
-        llvm::any_of(accumulators, [&](Value total) { return llvm::is_contained(step.getOperands(), total); }))
+        sum && op.getNumReductionLoops() > 0 && llvm::any_of(accumulators, [&](Value total) {
+          return llvm::is_contained(step.getOperands(), total);
+        }))
       sum.setFastmath(sum.getFastmath() | arith::FastMathFlags::reassoc);
   }
 

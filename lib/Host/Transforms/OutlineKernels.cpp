@@ -76,7 +76,8 @@ void callProduct(ImplicitLocOpBuilder &builder, Kernels &kernels, linalg::Linalg
   std::array<Walk, FLASH_HOST_ROLES> walks;
   walks[FLASH_HOST_LEFT] = Walk::of(builder, op->getOperand(0), maps[0]);
   walks[FLASH_HOST_RIGHT] = Walk::of(builder, op->getOperand(1), maps[1]);
-  walks[FLASH_HOST_RESULT] = walks[FLASH_HOST_START] = Walk::of(builder, op->getOperand(2), maps[2]);
+  walks[FLASH_HOST_RESULT] = walks[FLASH_HOST_START] =
+      Walk::of(builder, op->getOperand(2), maps[2]);
   if (start && isZeroFill(start)) {
     walks[FLASH_HOST_START].pointer = nullptr;
   } else if (start) {

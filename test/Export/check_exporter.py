@@ -71,6 +71,10 @@ class Modules(ExportTest):
                 self.assertNotIn("tm_tensor", graph)
                 self.assert_matches()
 
+    def test_views_that_merge_dynamic_sizes(self):
+        self.export(f"{MODULES}:dynamic_views")
+        self.assert_matches()
+
     def test_buffers_and_tied_weights(self):
         graph = self.export(f"{MODULES}:stateful")
         self.assertEqual(graph.count('"0x'), 3, "the embedding once, and two buffers")

@@ -87,7 +87,7 @@ class Project:
         with tempfile.NamedTemporaryFile("w", suffix=".json") as database:
             json.dump(entries, database)
             database.flush()
-            scan = ["clang-scan-deps-22", f"-compilation-database={database.name}", f"-j={jobs}"]
+            scan = ["clang-scan-deps-22", f"-compilation-database={database.name}", "-j", str(jobs)]
             rules = subprocess.run(scan, capture_output=True, text=True, check=False).stdout
         by_source = {unit.source: unit for unit in units}
         for rule in rules.replace("\\\n", " ").splitlines():

@@ -25,6 +25,16 @@ def dynamic_scan():
     return Function(lambda x: x.cumsum(1)), (torch.randn(3, 5),), ((axes,),)
 
 
+def dynamic_views():
+    def function(x):
+        batch, _, length, _ = x.shape
+        shapes = (-1, 6), (-1,), (2, -1, 3), (-1, 2, 6), (batch * 2, length, 6), (batch, -1)
+        return tuple(x.reshape(shape).softmax(-1) for shape in shapes)
+
+    axes = dict.fromkeys([0, 2], torch.export.Dim.DYNAMIC)
+    return Function(function), (torch.randn(3, 2, 5, 6),), ((axes,),)
+
+
 def scatters():
     def function(x, source, index, rows):
         repeated = index // 2

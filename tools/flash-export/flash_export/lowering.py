@@ -3,7 +3,7 @@
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from . import tm_tensor
+from . import tm_tensor, views
 from .console import ExportError
 
 _RUNNABLE_DIALECTS = {
@@ -40,6 +40,8 @@ def _operations(module: ir.Module) -> list[ir.Operation]:
 
 def lower(module: ir.Module) -> None:
     """Leaves only upstream ops on tensors, and tm_tensor.attention, which the compiler reads."""
+    for op in [op for op in _operations(module) if views.is_ambiguous(op)]:
+        views.rewrite(op)
     run_passes(module, "torch-backend-to-linalg-on-tensors-backend-pipeline, symbol-dce")
     for op in [op for op in _operations(module) if op.name in tm_tensor.REWRITES]:
         tm_tensor.rewrite(op)

@@ -11,3 +11,8 @@ flash_tablegen(Dialect/AttentionInterface.td
 flash_tablegen(Dialect/AttentionOps.td
   Dialect/AttentionOps.h.inc "-gen-op-decls"
   Dialect/AttentionOps.cpp.inc "-gen-op-defs")
+flash_tablegen(Dialect/DataOps.td
+  Dialect/DataOps.h.inc "-gen-op-decls"
+  Dialect/DataOps.cpp.inc "-gen-op-defs")
+flash_tablegen(Transforms/Passes.td Transforms/Passes.h.inc "-gen-pass-decls -name FlashTransforms")
+flash_tablegen(Conversion/Passes.td Conversion/Passes.h.inc "-gen-pass-decls -name FlashConversion")

@@ -123,6 +123,10 @@ LogicalResult Verifier::verifyTypes() {
 }
 
 LogicalResult Verifier::verifySizes() {
+  for (Extent extent : {Extent::Queries, Extent::Keys})
+    if (const int64_t bound = shape.getStaticSize(extent); ShapedType::isStatic(bound) && bound < 0)
+      return op.emitOpError() << getName(extent) << " cannot be bounded by " << bound;
+
   struct Witness {
     StringRef name;
     int64_t size;

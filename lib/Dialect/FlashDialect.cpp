@@ -22,6 +22,7 @@ void FlashDialect::initialize() {
 #include "flash/Dialect/FlashAttributes.cpp.inc"
       >();
   addAttentionOps();
+  addDataOps();
 }
 
 //===----------------------------------------------------------------------===//

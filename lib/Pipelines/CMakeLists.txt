@@ -1,3 +1,3 @@
 flash_add_library(FlashPipelines
   InitAll.cpp
-  LINK FlashDialect)
+  LINK FlashConversion FlashTransforms)

@@ -1,6 +1,8 @@
 #include "flash/InitAll.h"
 
+#include "flash/Conversion/Passes.h"
 #include "flash/Dialect/FlashDialect.h"
+#include "flash/Transforms/Passes.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
 #include "mlir/InitAllPasses.h"
@@ -23,9 +25,15 @@ struct TorchTensorDialect : Dialect {
 
 } // namespace
 
-void flash::registerFlashDialect(DialectRegistry &registry) { registry.insert<FlashDialect>(); }
+void flash::registerFlashDialect(DialectRegistry &registry) {
+  registry.insert<FlashDialect>();
+  registerBufferizationModels(registry);
+}
 
-void flash::registerFlashPasses() {}
+void flash::registerFlashPasses() {
+  registerFlashTransformsPasses();
+  registerFlashConversionPasses();
+}
 
 void flash::registerEverything(DialectRegistry &registry) {
   registerAllDialects(registry);

@@ -1,0 +1,30 @@
+#ifndef FLASH_CONVERSION_PASSES_TD
+#define FLASH_CONVERSION_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def ToRuntimePass : Pass<"flash-to-runtime", "::mlir::ModuleOp"> {
+  let summary = "Turns attention on memrefs into calls to libflashrt";
+  let description = [{
+    Expects bufferized IR whose deallocations are placed. Each attention op becomes a check of its
+    dynamic sizes, a parameter struct, one call and a `cf.assert` on the status. No operand is
+    copied. `flash.cache_append` becomes an `scf.parallel`.
+
+    With `device-buffers`, memrefs lie on the card. Each function marks one `!llvm.ptr` argument
+    `flash.stream`, and may mark one `memref<?xi8>` argument `flash.workspace`.
+  }];
+  let options = [
+    Option<"device", "device", "std::string", [{"cpu"}], "cpu, cuda or reference">,
+    Option<"deviceBuffers", "device-buffers", "bool", "false",
+           "Buffers are in the card's memory, rather than staged to it">,
+    Option<"validate", "validate", "bool", "false",
+           "With device buffers, wait for the stream and check the tables before each launch">,
+    Option<"printErrors", "print-errors", "bool", "true",
+           "Write the runtime's reason to standard error before the assertion fails">
+  ];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+                           "::mlir::linalg::LinalgDialect", "::mlir::LLVM::LLVMDialect",
+                           "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect"];
+}
+
+#endif // FLASH_CONVERSION_PASSES_TD

@@ -1,0 +1,35 @@
+// --flash-pipeline: from a model's graph to the LLVM dialect.
+#ifndef FLASH_PIPELINES_PIPELINE_H
+#define FLASH_PIPELINES_PIPELINE_H
+
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassOptions.h"
+
+namespace mlir::flash {
+
+struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
+  using Help = llvm::cl::desc;
+
+  Option<std::string> target{*this, "target",
+                             Help("cpu or sm_75 to sm_120; by default sm_80 for device=cuda")};
+  Option<std::string> device{*this, "device",
+                             Help("cpu, cuda or reference; by default the target's")};
+  Option<bool> fuse{*this, "fuse", Help("If false, recognise nothing and decompose every flash op"),
+                    llvm::cl::init(true)};
+  Option<bool> recognize{*this, "recognize",
+                         Help("If false, lower only the flash ops of the input"),
+                         llvm::cl::init(true)};
+  Option<bool> strict{*this, "strict", Help("As in --flash-legalize")};
+  ListOption<std::string> withhold{*this, "withhold", Help("As in --flash-legalize")};
+  Option<bool> deviceBuffers{*this, "device-buffers", Help("As in --flash-to-runtime")};
+  Option<bool> validate{*this, "validate", Help("As in --flash-to-runtime")};
+  Option<bool> optimize{*this, "optimize", Help("If false, compile sooner and run slower"),
+                        llvm::cl::init(true)};
+};
+
+void buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options);
+void registerFlashPipeline();
+
+} // namespace mlir::flash
+
+#endif // FLASH_PIPELINES_PIPELINE_H

@@ -1,0 +1,27 @@
+// Rewrites of flash ops on tensors.
+#ifndef FLASH_TRANSFORMS_PASSES_H
+#define FLASH_TRANSFORMS_PASSES_H
+
+#include "flash/Dialect/AttentionInterface.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::flash {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "flash/Transforms/Passes.h.inc"
+
+/// Replaces any flash op on tensors with upstream ops. On memrefs, fails with an error.
+LogicalResult decompose(RewriterBase &rewriter, Operation *op);
+
+/// Repeats the key and value heads of `op`, in place, until they match the query heads. Fails
+/// silently, and changes nothing, if the counts are dynamic or the op is on memrefs.
+LogicalResult expandKv(RewriterBase &rewriter, AttentionOpInterface op);
+
+/// Lets one-shot bufferization handle every flash op.
+void registerBufferizationModels(DialectRegistry &registry);
+
+} // namespace mlir::flash
+
+#endif // FLASH_TRANSFORMS_PASSES_H

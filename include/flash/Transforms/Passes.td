@@ -1,0 +1,58 @@
+#ifndef FLASH_TRANSFORMS_PASSES_TD
+#define FLASH_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+// The dialects that an Emitter writes.
+defvar Flash_Emitted = ["::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+                        "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+                        "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
+                        "::mlir::tensor::TensorDialect"];
+
+def DecomposePass : Pass<"flash-decompose"> {
+  let summary = "Spells flash ops out in linalg";
+  let description = [{
+    Expects ops on tensors. The result follows each op's formula exactly, and holds the whole
+    query-by-key matrix: it is the fallback and the cross-check.
+  }];
+  let options = [
+    Option<"dataMovementOnly", "data-movement-only", "bool", "false",
+           "Keep attention, and the ops that bufferize without a copy">
+  ];
+  let dependentDialects = Flash_Emitted;
+}
+
+def ExpandKvPass : Pass<"flash-expand-kv"> {
+  let summary = "Gives every query head a key and value head of its own";
+  let description = [{
+    Puts `flash.repeat_kv` before each attention on tensors whose heads are grouped. An op whose
+    head counts are dynamic stays, with a remark.
+  }];
+}
+
+def LegalizePass : Pass<"flash-legalize"> {
+  let summary = "Fits attention to the kernels of a target";
+  let description = [{
+    Reads the runtime's table of kernels. Pads head widths to reach the best kernel, expands
+    grouped heads where they are not supported, and decomposes what no kernel covers, with a remark
+    that says why. Every attention op that remains has a kernel.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", [{"cpu"}],
+           "cpu, sm_75, sm_80, sm_86, sm_89, sm_90, sm_100 or sm_120">,
+    Option<"strict", "strict", "bool", "false", "Fail rather than decompose">,
+    ListOption<"withhold", "withhold", "std::string",
+               "Features to do without, such as grouped-heads or window; 'kernels' for all">
+  ];
+  let dependentDialects = Flash_Emitted;
+}
+
+def AddDestinationsPass : Pass<"flash-add-destinations"> {
+  let summary = "Gives each result of attention a tensor.empty to write into";
+  let description = [{
+    `--eliminate-empty-tensors` can then direct the result into the buffer where it ends up, such
+    as a slice of a larger tensor or a caller's argument.
+  }];
+}
+
+#endif // FLASH_TRANSFORMS_PASSES_TD

@@ -1,0 +1,19 @@
+// An attention op in the terms of the runtime's table of kernels.
+#ifndef FLASH_TRANSFORMS_PROBLEMKIND_H
+#define FLASH_TRANSFORMS_PROBLEMKIND_H
+
+#include "flash/Dialect/AttentionInterface.h"
+#include "flashrt/capabilities.h"
+
+namespace mlir::flash {
+
+/// The runtime's name for the element type of any operand.
+flashrt_dtype getDtype(Type element);
+
+/// What is dynamic is taken at its most awkward: heads are grouped, and a width is odd. Whether
+/// such a width is too large is found at run time.
+flashrt::ProblemKind getProblemKind(AttentionOpInterface op);
+
+} // namespace mlir::flash
+
+#endif // FLASH_TRANSFORMS_PROBLEMKIND_H

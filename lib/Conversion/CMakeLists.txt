@@ -1,0 +1,1 @@
+flash_add_library(FlashConversion ParamsWriter.cpp ToRuntime.cpp LINK FlashTransforms)

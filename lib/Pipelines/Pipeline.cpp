@@ -1,0 +1,40 @@
+#include "flash/Pipelines/Pipeline.h"
+
+#include "flash/Conversion/Passes.h"
+#include "flash/Host/Pipeline.h"
+#include "flash/Transforms/Passes.h"
+
+using namespace mlir;
+
+void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options) {
+  std::string target = options.target, device = options.device;
+  if (target.empty())
+    target = device == "cuda" || options.deviceBuffers ? "sm_80" : "cpu";
+  if (device.empty())
+    device = target == "cpu" ? "cpu" : "cuda";
+
+  // Recognition reads linalg.
+  buildHostImportPipeline(pm);
+
+  // Legalizing comes after every pass that makes attention ops. It may decompose, pad or repeat,
+  // so the host's passes on tensors come after it, and fuse that work with its neighbours.
+  if (options.fuse)
+    pm.addPass(createLegalizePass({target, options.strict, llvm::to_vector(options.withhold)}));
+  pm.addPass(createDecomposePass({/*dataMovementOnly=*/options.fuse}));
+  buildHostTensorPipeline(pm);
+
+  pm.addPass(createAddDestinationsPass());
+  buildHostBufferizationPipeline(pm);
+
+  // Calls take bare pointers, so deallocations must be in place by now. The host's lowering of
+  // assertions reports the runtime's reason.
+  pm.addPass(createToRuntimePass(
+      {device, options.deviceBuffers, options.validate, /*printErrors=*/false}));
+  buildHostLoweringPipeline(pm, options.optimize);
+}
+
+void flash::registerFlashPipeline() {
+  PassPipelineRegistration<PipelineOptions>(
+      "flash-pipeline", "Fuse attention, and lower everything to the LLVM dialect",
+      buildFlashPipeline);
+}

@@ -1,3 +1,4 @@
 flash_add_library(FlashPipelines
   InitAll.cpp
-  LINK FlashConversion FlashTransforms)
+  Pipeline.cpp
+  LINK FlashConversion FlashHostPipeline FlashTransforms)

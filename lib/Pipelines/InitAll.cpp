@@ -2,6 +2,8 @@
 
 #include "flash/Conversion/Passes.h"
 #include "flash/Dialect/FlashDialect.h"
+#include "flash/Host/Pipeline.h"
+#include "flash/Pipelines/Pipeline.h"
 #include "flash/Transforms/Passes.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
@@ -33,6 +35,8 @@ void flash::registerFlashDialect(DialectRegistry &registry) {
 void flash::registerFlashPasses() {
   registerFlashTransformsPasses();
   registerFlashConversionPasses();
+  registerHostPasses();
+  registerFlashPipeline();
 }
 
 void flash::registerEverything(DialectRegistry &registry) {

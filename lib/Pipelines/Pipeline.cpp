@@ -3,6 +3,7 @@
 #include "flash/Conversion/Passes.h"
 #include "flash/Host/Pipeline.h"
 #include "flash/Transforms/Passes.h"
+#include "mlir/Dialect/Bufferization/Transforms/Passes.h"
 
 using namespace mlir;
 
@@ -23,7 +24,9 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
   pm.addPass(createDecomposePass({/*dataMovementOnly=*/options.fuse}));
   buildHostTensorPipeline(pm);
 
+  // A result that ends up in a slice of another tensor is written there in the first place.
   pm.addPass(createAddDestinationsPass());
+  pm.addPass(bufferization::createEmptyTensorEliminationPass());
   buildHostBufferizationPipeline(pm);
 
   // Calls take bare pointers, so deallocations must be in place by now. The host's lowering of

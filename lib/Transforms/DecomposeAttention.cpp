@@ -268,10 +268,10 @@ Value Decomposition::writeResult(OpResult result, Value destination, const View 
   });
   const Value batch = emit.index(size(Extent::Batch));
   return emit.generic({{owners, {view.axes[2].dim}}}, Access::identity(target), [&](ValueRange in) {
+    SmallVector<Value> indices = {in[0]};
+    for (const View::Axis &axis : llvm::drop_begin(view.axes))
+      indices.push_back(emit.loopIndex(axis.dim));
     auto read = [&] {
-      SmallVector<Value> indices = {in[0]};
-      for (const View::Axis &axis : llvm::drop_begin(view.axes))
-        indices.push_back(emit.loopIndex(axis.dim));
       indices[I] = emit.sub(indices[I], emit.loadIndex(starts, in[0]));
       return emit.convert(emit.load(dense, indices), element);
     };

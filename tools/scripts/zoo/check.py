@@ -1,4 +1,4 @@
-#!/usr/bin/env python3
+#!/usr/bin/python3
 """Checks exported models: is every attention fused, and are PyTorch's results kept? Needs NumPy."""
 
 import math

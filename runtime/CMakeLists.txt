@@ -6,6 +6,7 @@ target_include_directories(flashrt_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}
 
 add_library(flashrt SHARED
   common/Api.cpp
+  common/Atoms.cpp
   common/Backend.cpp
   common/CheckParams.cpp
   common/CheckTables.cpp

@@ -1,4 +1,5 @@
 // The C entry points: each validates, finds the backend, and turns the outcome into a status code.
+#include "common/Atoms.h"
 #include "common/Validation.h"
 
 #include <algorithm>
@@ -147,5 +148,44 @@ flashrt_status flashrt_attention_validate(const flashrt_attention_params *params
     FLASHRT_TRY(call.prepare(params, atoms));
     FLASHRT_TRY(checkBuffers(call.problem));
     return checkTables(call.problem, call.onCard() ? call.backend : nullptr);
+  });
+}
+
+flashrt_status flashrt_plan_atoms(const flashrt_attention_params *params, int32_t max_queries,
+                                  int32_t workers, flashrt_atom *atoms, int64_t capacity,
+                                  int64_t *count) {
+  return guarded([&] {
+    if (!count)
+      return invalid("count is null");
+    Problem problem;
+    std::vector<flashrt_atom> planned;
+    FLASHRT_TRY(makeProblem(params, nullptr, problem));
+    FLASHRT_TRY(planAtoms(problem, max_queries, workers, planned));
+    *count = int64_t(planned.size());
+    if (atoms && *count > capacity)
+      return invalid("the plan has ", *count, " atoms but capacity is ", capacity);
+    if (atoms)
+      std::ranges::copy(planned, atoms);
+    return Status{};
+  });
+}
+
+flashrt_status flashrt_preferred_block_sizes(const char *target, flashrt_dtype dtype,
+                                             int64_t key_width, int64_t value_width,
+                                             flashrt_block_sizes *sizes) {
+  return guarded([&] {
+    if (!target || !sizes)
+      return invalid(target ? "sizes" : "target", " is null");
+    const std::optional<Target> parsed = parseTarget(target);
+    if (!parsed)
+      return invalid("there is no target named '", target, "'");
+    if (key_width < 1 || value_width < 1)
+      return invalid("widths must be positive, but are ", key_width, " and ", value_width);
+    const ProblemKind kind{dtype, key_width, value_width, {Feature::Packed, Feature::Paged}};
+    const Kernel *kernel = findKernel(*parsed, kind);
+    if (!kernel)
+      return failure(FLASHRT_UNSUPPORTED, whyNoKernel(*parsed, kind));
+    *sizes = {kernel->queryTile, kernel->keyTile};
+    return Status{};
   });
 }

@@ -83,7 +83,7 @@ Status checkSameType(const char *name, const flashrt_view &view, const char *oth
 Status checkType(const Operand &operand, const flashrt_view &view) {
   if (view.reserved != 0)
     return invalid(operand.name, ".reserved must be 0, but is ", view.reserved);
-  if (size_t(view.dtype) < dtypeNames.size() && operand.dtypes.contains(view.dtype))
+  if (operand.dtypes.contains(view.dtype))
     return {};
   std::string allowed;
   for (flashrt_dtype dtype = 0; size_t(dtype) < dtypeNames.size(); ++dtype)

@@ -88,6 +88,18 @@ Status checkAtom(const Problem &problem, int64_t b, TableReader &reader) {
 
 } // namespace
 
+Status checkLengths(const Problem &problem) {
+  if (problem.query_starts.data)
+    FLASHRT_TRY(checkStarts("query", problem.query_starts, problem.batch, problem.query_tokens,
+                            problem.query_length));
+  if (problem.key_starts.data)
+    FLASHRT_TRY(checkStarts("key", problem.key_starts, problem.batch, problem.key_tokens,
+                            problem.key_length));
+  for (int64_t b = 0; b < problem.batch && problem.key_lengths.data; ++b)
+    FLASHRT_TRY(checkKeyCount(problem, "sequence", b, loadIndex(problem.key_lengths, b)));
+  return {};
+}
+
 Status checkTables(const Problem &original, const Backend *card) {
   if (!original.packedQueries() && !original.packedKeys() && !original.paged())
     return {};
@@ -99,17 +111,10 @@ Status checkTables(const Problem &original, const Backend *card) {
       if (table == &(problem.*operand.view))
         FLASHRT_TRY(reader.fetch(table->data, byteSpan(problem, operand)));
 
-  if (problem.query_starts.data)
-    FLASHRT_TRY(checkStarts("query", problem.query_starts, problem.batch, problem.query_tokens,
-                            problem.query_length));
-  if (problem.key_starts.data)
-    FLASHRT_TRY(checkStarts("key", problem.key_starts, problem.batch, problem.key_tokens,
-                            problem.key_length));
-  for (int64_t b = 0; b < problem.batch && problem.page_table.data; ++b) {
-    const int64_t keys = loadIndex(problem.key_lengths, b);
-    FLASHRT_TRY(checkKeyCount(problem, "sequence", b, keys));
-    FLASHRT_TRY(checkPages(problem, "sequence", b, problem.page_table, keys));
-  }
+  FLASHRT_TRY(checkLengths(problem));
+  for (int64_t b = 0; b < problem.batch && problem.page_table.data; ++b)
+    FLASHRT_TRY(
+        checkPages(problem, "sequence", b, problem.page_table, loadIndex(problem.key_lengths, b)));
   if (problem.atoms) {
     FLASHRT_TRY(reader.fetch(problem.atoms, {0, problem.batch * int64_t{sizeof(flashrt_atom)}}));
     for (int64_t b = 0; b < problem.batch; ++b)

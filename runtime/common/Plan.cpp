@@ -52,8 +52,8 @@ void appendTiles(const Problem &problem, const WorkItem &whole, const TileLimits
 /// Adds the tile, split along its keys if it is still over budget.
 void appendParts(WorkItem tile, const TileLimits &limits, double budget, Plan &plan) {
   const Range keys = tile.keys;
-  const int64_t wanted =
-      std::min(int64_t(costOf(tile) / budget), keys.size() / (leastPartSteps * limits.keyStep));
+  const int64_t most = limits.keyStep > 0 ? keys.size() / (leastPartSteps * limits.keyStep) : 1;
+  const int64_t wanted = std::min(int64_t(costOf(tile) / budget), most);
   if (wanted < 2) {
     plan.items.push_back(tile);
     return;

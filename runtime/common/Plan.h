@@ -27,7 +27,7 @@ struct WorkItem {
 struct TileLimits {
   int64_t maxRows;
   int64_t rowStep; // Tiles are multiples of this, but for a sequence's last.
-  int64_t keyStep; // Likewise for parts.
+  int64_t keyStep; // Likewise for parts; zero if keys are not to be split.
 };
 
 struct Plan {

@@ -12,6 +12,9 @@ Status makeProblem(const flashrt_attention_params *params, const flashrt_atom *a
 /// Checks that every view that is needed is there, aligned, and if written not broadcast.
 Status checkBuffers(const Problem &problem);
 
+/// Checks the lengths in tables that lie on the host.
+Status checkLengths(const Problem &problem);
+
 /// Checks the lengths and page ids in tables that lie on `card`, or on the host if that is null.
 Status checkTables(const Problem &problem, const Backend *card);
 

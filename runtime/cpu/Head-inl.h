@@ -47,35 +47,42 @@ struct Head {
     return addressOf(view, sequence.queries.batch, row.head, sequence.queries.first + row.query);
   }
 
-  /// Lists the rows of key or value for a range of keys.
-  void locate(const flashrt_view &view, Range keys, const char **rows) const {
-    const int64_t step = view.strides[2] * elementSize(view.dtype);
-    auto append = [&](const char *first, int64_t count) {
-      for (int64_t index = 0; index < count; ++index)
-        *rows++ = first + index * step;
-    };
+  /// Calls `visit(first, count)` for each run of evenly spaced rows of key or value.
+  template <typename Visit>
+  HWY_INLINE void forEachRun(const flashrt_view &view, Range keys, const Visit &visit) const {
+    if (keys.empty())
+      return;
     if (!problem.paged())
-      return append(addressOf(view, sequence.keys.batch, g, sequence.keys.first + keys.begin),
-                    keys.size());
+      return visit(addressOf(view, sequence.keys.batch, g, sequence.keys.first + keys.begin),
+                   keys.size());
     int64_t page = keys.begin / problem.page_size, slot = keys.begin % problem.page_size;
     for (int64_t left = keys.size(); left > 0; ++page, slot = 0) {
       const int64_t count = std::min(left, problem.page_size - slot);
-      append(addressOf(view, pageOf(problem, b, page), g, slot), count);
+      visit(addressOf(view, pageOf(problem, b, page), g, slot), count);
       left -= count;
     }
   }
 
-  /// Widens and scales the rows' queries, `pitch` apart.
-  void readQueries(Rows rows, float *to, int pitch) const {
+  /// Lists the rows of key or value for a range of keys.
+  void locate(const flashrt_view &view, Range keys, const char **rows) const {
+    const int64_t step = view.strides[2] * elementSize(view.dtype);
+    forEachRun(view, keys, [&](const char *first, int64_t count) {
+      for (int64_t index = 0; index < count; ++index)
+        *rows++ = first + index * step;
+    });
+  }
+
+  /// Widens and scales the queries of at most 16 rows, to their padded width.
+  void readQueries(Rows rows, float *to) const {
+    const char *addresses[16];
+    const int count = int(rows.size()), width = queryFormat.paddedWidth();
+    for (int row = 0; row < count; ++row)
+      addresses[row] = locate(problem.query, rows[row]);
+    readRows(queryFormat, addresses, count, to, width);
     const auto *runtimeScale = static_cast<const float *>(problem.runtime_scale.data);
     const Vector scale = splat(runtimeScale ? *runtimeScale : problem.scale);
-    for (const Row row : rows) {
-      const char *address = locate(problem.query, row);
-      readRows(queryFormat, &address, 1, to, 0);
-      for (int d = 0; d < queryFormat.width; d += lanes)
-        store(hn::Mul(load(to + d), scale), to + d);
-      to += pitch;
-    }
+    for (int index = 0; index < count * width; index += lanes)
+      store(hn::Mul(load(to + index), scale), to + index);
   }
 };
 

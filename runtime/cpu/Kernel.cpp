@@ -19,14 +19,17 @@ HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 namespace {
 
+Range firstBlock(Range keys) { return {keys.begin, std::min(keys.begin + blockKeys, keys.end)}; }
+
 /// The main loop. Each strip of rows visits only the keys from the first that it sees to the last.
 template <typename Tile>
 HWY_NOINLINE void attend(Tile &tile, const Head &head, Rows rows, Range keys, Hiding hiding) {
   const Problem &problem = head.problem;
-  auto blockAt = [&](int64_t key) { return Range{key, std::min(key + blockKeys, keys.end)}; };
   Sight<Tile::stripRows> sight;
   tile.begin(head, rows);
-  for (Range block = blockAt(keys.begin); !block.empty(); block = blockAt(block.end)) {
+  while (!keys.empty()) {
+    const Range block = firstBlock(keys);
+    keys.begin = block.end;
     BlockMask mask(head, block, !hiding.excludes());
     bool loaded = false;
     for (size_t first = 0; first < rows.size(); first += Tile::stripRows) {
@@ -34,7 +37,7 @@ HWY_NOINLINE void attend(Tile &tile, const Head &head, Rows rows, Range keys, Hi
       if (sight.keys.empty())
         continue;
       if (!std::exchange(loaded, true))
-        tile.loadBlock(mask.keys(), blockAt(block.end));
+        tile.loadBlock(mask.keys(), firstBlock(keys));
       tile.score(int(first), sight.keys);
       if (problem.cap != 0)
         tile.cap(problem.cap);
@@ -58,10 +61,24 @@ class Worker {
 public:
   Worker(Job &job, Scratch &scratch) : job(job), problem(job.problem), scratch(scratch) {}
 
-  void run(size_t index) {
+  void runAll() {
+    const size_t count = job.plan.items.size();
+    for (size_t index = job.nextItem++; index < count;) {
+      // An item taken early can be prefetched, but near the end it could keep others waiting.
+      const bool early = index + 3 * job.plan.workers < count;
+      const size_t next = early ? job.nextItem++ : count;
+      run(index, next < count ? &job.plan.items[next] : nullptr);
+      index = early ? next : job.nextItem++;
+    }
+  }
+
+private:
+  void run(size_t index, const WorkItem *next) {
     const WorkItem &item = job.plan.items[index];
     const Head head{problem, item.sequence, item.kvHead};
     const Rows rows = head.listRows(item.rows, scratch.rows);
+    if (rows.size() > ShortTile::stripRows)
+      lookAhead(head, item, next);
     starved.reset();
     auto conclude = [&](int row, RowStats stats, const float *sum) {
       if (problem.empty_rows >= FLASHRT_EMPTY_ROWS_FILL && stats.peak <= FLASHRT_STARVED_SCORE)
@@ -77,7 +94,17 @@ public:
       feedStarvedRows(head, rows);
   }
 
-private:
+  void lookAhead(const Head &head, const WorkItem &item, const WorkItem *next) {
+    PrefetchQueue &queue = scratch.tall.lookahead.nextItem;
+    queue.clear();
+    queue.addRows(head, problem.output, head.outputFormat, item.rows);
+    if (!next)
+      return;
+    const Head nextHead{problem, next->sequence, next->kvHead};
+    queue.addRows(nextHead, problem.query, nextHead.queryFormat, next->rows);
+    queue.addKeys(nextHead, firstBlock(next->keys));
+  }
+
   /// Calls `emit(row, stats, sum)` with each row's result over `keys`.
   template <typename Emit>
   void compute(const Head &head, Rows rows, Range keys, Hiding hiding, const Emit &emit) {
@@ -138,9 +165,7 @@ void work(Job &job) noexcept {
   if (!scratch)
     return;
   [[maybe_unused]] const FlushToZero flushing;
-  Worker worker(job, *scratch);
-  for (size_t index = job.nextItem++; index < job.plan.items.size(); index = job.nextItem++)
-    worker.run(index);
+  Worker(job, *scratch).runAll();
 }
 
 } // namespace

@@ -9,7 +9,7 @@
 namespace flashrt::cpu {
 
 constexpr int maxWidth = 256;
-constexpr int maxTileRows = 528;
+constexpr int maxTileRows = 576;
 
 /// The keys in one step of the main loop.
 constexpr int blockKeys = 128;

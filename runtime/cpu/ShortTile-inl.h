@@ -22,7 +22,7 @@ public:
     head = &newHead;
     rows = newRows;
     rowCount = int(rows.size());
-    head->readQueries(rows, queries[0], maxWidth);
+    head->readQueries(rows, queries);
     for (int row = 0; row < rowCount; ++row) {
       stats[row] = {-INFINITY, 0};
       std::fill_n(sums[row], head->valueFormat.paddedWidth(), 0.0F);
@@ -139,7 +139,7 @@ private:
           const Vector elements = stream<Element>(keyRows[key + k], valueRows[key + k], d);
           unrolled<Count>([&](int row) {
             Vector &product = products[row * step + k];
-            product = hn::MulAdd(load(queries[first + row] + d), elements, product);
+            product = hn::MulAdd(load(queries + (first + row) * width + d), elements, product);
           });
         });
       }
@@ -196,7 +196,7 @@ private:
   float decays[stripRows]; // What the latest step scales earlier sums by.
 
   alignas(64) float scores[stripRows][blockKeys + lanes];
-  alignas(64) float queries[stripRows][maxWidth];
+  alignas(64) float queries[stripRows * maxWidth];
   alignas(64) float sums[stripRows][maxWidth];
   alignas(64) float widened[blockKeys * maxWidth];
 };

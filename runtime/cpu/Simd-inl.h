@@ -40,6 +40,14 @@ HWY_INLINE void unrolled(const Body &body) {
     body(index);
 }
 
+/// Has `vector` computed before any later load starts. Where a tile fills all sixteen registers,
+/// clang would otherwise hoist a load and spill a sum to make room, which halves the speed.
+HWY_INLINE void keepInOrder([[maybe_unused]] Vector &vector) {
+#if HWY_TARGET == HWY_AVX2
+  asm volatile("" : "+x"(vector.raw) : : "memory");
+#endif
+}
+
 /// Calls `body` with `count`, which is from 1 to Max, as a compile-time constant.
 template <int Max, typename Body>
 HWY_INLINE void withConstant(int count, const Body &body) {

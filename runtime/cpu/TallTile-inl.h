@@ -7,6 +7,7 @@
 #define FLASHRT_CPU_TALL_TILE_INL_H
 #endif
 
+#include "cpu/Lookahead-inl.h"
 #include "cpu/Scores-inl.h"
 #include "cpu/Visibility-inl.h"
 
@@ -14,7 +15,8 @@ HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 
 /// A register tile is up to `stripVectors` vectors of rows by `tileColumns` keys or elements of V.
-constexpr int stripVectors = 3;
+/// On Zen 5, 2 x 8 is as fast as 3 x 8 and wastes less along a causal diagonal.
+constexpr int stripVectors = lanes == 16 ? 2 : 3;
 constexpr int tileColumns = lanes == 16 ? 8 : 4;
 
 template <int Vectors>
@@ -40,6 +42,7 @@ struct RegisterTile {
       const Vector factor = splat(columns[column * columnPitch]);
       unrolled<Vectors>([&](int vector) {
         sums[column][vector] = hn::MulAdd(loaded[vector], factor, sums[column][vector]);
+        keepInOrder(sums[column][vector]);
       });
     });
   }
@@ -50,6 +53,8 @@ public:
   static constexpr int stripRows = stripVectors * lanes;
   static_assert(maxTileRows % stripRows == 0);
 
+  Lookahead lookahead;
+
   void begin(const Head &newHead, Rows newRows) {
     head = &newHead;
     rows = newRows;
@@ -58,7 +63,7 @@ public:
     const int count = int(rows.size());
     for (int first = 0; first < count; first += lanes) {
       const int present = std::min(lanes, count - first);
-      head->readQueries(rows.subspan(first, present), square, keyWidth);
+      head->readQueries(rows.subspan(first, present), square);
       std::fill(square + present * keyWidth, square + lanes * keyWidth, 0.0F);
       float *transposed = columnsOf(queries, first, keyWidth);
       for (int d = 0; d < keyWidth; d += lanes)
@@ -71,13 +76,15 @@ public:
 
   /// Widens a block of K and V into panels, in which the products find every element at a constant
   /// offset whatever the type, strides and pages. All strips share the cost.
-  void loadBlock(Range keys, Range /*next*/) {
+  void loadBlock(Range keys, Range next) {
     const char *addresses[blockKeys];
     firstKey = keys.begin;
     head->locate(head->problem.key, keys, addresses);
     readRows(head->keyFormat, addresses, keys.size(), keyPanels, panelWidth, panelPitch);
     head->locate(head->problem.value, keys, addresses);
     readRows(head->valueFormat, addresses, keys.size(), valuePanels, panelWidth, panelPitch);
+    lookahead.nextBlock.clear();
+    lookahead.nextBlock.addKeys(*head, next);
   }
 
   /// Starts a step for the strip of rows from `first`. The calls below continue it.
@@ -156,6 +163,7 @@ private:
     const float *stripQueries = queries + strip.first * keyWidth;
     const float *keys = keyPanels + (strip.keys.begin - firstKey) * panelWidth;
     for (int key = 0, count = strip.keyCount; key < count; key += tileColumns) {
+      lookahead.advance();
       RegisterTile<Vectors> tile;
       const float *query = stripQueries, *panel = keys + key * panelWidth;
       for (int left = keyWidth; left > 0; left -= panelWidth, panel += panelPitch) {
@@ -199,6 +207,7 @@ private:
     const float *values = valuePanels + (strip.keys.begin - firstKey) * panelWidth;
     const int count = strip.keyCount;
     for (int d = 0, width = head->valueFormat.width; d < width; d += tileColumns) {
+      lookahead.advance();
       RegisterTile<Vectors> tile;
       const float *panel = values + inPanels(d, panelPitch);
 #pragma GCC unroll 2

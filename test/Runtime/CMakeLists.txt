@@ -12,6 +12,7 @@ add_executable(flashrt-conformance
   Judge.cpp
   Main.cpp
   Plain.cpp
+  PlannerTests.cpp
   RandomTests.cpp
   Tensor.cpp)
 target_include_directories(flashrt-conformance PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
@@ -20,7 +21,7 @@ target_link_libraries(flashrt-conformance PRIVATE flashrt Threads::Threads ${CMA
 # These files only list cases, and optimising them would take longer than running them.
 set_source_files_properties(
   AddressingTests.cpp BadInputTests.cpp ContractTests.cpp FaultTests.cpp FormulaTests.cpp Main.cpp
-  RandomTests.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  PlannerTests.cpp RandomTests.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_test(NAME runtime-reference COMMAND flashrt-conformance --device reference)
 

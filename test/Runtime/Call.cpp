@@ -207,7 +207,6 @@ void Call::addMasks() {
         [&](At at) { return c.maskAt(at); }, {.step = c.storage.step, .broadcast = c.broadcast});
 }
 
-/// Replaces the tables of a packed, paged case by atoms that point into its page table.
 void Call::addAtoms() {
   std::vector<flashrt_atom> list;
   for (int64_t b = 0; b < params.batch; ++b) {
@@ -219,8 +218,12 @@ void Call::addAtoms() {
                       int32_t(ceilDiv(c.keyCount(b), c.pageSize)), int32_t(c.keyCount(b)),
                       int32_t(c.offset(b) + i), 0});
   }
+  useAtoms(list, c.atomQueries);
+}
+
+void Call::useAtoms(const std::vector<flashrt_atom> &list, int64_t maxQueries) {
   params.batch = int64_t(list.size());
-  params.query_length = c.atomQueries;
+  params.query_length = maxQueries;
   params.query_starts = params.page_table = params.key_lengths = params.offsets = {};
   const Tensor &tensor = addTensor("atoms", FLASHRT_I32, {params.batch, 1, 1, 8});
   std::ranges::copy(list, &atom(0));

@@ -26,6 +26,9 @@ public:
   Result collect();
   Result run();
 
+  /// Replaces the tables of a packed, paged case by atoms that point into its page table.
+  void useAtoms(const std::vector<flashrt_atom> &list, int64_t maxQueries);
+
   Tensor &tensor(const std::string &name) { return tensors.at(name); }
   flashrt_atom &atom(int64_t index);
 

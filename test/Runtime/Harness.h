@@ -52,6 +52,7 @@ void addAddressingTests(Suite &suite);
 void addFaultTests(Suite &suite);
 void addRandomTests(Suite &suite);
 void addBadInputTests(Suite &suite);
+void addPlannerTests(Suite &suite);
 void addContractTests(Suite &suite);
 
 } // namespace conformance

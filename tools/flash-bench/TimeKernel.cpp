@@ -57,7 +57,9 @@ flashrt_view randomView(flashrt_dtype dtype, int64_t outer, int64_t heads, int64
     flashrt::reference::storeReal(data, dtype, index, normal(generator));
   for (int64_t index = period; index < count; index += period)
     std::memcpy(data + index * size, data, std::min(period, count - index) * size);
-  return {data, dtype, 0,
+  return {data,
+          dtype,
+          0,
           {heads * tokens * width, tokensFirst ? width : tokens * width,
            tokensFirst ? heads * width : width, 1}};
 }

@@ -41,7 +41,9 @@ public:
   }
 
 private:
-  static constexpr uint32_t bit(Enum member) { return 1U << static_cast<unsigned>(member); }
+  static constexpr uint32_t bit(Enum member) {
+    return static_cast<unsigned>(member) < 32 ? 1U << static_cast<unsigned>(member) : 0;
+  }
 
   uint32_t bits = 0;
 };

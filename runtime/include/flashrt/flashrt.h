@@ -203,6 +203,28 @@ FLASHRT_API flashrt_status flashrt_attention_forward_atoms(const flashrt_attenti
 FLASHRT_API flashrt_status flashrt_attention_validate(const flashrt_attention_params *params,
                                                       const flashrt_atom *atoms);
 
+/* Splits a batch of packed queries over a paged cache into atoms of similar cost, dearest sequence
+ * first, of at most `max_queries` queries each. query_starts, key_lengths and offsets must lie in
+ * host memory. The atoms point into page_table, whose rows must be contiguous i32; it is not read,
+ * so it may lie on a card. Stores how many atoms there are in `*count`, and the atoms themselves
+ * unless `atoms` is null. `workers` is how many atoms the device runs at once for each KV head. */
+FLASHRT_API flashrt_status flashrt_plan_atoms(const flashrt_attention_params *params,
+                                              int32_t max_queries, int32_t workers,
+                                              flashrt_atom *atoms, int64_t capacity,
+                                              int64_t *count);
+
+/* Any sizes are right, but these fill a kernel's tiles. */
+typedef struct flashrt_block_sizes {
+  int64_t queries;   /* Of an atom or a prefill chunk, counted over the heads of a group. */
+  int64_t page_size; /* The keys in one step of the main loop. */
+} flashrt_block_sizes;
+
+/* Stores the sizes that suit paged attention on `target`, which is "cpu" or a name such as "sm_80",
+ * and need not be present. */
+FLASHRT_API flashrt_status flashrt_preferred_block_sizes(const char *target, flashrt_dtype dtype,
+                                                         int64_t key_width, int64_t value_width,
+                                                         flashrt_block_sizes *sizes);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,80 @@
+// Prefetching for the tall tile. It reads and writes its operands in bursts, which would wait for
+// memory; asked for a few rows at a time during the products, they arrive in the L2 cache for free.
+#if defined(FLASHRT_CPU_LOOKAHEAD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLASHRT_CPU_LOOKAHEAD_INL_H
+#undef FLASHRT_CPU_LOOKAHEAD_INL_H
+#else
+#define FLASHRT_CPU_LOOKAHEAD_INL_H
+#endif
+
+#include "cpu/Head-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace flashrt::cpu::HWY_NAMESPACE {
+
+class PrefetchQueue {
+public:
+  void clear() { next = end = 0; }
+
+  /// Adds rows of query or output.
+  void addRows(const Head &head, const flashrt_view &view, RowFormat format, Range rows) {
+    const int64_t group = head.problem.groupSize();
+    for (int64_t row = rows.begin; row < std::min(rows.end, rows.begin + group); ++row)
+      add(head.locate(view, Row{head.g * group + row % group, row / group}),
+          ceilDiv(rows.end - row, group), view, format);
+  }
+
+  /// Adds rows of key and value.
+  void addKeys(const Head &head, Range keys) {
+    auto addRuns = [&](const flashrt_view &view, RowFormat format) {
+      head.forEachRun(view, keys,
+                      [&](const char *first, int64_t count) { add(first, count, view, format); });
+    };
+    addRuns(head.problem.key, head.keyFormat);
+    addRuns(head.problem.value, head.valueFormat);
+  }
+
+  HWY_INLINE void issue(int rows) {
+    for (; rows > 0 && next < end; --rows) {
+      Run &run = runs[next];
+      const uintptr_t line = 64, last = run.row + run.bytes;
+      for (uintptr_t address = run.row & ~(line - 1); address < last; address += line)
+        __builtin_prefetch(reinterpret_cast<const void *>(address), 0, 2);
+      run.row += run.step;
+      next += --run.count == 0;
+    }
+  }
+
+private:
+  struct Run {
+    uintptr_t row;
+    int64_t step;
+    int count, bytes;
+  };
+
+  void add(const char *first, int64_t count, const flashrt_view &view, RowFormat format) {
+    const int64_t size = elementSize(view.dtype);
+    if (format.stride == 1 && end < int(std::size(runs)))
+      runs[end++] = {reinterpret_cast<uintptr_t>(first), view.strides[2] * size, int(count),
+                     int(format.width * size)};
+  }
+
+  Run runs[2 * blockKeys];
+  int next = 0, end = 0;
+};
+
+struct Lookahead {
+  PrefetchQueue nextBlock;
+  PrefetchQueue nextItem; // With this item's output.
+
+  /// Called once for each register tile.
+  HWY_INLINE void advance() {
+    nextBlock.issue(2);
+    nextItem.issue(4);
+  }
+};
+
+} // namespace flashrt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif // FLASHRT_CPU_LOOKAHEAD_INL_H

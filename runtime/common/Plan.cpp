@@ -14,7 +14,7 @@ constexpr int64_t setUpKeys = 16;
 constexpr double leastWorkerShare = 1 << 19;
 
 /// With so many items each, workers that take the next when they are free finish close together.
-constexpr int64_t itemsPerWorker = 8;
+constexpr int64_t itemsPerWorker = 4;
 
 /// A part of a split item has at least this many steps of keys, to pay for its merge.
 constexpr int64_t leastPartSteps = 2;

@@ -170,7 +170,7 @@ void work(Job &job) noexcept {
 
 } // namespace
 
-constexpr const char *name = HWY_TARGET == HWY_AVX3   ? "avx512"
+constexpr const char *name = HWY_TARGET <= HWY_AVX3   ? "avx512"
                              : HWY_TARGET == HWY_AVX2 ? "avx2"
                              : HWY_TARGET == HWY_NEON ? "neon"
                                                       : "portable";

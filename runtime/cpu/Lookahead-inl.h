@@ -34,6 +34,13 @@ public:
     addRuns(head.problem.value, head.valueFormat);
   }
 
+  /// Adds the bias of `rows` for `keys`.
+  void addBias(const Head &head, Rows rows, Range keys) {
+    const flashrt_view &bias = head.problem.bias;
+    for (const Row row : rows)
+      add(addressOf(bias, head.b, row.head, row.query, keys.begin), 1, bias, {bias, keys.size()});
+  }
+
   HWY_INLINE void issue(int rows) {
     for (; rows > 0 && next < end; --rows) {
       Run &run = runs[next];
@@ -64,12 +71,15 @@ private:
 };
 
 struct Lookahead {
+  PrefetchQueue nextStrip;
   PrefetchQueue nextBlock;
   PrefetchQueue nextItem; // With this item's output.
+  int blockRate;          // Rows for each register tile, so that a block arrives during one.
 
   /// Called once for each register tile.
   HWY_INLINE void advance() {
-    nextBlock.issue(2);
+    nextStrip.issue(2);
+    nextBlock.issue(blockRate);
     nextItem.issue(4);
   }
 };

@@ -71,7 +71,9 @@ public:
       store(splat(-INFINITY), peaks + first);
       store(splat(0), masses + first);
     }
-    std::fill_n(sums, roundUp(count, stripRows) * valueWidth, 0.0F);
+    const int strips = int(ceilDiv(count, stripRows));
+    std::fill_n(sums, strips * stripRows * valueWidth, 0.0F);
+    lookahead.blockRate = 1 + 2 * blockKeys / (strips * (blockKeys + valueWidth) / tileColumns);
   }
 
   /// Widens a block of K and V into panels, in which the products find every element at a constant
@@ -79,6 +81,7 @@ public:
   void loadBlock(Range keys, Range next) {
     const char *addresses[blockKeys];
     firstKey = keys.begin;
+    nextKeys = next;
     head->locate(head->problem.key, keys, addresses);
     readRows(head->keyFormat, addresses, keys.size(), keyPanels, panelWidth, panelPitch);
     head->locate(head->problem.value, keys, addresses);
@@ -96,6 +99,8 @@ public:
   void cap(float limit) { capScores(scores, strip.keyCount * stripRows, limit); }
 
   void addTerms() {
+    if (head->problem.bias.data)
+      prefetchBias();
     for (int first = 0; first < strip.rowCount; first += lanes) {
       for (int row = 0; row < std::min(lanes, strip.rowCount - first); ++row)
         computeTerms(*head, rows[strip.first + first + row], strip.keys, square + row * blockKeys);
@@ -156,6 +161,14 @@ private:
   /// In a matrix laid out as [strip][d][row], the first element of `row`.
   static float *columnsOf(float *matrix, int row, int width) {
     return matrix + row / stripRows * stripRows * width + row % stripRows;
+  }
+
+  void prefetchBias() {
+    const bool isLast = strip.first + stripRows >= int(rows.size());
+    const Rows next = rows.subspan(isLast ? 0 : strip.first + stripRows);
+    lookahead.nextStrip.clear();
+    lookahead.nextStrip.addBias(*head, next.first(std::min<size_t>(stripRows, next.size())),
+                                isLast ? nextKeys : strip.keys);
   }
 
   template <int Vectors>
@@ -232,6 +245,7 @@ private:
   Rows rows;
   int keyWidth, valueWidth; // Padded.
   int64_t firstKey;         // Of the panels.
+  Range nextKeys;
   Strip strip;
 
   alignas(64) float peaks[maxTileRows];

@@ -1,5 +1,6 @@
-// What the C interface promises beyond values: threads, determinism and memory.
+// What the C interface promises beyond values: rounding, threads, determinism and memory.
 #include "Call.h"
+#include "reference/Rounding.h"
 
 #include <fstream>
 #include <future>
@@ -7,6 +8,29 @@
 
 namespace conformance {
 namespace {
+
+/// Averages four values that are equal or one step apart, which f32 does exactly. Their exponents
+/// cover all of f16, subnormals included, and the middle of bf16.
+void checkRounding(flashrt_device device, flashrt_dtype dtype, int64_t queries) {
+  const flashrt::reference::ShortFloat format(dtype);
+  const int64_t first = dtype == FLASHRT_F16 ? 0 : 0x2000, step = dtype == FLASHRT_F16 ? 123 : 63;
+  const Field neighbours = [=](At at) {
+    const int64_t index = at.b * 64 + at.j, sign = index % 5 == 0 ? 0x8000 : 0;
+    return format.decode(uint16_t(sign + first + step * index + (at.i < at.h ? 1 : 0)));
+  };
+  const Case c{.batch = 4,
+               .heads = 4,
+               .queries = queries,
+               .keys = 4,
+               .width = 64,
+               .query = [](At) { return 0; },
+               .value = neighbours,
+               .dtype = dtype};
+  const Result actual = Call(c, device).run(), exact = Call::exact(c).run();
+  for (size_t index = 0; index < exact.output.size(); ++index)
+    expect(actual.output[index] == roundTo(dtype, exact.output[index]), exact.output[index],
+           " was rounded to ", actual.output[index]);
+}
 
 void checkConcurrentCallers(flashrt_device device) {
   constexpr int callers = 8;
@@ -87,6 +111,11 @@ void checkLongSequence(flashrt_device device) {
 
 void addContractTests(Suite &suite) {
   const flashrt_device device = suite.device;
+  for (int64_t queries : {1, 17}) {
+    const std::string name = "contract/rounding/" + std::to_string(queries) + "q";
+    suite.add(name + "/f16", [=] { checkRounding(device, FLASHRT_F16, queries); });
+    suite.add(name + "/bf16", [=] { checkRounding(device, FLASHRT_BF16, queries); });
+  }
   suite.add("contract/concurrent-callers", [=] { checkConcurrentCallers(device); });
   suite.add("contract/determinism", [=] { checkDeterminism(device); });
   if (device != FLASHRT_DEVICE_REFERENCE)

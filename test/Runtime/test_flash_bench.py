@@ -1,0 +1,59 @@
+"""flash-bench's outputs, its count of work, and its errors. Nothing here asserts a time."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "tools/flash-bench"))
+from flash_bench import report
+from flash_bench.shapes import Shape
+
+
+def bench(flags):
+    command = [os.environ["FLASH_BENCH"], "--no-peers", "--rounds=1", "--runs=1", *flags.split()]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+class FlashBench(unittest.TestCase):
+    def test_writes_table_json_and_chart(self):
+        with tempfile.TemporaryDirectory() as folder:
+            done = bench(
+                "--heads 4 --kv-heads 2 --queries 9 --keys 40 --lengths 40,35 --causal --window 20 "
+                f"--page-size 16 --dtype bf16 --bias --json {folder}/a.json --chart {folder}/a.svg"
+            )
+            self.assertEqual(done.returncode, 0, done.stderr)
+            self.assertIn("| custom |", done.stdout)
+            (result,) = json.loads(Path(folder, "a.json").read_text())["results"]
+            self.assertEqual((result["shape"]["batch"], result["shape"]["keys"]), (2, 40))
+            self.assertEqual(list(result["ms"]), ["flash"])
+            self.assertIn("custom", ElementTree.parse(f"{folder}/a.svg").getroot().itertext())
+
+    def test_counts_only_visible_keys(self):
+        shape = Shape(2, 2, 1, 3, 6, 8, causal=True, window=2, lengths=(6, 4))
+        self.assertEqual(shape.flops(), 4 * 8 * 2 * ((2 + 2 + 2) + (2 + 1 + 0)))
+        self.assertEqual(shape.cache_bytes(), 2 * (4 + 2) * 8 * 4)
+
+    def test_reports_a_loss_to_the_faster_peer(self):
+        times = {"flash": 4.0, "torch": 8.0, "onnxruntime": 2.0, "limit": 1.0}
+        table = report.table([report.Result("slow", Shape(1, 1, 1, 1, 1, 1), times)])
+        self.assertRegex(table, r"0\.50 \| +0\.25 \|$")
+
+    def test_names_the_cause_of_an_error(self):
+        for flags, reason in {
+            "nonesuch": "unknown name 'nonesuch'",
+            "--heads 4 --kv-heads 3": "3 KV heads among 4",
+            "--queries 4 --width 300": "the limits are 256",
+            "--queries 4 --json /no/folder/a.json": "no folder /no/folder",
+        }.items():
+            done = bench(flags)
+            self.assertEqual(done.returncode, 1)
+            self.assertIn(reason, done.stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,129 @@
+"""Times Flash's CPU kernel beside PyTorch and ONNX Runtime, if this Python has them."""
+
+import argparse
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from . import report
+from .peers import PEERS, is_installed, limit_ms
+from .shapes import ELEMENT_BYTES, SETS, Shape
+from .timing import flash_ms, median_ms
+
+NAMED = {name: shape for shapes in SETS.values() for name, shape in shapes.items()}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def lengths(text: str) -> tuple[int, ...]:
+    return tuple(map(positive, text.split(",")))
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="flash-bench", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", help=f"sets ({', '.join(SETS)}) or their shapes; default: standard")
+    add("--threads", type=positive, default=len(os.sched_getaffinity(0)))
+    add("--rounds", type=positive, default=3, help="turns for each contender; its best counts")
+    add("--runs", type=positive, default=5, help="calls in a turn, whose median is taken")
+    add("--no-peers", action="store_true", help="time Flash alone")
+    add("--json", type=Path, metavar="FILE")
+    add("--chart", type=Path, metavar="FILE.svg")
+
+    add = parser.add_argument_group(
+        "shape", "These change the named shapes or, with no name, describe a new one."
+    ).add_argument
+    for name in ["batch", "heads", "kv-heads", "queries", "keys", "width", "page-size"]:
+        add(f"--{name}", type=positive, metavar="N")
+    add("--causal", action="store_true", default=None)
+    add("--window", type=positive, metavar="N", help="keys that a query sees, its own included")
+    add("--lengths", type=lengths, metavar="N,N,...", help="unpadded keys of each sequence")
+    add("--bias", action="store_true", default=None, help="one for each head, query and key")
+    add("--dtype", choices=ELEMENT_BYTES)
+    add("--layout", choices=["bhsd", "bshd"])
+    return parser
+
+
+def choose_shapes(args: argparse.Namespace) -> dict[str, Shape]:
+    flags = {field.name: getattr(args, field.name) for field in fields(Shape)}
+    given = {name: x for name, x in flags.items() if x is not None and name != "threads"}
+    shapes = {}
+    if given and not args.names:
+        batch, heads = len(args.lengths or [1]), args.heads or 8
+        queries = args.queries or args.keys or 1024
+        shapes["custom"] = Shape(batch, heads, heads, queries, queries, 64)
+    for name in args.names or ([] if given else ["standard"]):
+        if name not in SETS and name not in NAMED:
+            raise ValueError(f"unknown name '{name}'; there are {', '.join([*SETS, *NAMED])}")
+        shapes |= SETS.get(name) or {name: NAMED[name]}
+    for name, shape in shapes.items():
+        shapes[name] = replace(shape, **given, threads=shape.threads or args.threads)
+        shapes[name].check()
+    return shapes
+
+
+def describe_machine(threads: int, peers: list[str]) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    parts = [model[1] if model else platform.machine(), f"{threads} threads"]
+    return ", ".join(parts + [f"{peer} {version(peer)}" for peer in peers])
+
+
+def measure(
+    timer: str, shape: Shape, peers: list[str], args: argparse.Namespace
+) -> dict[str, float]:
+    """Contenders take turns, so that a busy spell on the machine does not fall on one alone."""
+    turns: dict[str, Callable[[], float]] = {"flash": partial(flash_ms, timer, shape, args.runs)}
+    for peer in peers:
+        if run := PEERS[peer][1](shape):
+            turns[peer] = partial(median_ms, run, args.runs)
+    if "torch" in peers:
+        turns["limit"] = partial(limit_ms, shape, args.runs, shape.threads == args.threads)
+    best: dict[str, float] = {}
+    for _ in range(args.rounds):
+        for who, turn in turns.items():
+            best[who] = min(turn(), best.get(who, float("inf")))
+            print(".", end="", file=sys.stderr, flush=True)
+    print(file=sys.stderr)
+    return best
+
+
+def run_all(timer: str, args: argparse.Namespace) -> None:
+    shapes = choose_shapes(args)
+    outputs = [(args.json, report.as_json), (args.chart, report.chart)]
+    for path, _ in outputs:
+        if path and not path.parent.is_dir():
+            raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+    os.environ["OPENBLAS_NUM_THREADS"] = str(args.threads)  # Read when NumPy is imported.
+    peers = [] if args.no_peers else list(filter(is_installed, PEERS))
+    if not args.no_peers and (missing := [peer for peer in PEERS if peer not in peers]):
+        print(f"{sys.executable} lacks {' and '.join(missing)}; going on", file=sys.stderr)
+
+    results = []
+    for index, (name, shape) in enumerate(shapes.items(), 1):
+        print(f"[{index}/{len(shapes)}] {name} ", end="", file=sys.stderr, flush=True)
+        results.append(report.Result(name, shape, measure(timer, shape, peers, args)))
+    machine = describe_machine(args.threads, peers)
+    print(f"{machine}\n\n{report.table(results)}")
+    for path, render in outputs:
+        if path:
+            path.write_text(render(results, machine))
+
+
+def main(timer: str) -> int:
+    """`timer` is the path of flashrt-time."""
+    try:
+        run_all(timer, make_parser().parse_args())
+    except (OSError, ValueError) as error:
+        print(f"flash-bench: {error}", file=sys.stderr)
+        return 1
+    return 0

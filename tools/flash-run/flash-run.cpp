@@ -6,6 +6,7 @@
 #include "flash/Host/Npy.h"
 #include "flash/Host/flashhost.h"
 #include "flash/InitAll.h"
+#include "mlir/IR/AsmState.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
@@ -256,7 +257,7 @@ LogicalResult runGraph(ModuleOp module, CompileOptions options) {
   return benchmarkRuns ? benchmark(*executable, inputs) : success();
 }
 
-LogicalResult runFile() {
+LogicalResult runFile(const DialectRegistry &registry) {
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> file = openGraphFile(graphPath, &problem);
   if (!file)
@@ -264,8 +265,6 @@ LogicalResult runFile() {
   const auto sources = std::make_shared<llvm::SourceMgr>();
   sources->AddNewSourceBuffer(std::move(file), SMLoc());
 
-  DialectRegistry registry;
-  registerEverything(registry);
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.allowUnregisteredDialects();
   context.printOpOnDiagnostic(false);
@@ -288,9 +287,12 @@ LogicalResult runFile() {
 
 int main(int argc, char **argv) {
   const llvm::InitLLVM llvm(argc, argv);
+  DialectRegistry registry;
+  registerEverything(registry);
+  registerAsmPrinterCLOptions();
   registerPassManagerCLOptions();
   registerDefaultTimingManagerCLOptions();
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(argc, argv, "Compiles a graph and runs it on .npy files\n");
-  return failed(checkFlags()) || failed(runFile()) ? 1 : 0;
+  return failed(checkFlags()) || failed(runFile(registry)) ? 1 : 0;
 }

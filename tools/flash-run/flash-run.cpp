@@ -1,6 +1,7 @@
 // Compiles a graph and runs it on .npy files.
 #include "Files.h"
 
+#include "flash/Host/AheadOfTime.h"
 #include "flash/Host/Executable.h"
 #include "flash/Host/GraphFile.h"
 #include "flash/Host/Npy.h"
@@ -15,6 +16,7 @@
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/WithColor.h"
 
@@ -61,6 +63,10 @@ cl::opt<std::string> pipelineOptions("pipeline-options", cl::value_desc("name=va
                                      cl::cat(category), cl::desc("Options for --flash-pipeline"));
 cl::opt<int> benchmarkRuns("benchmark", cl::value_desc("N"), cl::cat(category),
                            cl::desc("Time N calls, and end with a line of JSON"));
+cl::opt<std::string> emitPrefix("emit", cl::value_desc("folder/name"), cl::cat(category),
+  cl::desc("Run nothing, but write name.o and name.h for a C program"));
+cl::opt<std::string> cpu("cpu", cl::init("native"), cl::value_desc("name"), cl::cat(category),
+  cl::desc("The processor for --emit, such as x86-64-v3 (default: this one)"));
 
 constexpr int kMaxThreads = 4096;
 constexpr int64_t kDefaultDynamicSize = 5;
@@ -88,6 +94,12 @@ LogicalResult checkFlags() {
     return report("--check compares fused with unfused, so it cannot go with --no-fuse");
   if (!inputPaths.empty() && (seed.getNumOccurrences() || !shapes.empty()))
     return report("--seed and --shape are for random arguments, so they cannot go with --input");
+  if (cpu.getNumOccurrences() && !emitPrefix.getNumOccurrences())
+    return report("--cpu needs --emit");
+  for (const cl::Option &flag : std::initializer_list<std::reference_wrapper<cl::Option>>{
+     inputPaths, outputPaths, expectedPaths, check, print, benchmarkRuns, threads})
+    if (flag.getNumOccurrences() && emitPrefix.getNumOccurrences())
+      return report("--emit runs nothing, so it cannot go with --" + flag.ArgStr);
   return success();
 }
 
@@ -257,6 +269,19 @@ LogicalResult runGraph(ModuleOp module, CompileOptions options) {
   return benchmarkRuns ? benchmark(*executable, inputs) : success();
 }
 
+LogicalResult emitGraph(ModuleOp module, const CompileOptions &options) {
+  const FailureOr<CompiledGraph> graph =
+      compileAheadOfTime(module, llvm::sys::path::filename(emitPrefix), cpu, options);
+  if (failed(graph) ||
+      failed(report(writeFiles(
+          {{emitPrefix + ".o", [&](raw_ostream &stream) { stream << graph->object->getBuffer(); }},
+           {emitPrefix + ".h", [&](raw_ostream &stream) { stream << graph->header; }}}))))
+    return failure();
+  llvm::outs() << "include " << emitPrefix << ".h, and link with: " << emitPrefix << ".o "
+               << graph->libraries << '\n';
+  return success();
+}
+
 LogicalResult runFile(const DialectRegistry &registry) {
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> file = openGraphFile(graphPath, &problem);
@@ -276,11 +301,12 @@ LogicalResult runFile(const DialectRegistry &registry) {
     return failure();
   if (threads)
     flash_host_set_threads(threads);
-  return runGraph(*module, {.entry = entry,
+  const CompileOptions options{.entry = entry,
                             .device = device,
                             .fuse = !noFuse,
                             .optimize = !quick,
-                            .pipelineOptions = pipelineOptions});
+                            .pipelineOptions = pipelineOptions};
+  return emitPrefix.getNumOccurrences() ? emitGraph(*module, options) : runGraph(*module, options);
 }
 
 } // namespace

@@ -48,7 +48,6 @@ public:
 private:
   Signature signature;
   std::shared_ptr<llvm::orc::LLJIT> jit;
-  std::vector<std::vector<char>> unpackedWeights;
   void (*function)(void *words) = nullptr;
 };
 

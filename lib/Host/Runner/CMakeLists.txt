@@ -1,2 +1,3 @@
-flash_add_library(FlashRunner CodeGenerator.cpp Entry.cpp Executable.cpp
-                  LINK FlashArrays FlashHostPipeline FlashPipelines flashhost flashrt)
+flash_add_library(FlashRunner
+  AheadOfTime.cpp CHeader.cpp CodeGenerator.cpp Entry.cpp Executable.cpp Weights.cpp
+  LINK FlashArrays FlashPipelines flashhost flashrt)

@@ -1,8 +1,8 @@
 #include "Entry.h"
 
-#include "flash/Host/Pipeline.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -49,9 +49,27 @@ static std::optional<ArrayType> toArrayType(Type type) {
   return std::nullopt;
 }
 
-/// Fails on the ops that nothing can lower. Recognition takes torch-mlir's attention.
-static LogicalResult checkOpsAreKnown(ModuleOp module) {
+/// MLIR accepts a resource that is missing or of the wrong size.
+static LogicalResult checkResource(Operation *op, DenseResourceElementsAttr resource) {
+  const StringRef name = resource.getRawHandle().getKey();
+  if (!resource.getRawHandle().getBlob())
+    return emitError(op->getLoc())
+           << "the file does not hold the elements of the resource '" << name << "'";
+  const std::optional<ArrayType> type = toArrayType(resource.getType());
+  const std::optional<uint64_t> bytes = type ? type->bytes() : std::nullopt;
+  if (bytes && bytes != resource.getData().size())
+    return emitError(op->getLoc()) << "the resource '" << name << "' holds "
+                                   << resource.getData().size() << " bytes, but "
+                                   << resource.getType() << " takes " << *bytes;
+  return success();
+}
+
+/// Fails on what the verifier lets through but nothing can run.
+static LogicalResult checkOps(ModuleOp module) {
   const WalkResult result = module.walk<WalkOrder::PreOrder>([](Operation *op) -> WalkResult {
+    if (auto resource = op->getAttrOfType<DenseResourceElementsAttr>("value"))
+      return checkResource(op, resource);
+    // Recognition takes torch-mlir's attention.
     if (op->isRegistered() || op->getName().getStringRef() == "tm_tensor.attention")
       return WalkResult::advance();
     return emitError(op->getLoc()) << "cannot run the unknown op '" << op->getName() << "'";
@@ -60,7 +78,7 @@ static LogicalResult checkOpsAreKnown(ModuleOp module) {
 }
 
 FailureOr<Signature> Signature::of(ModuleOp module, StringRef entry) {
-  func::FuncOp function = succeeded(checkOpsAreKnown(module)) ? findEntry(module, entry) : nullptr;
+  func::FuncOp function = succeeded(checkOps(module)) ? findEntry(module, entry) : nullptr;
   if (!function)
     return failure();
   Signature signature;
@@ -120,14 +138,7 @@ OwningOpRef<ModuleOp> host::lowerGraph(ModuleOp module, const CompileOptions &op
   const std::string pipeline =
       llvm::formatv("flash-pipeline{{device={0} fuse={1} optimize={2} {3}}", options.device,
                     options.fuse, options.optimize, options.pipelineOptions);
-  std::string problem;
-  llvm::raw_string_ostream stream(problem);
-  if (!PassPipelineInfo::lookup("flash-pipeline")) {
-    buildHostImportPipeline(pm);
-    buildHostTensorPipeline(pm);
-    buildHostBufferizationPipeline(pm);
-    buildHostLoweringPipeline(pm, options.optimize);
-  } else if (failed(parsePassPipeline(pipeline, pm, stream))) {
+  if (failed(parsePassPipeline(pipeline, pm, llvm::nulls()))) {
     emitError(UnknownLoc::get(context))
         << "cannot use the pipeline options '" << options.pipelineOptions << "'";
     return {};

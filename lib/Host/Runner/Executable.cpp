@@ -2,50 +2,18 @@
 
 #include "CodeGenerator.h"
 #include "Entry.h"
+#include "Weights.h"
 
 #include "flash/Host/flashhost.h"
 #include "flashrt/flashrt.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::flash {
 
-/// The elements of a constant as they lie in memory, or null to leave it to LLVM.
-static const char *findElements(Attribute value, std::vector<std::vector<char>> &unpacked) {
-  if (auto resource = dyn_cast_or_null<DenseResourceElementsAttr>(value))
-    return resource.getData().data();
-  auto dense = dyn_cast_or_null<DenseIntOrFPElementsAttr>(value);
-  if (!dense || dense.isSplat() || dense.empty() || !dense.getElementType().isIntOrFloat())
-    return nullptr;
-  if (!dense.getElementType().isInteger(1))
-    return dense.getRawData().data();
-  const auto bits = dense.getValues<bool>();
-  return unpacked.emplace_back(bits.begin(), bits.end()).data();
-}
-
-/// Makes the module's constants external, so that LLVM never sees them, and returns where they are.
-static llvm::StringMap<const char *> detachWeights(ModuleOp module,
-                                                   std::vector<std::vector<char>> &unpacked) {
-  llvm::StringMap<const char *> addresses;
-  for (auto global : module.getOps<LLVM::GlobalOp>()) {
-    const char *elements =
-        global.getConstant() ? findElements(global.getValueOrNull(), unpacked) : nullptr;
-    if (!elements)
-      continue;
-    addresses[global.getName()] = elements;
-    global.removeValueAttr();
-    global.removeAlignmentAttr();
-    global.setGlobalType(IntegerType::get(module.getContext(), 8));
-    global.setLinkage(LLVM::Linkage::External);
-  }
-  return addresses;
-}
-
 static llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>>
-load(llvm::Module &module, const llvm::StringMap<const char *> &weights, bool optimize) {
+load(llvm::Module &module, ArrayRef<host::Weight> weights, bool optimize) {
   auto object = host::generateObject(module, "native", optimize);
   if (!object)
     return object.takeError();
@@ -54,8 +22,8 @@ load(llvm::Module &module, const llvm::StringMap<const char *> &weights, bool op
     return jit;
 
   llvm::orc::SymbolMap symbols;
-  for (const auto &[name, address] : weights)
-    symbols[(*jit)->mangleAndIntern(name)] = llvm::orc::ExecutorSymbolDef::fromPtr(address);
+  for (const auto &[name, bytes] : weights)
+    symbols[(*jit)->mangleAndIntern(name)] = llvm::orc::ExecutorSymbolDef::fromPtr(bytes.data());
   llvm::orc::JITDylib &library = (*jit)->getMainJITDylib();
   library.addToLinkOrder(*(*jit)->getProcessSymbolsJITDylib());
   if (llvm::Error error = library.define(llvm::orc::absoluteSymbols(std::move(symbols))))
@@ -80,7 +48,7 @@ FailureOr<Executable> Executable::compile(ModuleOp module, const CompileOptions 
 
   Executable executable;
   executable.signature = std::move(*signature);
-  const auto weights = detachWeights(*lowered, executable.unpackedWeights);
+  const auto weights = host::detachWeights(*lowered);
   llvm::LLVMContext context;
   const std::unique_ptr<llvm::Module> translated = host::translateGraph(*lowered, context);
   if (!translated)

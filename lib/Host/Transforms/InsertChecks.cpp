@@ -40,7 +40,7 @@ public:
             [&](auto access) { guardAccess(access.getMemRef(), access.getIndices()); })
         .Case<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp, arith::FloorDivSIOp,
               arith::CeilDivSIOp, arith::CeilDivUIOp>([&](auto) { guardDivision(op); })
-        .Case<cf::AssertOp, memref::SubViewOp, memref::CastOp, memref::ExpandShapeOp,
+        .Case<cf::AssertOp, memref::SubViewOp, memref::CastOp, memref::ExpandShapeOp, memref::ReshapeOp, memref::AllocOp,
               linalg::LinalgOp>([&](auto typed) { guardOp(typed); });
   }
 
@@ -127,6 +127,23 @@ private:
     }
   }
 
+  void guardOp(memref::ReshapeOp op) {
+    auto type = dyn_cast<MemRefType>(op.getType());
+    if (!type || !isa<MemRefType>(op.getSource().getType()))
+      return;
+    builder.setInsertionPointAfter(op);
+    const Value before = countOf(op.getSource());
+    const Value after = countOf(op.getResult());
+    require(compare(Predicate::eq, before, after),
+            "shapes do not agree: cannot reshape %ld elements into %ld", {before, after});
+  }
+
+  void guardOp(memref::AllocOp op) {
+    for (const Value size : op.getDynamicSizes())
+      if (isNew(size, size))
+        require(compare(Predicate::sge, size, constant(0)), "a tensor cannot have the size %ld", size);
+  }
+
   void guardOp(linalg::LinalgOp op) {
     // The verifier has checked static shapes.
     if (!op.hasPureBufferSemantics() || !op.hasDynamicShape())
@@ -158,9 +175,16 @@ private:
 
   void requireSize(Value buffer, size_t axis, Value expected) {
     const Value size = sizeOf(buffer, axis);
+    if (size == expected || !isNew(size, expected))
+      return;
     require(compare(Predicate::eq, size, expected),
             "shapes do not agree: " + describeAxis(buffer, axis) + " has size %ld, not %ld",
             {size, expected});
+  }
+
+  /// Whether this block has yet to check the two sizes. Most ops of a graph share a few.
+  bool isNew(Value first, Value second) {
+    return checked.insert({builder.getInsertionBlock(), first, second}).second;
   }
 
   /// `format` is printf's, with one %ld for each index.
@@ -219,6 +243,12 @@ private:
   Value sizeOf(Value buffer, size_t axis) {
     return valueOf(memref::getMixedSize(builder, builder.getLoc(), buffer, axis));
   }
+  Value countOf(Value buffer) {
+    OpFoldResult count = builder.getIndexAttr(1);
+    for (OpFoldResult size : memref::getMixedSizes(builder, builder.getLoc(), buffer))
+      count = multiply(builder, count, size);
+    return valueOf(count);
+  }
   Value compare(Predicate predicate, Value left, Value right) {
     return builder.createOrFold<arith::CmpIOp>(predicate, left, right);
   }
@@ -226,6 +256,7 @@ private:
   ModuleOp module;
   ImplicitLocOpBuilder builder;
   LLVM::LLVMFuncOp fail;
+  DenseSet<std::tuple<Block *, Value, Value>> checked;
   llvm::StringMap<LLVM::GlobalOp> messages;
 };
 

@@ -37,8 +37,10 @@ struct LowerToLLVMPass : impl::LowerToLLVMBase<LowerToLLVMPass> {
     populateFinalizeMemRefToLLVMConversionPatterns(converter, patterns);
     populateFuncToLLVMConversionPatterns(converter, patterns);
     populateMathToLLVMConversionPatterns(converter, patterns);
+    ConversionConfig config;
+    config.allowPatternRollback = false;
     if (failed(applyPartialConversion(getOperation(), LLVMConversionTarget(getContext()),
-                                      std::move(patterns))) ||
+                                      std::move(patterns), config)) ||
         failed(rename("_mlir_memref_to_llvm_aligned_alloc", "flash_host_alloc")) ||
         failed(rename("_mlir_memref_to_llvm_free", "flash_host_free")))
       signalPassFailure();

@@ -1,0 +1,22 @@
+// The C header of a graph that is compiled ahead of time.
+#ifndef FLASH_HOST_RUNNER_CHEADER_H
+#define FLASH_HOST_RUNNER_CHEADER_H
+
+#include "flash/Host/Executable.h"
+
+namespace mlir::flash::host {
+
+struct HeaderOptions {
+  StringRef name;
+  StringRef cpu;
+  StringRef libraries;
+  /// Whether the header defines NAME_host_alloc and its siblings, in place of libflashhost's.
+  bool standsAlone = false;
+};
+
+/// Wraps the object's NAME_on_words in functions with C's types.
+std::string writeHeader(const Signature &signature, const HeaderOptions &options);
+
+} // namespace mlir::flash::host
+
+#endif // FLASH_HOST_RUNNER_CHEADER_H

@@ -63,10 +63,12 @@ cl::opt<std::string> pipelineOptions("pipeline-options", cl::value_desc("name=va
                                      cl::cat(category), cl::desc("Options for --flash-pipeline"));
 cl::opt<int> benchmarkRuns("benchmark", cl::value_desc("N"), cl::cat(category),
                            cl::desc("Time N calls, and end with a line of JSON"));
-cl::opt<std::string> emitPrefix("emit", cl::value_desc("folder/name"), cl::cat(category),
-  cl::desc("Run nothing, but write name.o and name.h for a C program"));
-cl::opt<std::string> cpu("cpu", cl::init("native"), cl::value_desc("name"), cl::cat(category),
-  cl::desc("The processor for --emit, such as x86-64-v3 (default: this one)"));
+cl::opt<std::string>
+    emitPrefix("emit", cl::value_desc("folder/name"), cl::cat(category),
+               cl::desc("Run nothing, but write name.o and name.h for a C program"));
+cl::opt<std::string>
+    cpu("cpu", cl::init("native"), cl::value_desc("name"), cl::cat(category),
+        cl::desc("The processor for --emit, such as x86-64-v3 (default: this one)"));
 
 constexpr int kMaxThreads = 4096;
 constexpr int64_t kDefaultDynamicSize = 5;
@@ -97,7 +99,7 @@ LogicalResult checkFlags() {
   if (cpu.getNumOccurrences() && !emitPrefix.getNumOccurrences())
     return report("--cpu needs --emit");
   for (const cl::Option &flag : std::initializer_list<std::reference_wrapper<cl::Option>>{
-     inputPaths, outputPaths, expectedPaths, check, print, benchmarkRuns, threads})
+           inputPaths, outputPaths, expectedPaths, check, print, benchmarkRuns, threads})
     if (flag.getNumOccurrences() && emitPrefix.getNumOccurrences())
       return report("--emit runs nothing, so it cannot go with --" + flag.ArgStr);
   return success();
@@ -302,10 +304,10 @@ LogicalResult runFile(const DialectRegistry &registry) {
   if (threads)
     flash_host_set_threads(threads);
   const CompileOptions options{.entry = entry,
-                            .device = device,
-                            .fuse = !noFuse,
-                            .optimize = !quick,
-                            .pipelineOptions = pipelineOptions};
+                               .device = device,
+                               .fuse = !noFuse,
+                               .optimize = !quick,
+                               .pipelineOptions = pipelineOptions};
   return emitPrefix.getNumOccurrences() ? emitGraph(*module, options) : runGraph(*module, options);
 }
 

@@ -67,7 +67,8 @@ static inline void $name_free($name_results *results) {
 #endif
 )";
 
-constexpr StringLiteral kLinkedSupport = R"(const char *$host_call(void (*function)(void *), void *data);
+constexpr StringLiteral kLinkedSupport =
+    R"(const char *$host_call(void (*function)(void *), void *data);
 void $host_free(void *buffer);
 )";
 
@@ -146,16 +147,17 @@ __attribute__((weak)) const char *$host_call(void (*function)(void *), void *dat
 )";
 
 StringRef cTypeOf(ElementType type) {
-  static constexpr const char *kNames[] = {"uint8_t",  "int8_t",   "int16_t",  "int32_t",  "int64_t",
-                                           "uint8_t",  "uint16_t", "uint32_t", "uint64_t", "uint16_t",
-                                           "uint16_t", "float",    "double"};
+  static constexpr const char *kNames[] = {
+      "uint8_t",  "int8_t",   "int16_t",  "int32_t",  "int64_t", "uint8_t", "uint16_t",
+      "uint32_t", "uint64_t", "uint16_t", "uint16_t", "float",   "double"};
   return kNames[static_cast<int>(type)];
 }
 
 /// Replaces each $key, in the order given.
 std::string fill(std::string text, ArrayRef<std::pair<StringRef, std::string>> values) {
   for (const auto &[key, value] : values)
-    for (size_t at = text.find(key); at != std::string::npos; at = text.find(key, at + value.size()))
+    for (size_t at = text.find(key); at != std::string::npos;
+         at = text.find(key, at + value.size()))
       text.replace(at, key.size(), value);
   return text;
 }
@@ -166,7 +168,8 @@ std::string writeHeader(const Signature &signature, const HeaderOptions &options
   std::string parameters, arguments, fields, results;
   size_t word = 0;
   for (auto [number, type] : llvm::enumerate(signature.arguments)) {
-    parameters += formatv("\n    const {0} *in{1} /* {2} */,", cTypeOf(type.element), number, type.str());
+    parameters +=
+        formatv("\n    const {0} *in{1} /* {2} */,", cTypeOf(type.element), number, type.str());
     SmallVector<std::string> sizes;
     for (auto [axis, size] : llvm::enumerate(type.shape)) {
       const bool dynamic = size == ArrayType::kDynamic;
@@ -178,7 +181,9 @@ std::string writeHeader(const Signature &signature, const HeaderOptions &options
     for (const std::string &size : sizes)
       arguments += " " + size + ",";
     for (size_t axis = 1; axis <= sizes.size(); ++axis)
-      arguments += " (int64_t)" + (axis == sizes.size() ? "1" : llvm::join(llvm::drop_begin(sizes, axis), " * ")) + ",";
+      arguments += " (int64_t)" +
+                   (axis == sizes.size() ? "1" : llvm::join(llvm::drop_begin(sizes, axis), " * ")) +
+                   ",";
     arguments += "\n";
     word += descriptorWords(sizes.size());
   }
@@ -190,23 +195,25 @@ std::string writeHeader(const Signature &signature, const HeaderOptions &options
     results += formatv("  results->out{0} = ({1} *)words[{2}];\n", number, element, word + 1);
     if (!type.shape.empty()) {
       fields += formatv("  int64_t out{0}_shape[{1}];\n", number, type.shape.size());
-      results += formatv("  memcpy(results->out{0}_shape, words + {1}, sizeof results->out{0}_shape);\n",
-                         number, word + 3);
+      results +=
+          formatv("  memcpy(results->out{0}_shape, words + {1}, sizeof results->out{0}_shape);\n",
+                  number, word + 3);
     }
     word += descriptorWords(type.shape.size());
   }
 
-  return fill(kHeader.str(), {{"$support", (options.standsAlone ? kOwnSupport : kLinkedSupport).str()},
-                              {"$host", options.standsAlone ? "$name_host" : "flash_host"},
-                              {"$name", options.name.str()},
-                              {"$cpu", options.cpu.str()},
-                              {"$libraries", options.libraries.str()},
-                              {"$count", std::to_string(signature.results.size())},
-                              {"$size", std::to_string(word)},
-                              {"$parameters", parameters},
-                              {"$arguments", arguments},
-                              {"$fields", fields},
-                              {"$results", results}});
+  return fill(kHeader.str(),
+              {{"$support", (options.standsAlone ? kOwnSupport : kLinkedSupport).str()},
+               {"$host", options.standsAlone ? "$name_host" : "flash_host"},
+               {"$name", options.name.str()},
+               {"$cpu", options.cpu.str()},
+               {"$libraries", options.libraries.str()},
+               {"$count", std::to_string(signature.results.size())},
+               {"$size", std::to_string(word)},
+               {"$parameters", parameters},
+               {"$arguments", arguments},
+               {"$fields", fields},
+               {"$results", results}});
 }
 
 } // namespace mlir::flash::host

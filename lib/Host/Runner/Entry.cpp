@@ -58,9 +58,9 @@ static LogicalResult checkResource(Operation *op, DenseResourceElementsAttr reso
   const std::optional<ArrayType> type = toArrayType(resource.getType());
   const std::optional<uint64_t> bytes = type ? type->bytes() : std::nullopt;
   if (bytes && bytes != resource.getData().size())
-    return emitError(op->getLoc()) << "the resource '" << name << "' holds "
-                                   << resource.getData().size() << " bytes, but "
-                                   << resource.getType() << " takes " << *bytes;
+    return emitError(op->getLoc())
+           << "the resource '" << name << "' holds " << resource.getData().size() << " bytes, but "
+           << resource.getType() << " takes " << *bytes;
   return success();
 }
 

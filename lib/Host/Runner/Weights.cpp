@@ -30,7 +30,8 @@ SmallVector<Weight> detachWeights(ModuleOp module) {
     weights.push_back({global.getName(), bytes});
     global.removeValueAttr();
     global.removeAlignmentAttr();
-    global.setGlobalType(LLVM::LLVMArrayType::get(IntegerType::get(module.getContext(), 8), bytes.size()));
+    global.setGlobalType(
+        LLVM::LLVMArrayType::get(IntegerType::get(module.getContext(), 8), bytes.size()));
     global.setLinkage(LLVM::Linkage::External);
   }
   return weights;

@@ -14,7 +14,7 @@ def FuseElementwise : Pass<"flash-host-fuse", "ModuleOp"> {
 def PrepareBuffers : Pass<"flash-host-prepare-buffers", "ModuleOp"> {
   let summary = "Give each op a destination of its own, and protect the arguments";
   let description = [{
-    A shared `tensor.empty` or fill would bufferize to one long-lived buffer and copies of it.
+    A shared empty, fill or broadcast would bufferize to one long-lived buffer and copies of it.
     Each user gets its own, made just before it. Arguments of public functions become read-only.
   }];
   let dependentDialects = ["bufferization::BufferizationDialect", "linalg::LinalgDialect",
@@ -42,6 +42,15 @@ def OutlineKernels : Pass<"flash-host-outline-kernels", "ModuleOp"> {
   let dependentDialects = ["affine::AffineDialect", "arith::ArithDialect", "func::FuncDialect",
                            "linalg::LinalgDialect", "LLVM::LLVMDialect", "memref::MemRefDialect",
                            "scf::SCFDialect"];
+}
+
+def ResolveViews : Pass<"flash-host-resolve-views", "ModuleOp"> {
+  let summary = "Replace views of buffers by arithmetic on offsets and strides";
+  let description = [{
+    Upstream's `expand-strided-metadata`, extended to an axis that splits into several of dynamic
+    size.
+  }];
+  let dependentDialects = ["affine::AffineDialect", "arith::ArithDialect", "memref::MemRefDialect"];
 }
 
 def ExpandMath : Pass<"flash-host-expand-math", "ModuleOp"> {

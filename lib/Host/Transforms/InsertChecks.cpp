@@ -40,8 +40,9 @@ public:
             [&](auto access) { guardAccess(access.getMemRef(), access.getIndices()); })
         .Case<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp, arith::FloorDivSIOp,
               arith::CeilDivSIOp, arith::CeilDivUIOp>([&](auto) { guardDivision(op); })
-        .Case<cf::AssertOp, memref::SubViewOp, memref::CastOp, memref::ExpandShapeOp, memref::ReshapeOp, memref::AllocOp,
-              linalg::LinalgOp>([&](auto typed) { guardOp(typed); });
+        .Case<cf::AssertOp, memref::SubViewOp, memref::CastOp, memref::ExpandShapeOp,
+              memref::ReshapeOp, memref::AllocOp, linalg::LinalgOp>(
+            [&](auto typed) { guardOp(typed); });
   }
 
 private:
@@ -141,7 +142,8 @@ private:
   void guardOp(memref::AllocOp op) {
     for (const Value size : op.getDynamicSizes())
       if (isNew(size, size))
-        require(compare(Predicate::sge, size, constant(0)), "a tensor cannot have the size %ld", size);
+        require(compare(Predicate::sge, size, constant(0)), "a tensor cannot have the size %ld",
+                size);
   }
 
   void guardOp(linalg::LinalgOp op) {

@@ -17,7 +17,6 @@
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/Passes.h"
-#include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -99,7 +98,7 @@ void buildHostLoweringPipeline(OpPassManager &pm, bool optimize) {
   pm.addPass(host::createInsertChecks());
   pm.addPass(host::createOutlineKernels());
   // Kernels take pointers, so most views now fold to offsets.
-  pm.addPass(memref::createExpandStridedMetadataPass());
+  pm.addPass(host::createResolveViews());
   pm.addPass(createLowerAffinePass());
   pm.addPass(createConvertComplexToStandardPass());
   pm.addPass(host::createExpandMath({.inlineFunctions = optimize}));

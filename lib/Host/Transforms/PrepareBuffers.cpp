@@ -1,3 +1,4 @@
+#include "Bodies.h"
 #include "Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -36,15 +37,21 @@ void fillInsteadOfSplat(arith::ConstantOp constant) {
   constant.erase();
 }
 
-/// Gives `op` its own copy of each empty or filled tensor that it writes to.
+/// Whether `op` is quicker to repeat than its result is to copy: an empty, a fill or a broadcast.
+bool isCheapToMake(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return isa<tensor::EmptyOp, linalg::FillOp>(op) ||
+         (generic && isCopy(generic) && isReread(generic, op->getOpOperand(0)));
+}
+
+/// Gives `op` its own copy of each such tensor that it writes to.
 void unshareDestinations(Operation *op) {
   auto writer = dyn_cast<DestinationStyleOpInterface>(op);
   if (!writer)
     return;
   for (OpOperand &destination : writer.getDpsInitsMutable()) {
     Operation *maker = destination.get().getDefiningOp();
-    if (!isa_and_nonnull<tensor::EmptyOp, linalg::FillOp>(maker) ||
-        maker->getBlock() != op->getBlock())
+    if (!maker || !isCheapToMake(maker) || maker->getBlock() != op->getBlock())
       continue;
     Operation *copy = OpBuilder(op).clone(*maker);
     destination.set(copy->getResult(0));

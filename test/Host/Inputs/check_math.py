@@ -36,7 +36,9 @@ def check_functions(folder, values, flags):
       {ops}
       return %{", %".join(FUNCTIONS)} : {types}
     }}"""
-    done, outputs = flash_run(folder, graph, [encode(values, (ROWS, COLUMNS))], len(FUNCTIONS), *flags)
+    done, outputs = flash_run(
+        folder, graph, [encode(values, (ROWS, COLUMNS))], len(FUNCTIONS), *flags
+    )
     assert done.returncode == 0, done.stderr
     for (name, function), (results, _, _) in zip(FUNCTIONS.items(), outputs, strict=True):
         for x, got in zip(values, results, strict=True):
@@ -46,7 +48,11 @@ def check_functions(folder, values, flags):
 
 def check_reductions(folder, values, flags):
     rows = [values[i * COLUMNS : (i + 1) * COLUMNS] for i in range(ROWS)]
-    groups = [([1], [ROWS], rows), ([0], [COLUMNS], list(zip(*rows, strict=True))), ([0, 1], [], [values])]
+    groups = [
+        ([1], [ROWS], rows),
+        ([0], [COLUMNS], list(zip(*rows, strict=True))),
+        ([0, 1], [], [values]),
+    ]
     source, ops, types, expected = tensor([ROWS, COLUMNS], "f32"), [], [], []
     for name, (function, start) in REDUCTIONS.items():
         for axes, shape, parts in groups:

@@ -69,7 +69,9 @@ def identity(types):
     names = [f"%x{number}" for number in range(len(types))]
     arguments = ", ".join(f"{name}: {type_}" for name, type_ in zip(names, types, strict=True))
     results = ", ".join(types)
-    return f"func.func @main({arguments}) -> ({results}) {{ return {', '.join(names)} : {results} }}"
+    return (
+        f"func.func @main({arguments}) -> ({results}) {{ return {', '.join(names)} : {results} }}"
+    )
 
 
 def main():

@@ -43,7 +43,9 @@ FILE_TYPES = {"f16": "<f2", "bf16": "<f4", "f32": "<f4", "f64": "<f8"}
 def rounded(value, element):
     if element == "bf16":
         bits = struct.unpack("<I", struct.pack("<f", value))[0]
-        return struct.unpack("<f", struct.pack("<I", (bits + 0x7FFF + (bits >> 16 & 1)) & ~0xFFFF))[0]
+        return struct.unpack("<f", struct.pack("<I", (bits + 0x7FFF + (bits >> 16 & 1)) & ~0xFFFF))[
+            0
+        ]
     return struct.unpack("<e", struct.pack("<e", value))[0] if element == "f16" else value
 
 
@@ -117,7 +119,9 @@ def main():
     inputs = [
         encode(values, shape, FILE_TYPES[element])
         for product in products
-        for values, shape, element in zip(product.values, product.shapes, product.elements, strict=True)
+        for values, shape, element in zip(
+            product.values, product.shapes, product.elements, strict=True
+        )
     ]
     names = [f"p{number}" for number in range(len(products))]
     for dynamic, flags in [(False, ["--threads=3"]), (True, ["--threads=1", "-O0"])]:

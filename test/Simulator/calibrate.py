@@ -57,7 +57,7 @@ def check_matmul(name, case):
     device_b = upload(flat(transposed(b) if constants["B_KMAJOR"] else b), dtype)
     c = driver.allocate(4 * m * n)
     run(name, case, [device_a, device_b, c, m, n, k], (2, 1, 1))
-    sign = -1 if constants["NEGATE_A"] else 1
+    sign = -1 if constants["NEGATE_A"] or constants["SUBTRACT"] else 1
     return driver.download(c, m * n, "f") == [sign * value for value in product(a, b)]
 
 
@@ -75,7 +75,7 @@ def descriptor(address, shape, layout):
 def check_matmul_tma(name, case):
     constants = case["constants"]
     # Every last box overhangs its tensor.
-    m, n, k = 2 * constants["BM"] - 5, 2 * constants["BN"] - 8, 4 * constants["BK"] + 8
+    m, n, k = 2 * constants["BM"] - 5, 2 * constants["BN"] - 8, 4 * constants["BK"] + 16
     outer, chosen = {2: ([], 0), 3: ([3], 1), 4: ([2, 4], 1 * 4 + 2)}[constants["RANK"]]
     stack, b = random_matrix(math.prod(outer) * m, k), random_matrix(k, n)
     stored_b = transposed(b) if constants["B_KMAJOR"] else b

@@ -5,6 +5,7 @@
 "TMA load, 3d",
 "TMA load, 4d",
 "TMA load, 64B swizzle",
+"TMA load, negative coordinates",
 "TMA load, out of bounds",
 "TMA store, 128B swizzle",
 "TMA store, 2d",
@@ -34,3 +35,4 @@
 "wgmma B MN-major, 64B swizzle",
 "wgmma bf16",
 "wgmma f16",
+"wgmma without accumulating",

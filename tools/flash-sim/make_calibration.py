@@ -35,8 +35,12 @@ def matmul(
     A_KMAJOR: tl.constexpr,
     B_KMAJOR: tl.constexpr,
     NEGATE_A: tl.constexpr,
+    SUBTRACT: tl.constexpr,
 ) -> None:
-    """C = A @ B, a block per tile of C. Negating A sends it through registers."""
+    """C = A @ B or its negation, a block per tile of C.
+
+    Negating A sends it through registers. Subtracting each step's product starts it from zero.
+    """
     rows = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
     cols = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
     total = tl.zeros((BM, BN), tl.float32)
@@ -45,7 +49,7 @@ def matmul(
         down = first + tl.arange(0, BK)[:, None]
         x = tl.load(a + (rows * k + across if A_KMAJOR else across * m + rows), across < k, 0.0)
         y = tl.load(b + (cols * k + down if B_KMAJOR else down * n + cols), down < k, 0.0)
-        total = tl.dot(-x if NEGATE_A else x, y, total)
+        total = total - tl.dot(x, y) if SUBTRACT else tl.dot(-x if NEGATE_A else x, y, total)
     tl.store(c + rows * n + cols, total)
 
 
@@ -65,7 +69,7 @@ def matmul_tma(
     row = tl.program_id(0) * BM
     col = tl.program_id(1) * BN
     total = tl.zeros((BM, BN), tl.float32)
-    for first in range(0, k, BK):
+    for first in range(-8, k, BK):  # The first boxes start outside their tensors.
         if RANK == 2:
             x = a.load([row, first])
         elif RANK == 3:
@@ -108,12 +112,15 @@ def matmul_case(
     b: str = "nk",
     tile: tuple[int, int] = (64, 64),
     negate: bool = False,
+    subtract: bool = False,
 ) -> Case:
     """`a` and `b` name their axes in storage order, and `tile` is (n, k)."""
-    name = f"matmul_sm{arch}_{dtype}_{a}_{b}_n{tile[0]}k{tile[1]}{'_rs' * negate}"
+    name = (
+        f"matmul_sm{arch}_{dtype}_{a}_{b}_n{tile[0]}k{tile[1]}{'_rs' * negate}{'_sub' * subtract}"
+    )
     arguments = {"a": f"*{dtype}", "b": f"*{dtype}", "c": "*fp32"} | dict.fromkeys("mnk", "i32")
-    constants = {"BM": 64, "BN": tile[0], "BK": tile[1]}
-    constants |= {"A_KMAJOR": a == "mk", "B_KMAJOR": b == "nk", "NEGATE_A": negate}
+    constants = {"BM": 64, "BN": tile[0], "BK": tile[1], "NEGATE_A": negate, "SUBTRACT": subtract}
+    constants |= {"A_KMAJOR": a == "mk", "B_KMAJOR": b == "nk"}
     return Case(name, matmul, arch, arguments, constants)
 
 
@@ -135,13 +142,14 @@ CASES = [
     *(matmul_case(75, b=b, tile=(32, 32)) for b in ORDERS),
     matmul_case(80, "fp16", b="nk", tile=(32, 32)),
     matmul_case(80, "bf16", b="kn"),
-    *(matmul_case(80, b=b, tile=(16, 16)) for b in ORDERS),  # Narrower ldmatrix and cp.async.
+    matmul_case(80, "fp16", b="kn", tile=(16, 16)),  # Too narrow for 16-byte copies.
     # Tiles written by ordinary code pin each swizzle alone: between TMA and wgmma, an error cancels.
     *(matmul_case(90, b=b, tile=(t, t)) for t in (16, 32, 64) for b in ORDERS),
+    matmul_case(90, "bf16", subtract=True),
     matmul_case(90, "bf16", a="km"),
     matmul_case(90, "fp16", b="nk", negate=True),
     # Wider than one swizzle atom, so that the descriptor's leading byte offset matters.
-    matmul_case(90, "bf16", b="kn", tile=(128, 64), negate=True),
+    *(matmul_case(90, dtype, b="kn", tile=(128, 64), negate=True) for dtype in ("fp16", "bf16")),
     tma_case(16, "kn", 2),
     tma_case(32, "nk", 3),
     *(tma_case(64, b, 4) for b in ORDERS),

@@ -77,7 +77,8 @@ void transfer(Block &block, const TensorCopy &copy, bool loads) {
   });
 }
 
-void useForms(Warp &warp, int lane, const TensorMap &map, bool loads, bool clipped) {
+void useForms(Warp &warp, int lane, const TensorCopy &copy, bool loads, bool clipped) {
+  const TensorMap &map = copy.map;
   const char *direction = loads ? "TMA load" : "TMA store";
   const LaneMask mask = 1u << lane;
   warp.useForm(0, mask, [&] { return cat({direction, ", ", map.rank, "d"}); });
@@ -85,6 +86,8 @@ void useForms(Warp &warp, int lane, const TensorMap &map, bool loads, bool clipp
   warp.useForm(std::countr_zero(map.swizzleBytes) + 4 * narrow, mask, [&] {
     return cat({direction, ", ", swizzleName(map.swizzleBytes), narrow ? ", narrow box" : ""});
   });
+  if (std::ranges::min(copy.origin) < 0)
+    warp.useForm(3, mask, [] { return "TMA load, negative coordinates"; });
   if (clipped)
     warp.useForm(1 + map.fillsWithNan, mask, [&] {
       return cat({direction, ", out of bounds", loads && map.fillsWithNan ? ", NaN fill" : ""});
@@ -134,7 +137,7 @@ TensorCopy prepare(Warp &warp, const Instruction &in, int lane, bool loads) {
     traffic.bytes += bytes;
     traffic.sectors += last - first + (first != std::exchange(lastSector, last));
   });
-  useForms(warp, lane, map, loads, clipped);
+  useForms(warp, lane, copy, loads, clipped);
   return copy;
 }
 

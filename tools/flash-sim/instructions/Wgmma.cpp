@@ -138,6 +138,8 @@ template <bool BFloat>
     for (int i = 0; i < 4; ++i)
       a.read(shared, rows + 8 * i, fragments[i]);
   }
+  if (in.mode & Negated)
+    warp.useForm(3, mask, [] { return "wgmma negated"; });
   Accumulator::Rows a[2][2];
   for (int i = 0; i < 4; ++i) {
     for (uint32_t &pair : fragments[i].lanes)
@@ -157,6 +159,8 @@ template <bool BFloat>
 
   static constexpr Plane kZeros = {};
   const bool accumulates = warp.lanes(*last)[0];
+  if (!accumulates)
+    warp.useForm(2, mask, [] { return "wgmma without accumulating"; });
   for (uint32_t n = 0; n < tiles; ++n) {
     Accumulator tile;
     for (int plane = 0; plane < 4; ++plane)
@@ -227,7 +231,7 @@ void checkWgmmaRegisters(Warp &warp, const Instruction &in, LaneMask mask) {
     *watched(0) = *watched(1);
     return;
   }
-  for (int operand = 0; operand < in.results + in.sources; ++operand) {
+  for (int operand = in.results + in.sources; operand-- > 0;) {
     WgmmaState::Register *reg = watched(operand);
     if (!reg)
       continue;

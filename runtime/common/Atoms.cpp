@@ -31,7 +31,7 @@ Status planAtoms(Problem problem, int32_t maxQueries, int32_t workers,
   // An atom covers every head, so its rows are queries. It has nowhere to put a partial result, so
   // its keys stay whole. Tensor cores take 16 rows at a time.
   problem.query_heads = problem.kv_heads = 1;
-  const TileLimits limits{maxQueries, maxQueries % 16 == 0 ? 16 : 1, 0};
+  const TileLimits limits{maxQueries, 1, maxQueries % 16 == 0 ? 16 : 1, 0};
   for (const WorkItem &item : makePlan(problem, limits, workers).items) {
     const Sequence sequence = sequenceOf(problem, item.sequence);
     const int64_t position = sequence.offset + item.rows.begin;

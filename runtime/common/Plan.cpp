@@ -14,7 +14,8 @@ constexpr int64_t setUpKeys = 16;
 constexpr double leastWorkerShare = 1 << 19;
 
 /// With so many items each, workers that take the next when they are free finish close together.
-constexpr int64_t itemsPerWorker = 4;
+constexpr int64_t itemsPerWorker = 8;
+constexpr int64_t leastItemsPerWorker = 2;
 
 /// A part of a split item has at least this many steps of keys, to pay for its merge.
 constexpr int64_t leastPartSteps = 2;
@@ -40,7 +41,9 @@ void appendTiles(const Problem &problem, const WorkItem &whole, const TileLimits
   const Sequence sequence = sequenceOf(problem, whole.sequence);
   const int64_t rows = whole.rows.size();
   const int64_t maxRows = std::max(limits.maxRows / limits.rowStep, int64_t{1}) * limits.rowStep;
-  const int64_t pieces = std::max(ceilDiv(rows, maxRows), int64_t(costOf(whole) / budget));
+  const auto wanted = int64_t(costOf(whole) / budget);
+  const int64_t pieces = std::max({ceilDiv(rows, maxRows), std::min(wanted, rows / limits.goodRows),
+                                   wanted * leastItemsPerWorker / itemsPerWorker});
   const int64_t length = pieceLength(rows, pieces, limits.rowStep);
   tiles.clear();
   for (int64_t row = 0; row < rows; row += length)
@@ -49,12 +52,12 @@ void appendTiles(const Problem &problem, const WorkItem &whole, const TileLimits
   std::ranges::sort(tiles, std::greater(), costOf);
 }
 
-/// Adds the tile, split along its keys if it is still over budget.
+/// Adds the tile, split along its keys if it is over budget and its rows could not be cut further.
 void appendParts(WorkItem tile, const TileLimits &limits, double budget, Plan &plan) {
   const Range keys = tile.keys;
   const int64_t most = limits.keyStep > 0 ? keys.size() / (leastPartSteps * limits.keyStep) : 1;
   const int64_t wanted = std::min(int64_t(costOf(tile) / budget), most);
-  if (wanted < 2) {
+  if (wanted < 2 || tile.rows.size() > limits.rowStep) {
     plan.items.push_back(tile);
     return;
   }

@@ -26,8 +26,9 @@ struct WorkItem {
 /// The sizes that a kernel handles well.
 struct TileLimits {
   int64_t maxRows;
-  int64_t rowStep; // Tiles are multiples of this, but for a sequence's last.
-  int64_t keyStep; // Likewise for parts; zero if keys are not to be split.
+  int64_t goodRows; // Tiles of fewer are slow, and made only to keep every worker busy.
+  int64_t rowStep;  // Tiles are multiples of this, but for a sequence's last.
+  int64_t keyStep;  // Likewise for parts; zero if keys are not to be split.
 };
 
 struct Plan {

@@ -16,3 +16,4 @@ flash_tablegen(Dialect/DataOps.td
   Dialect/DataOps.cpp.inc "-gen-op-defs")
 flash_tablegen(Transforms/Passes.td Transforms/Passes.h.inc "-gen-pass-decls -name FlashTransforms")
 flash_tablegen(Conversion/Passes.td Conversion/Passes.h.inc "-gen-pass-decls -name FlashConversion")
+flash_tablegen(Recognition/Passes.td Recognition/Passes.h.inc "-gen-pass-decls -name FlashRecognition")

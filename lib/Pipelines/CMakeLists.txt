@@ -1,4 +1,4 @@
 flash_add_library(FlashPipelines
   InitAll.cpp
   Pipeline.cpp
-  LINK FlashConversion FlashHostPipeline FlashTransforms)
+  LINK FlashConversion FlashHostPipeline FlashRecognition FlashTransforms)

@@ -4,6 +4,7 @@
 #include "flash/Dialect/FlashDialect.h"
 #include "flash/Host/Pipeline.h"
 #include "flash/Pipelines/Pipeline.h"
+#include "flash/Recognition/Passes.h"
 #include "flash/Transforms/Passes.h"
 #include "mlir/InitAllDialects.h"
 #include "mlir/InitAllExtensions.h"
@@ -33,6 +34,8 @@ void flash::registerFlashDialect(DialectRegistry &registry) {
 }
 
 void flash::registerFlashPasses() {
+  registerFlashRecognitionPasses();
+  registerFusePipeline();
   registerFlashTransformsPasses();
   registerFlashConversionPasses();
   registerHostPasses();

@@ -2,6 +2,7 @@
 
 #include "flash/Conversion/Passes.h"
 #include "flash/Host/Pipeline.h"
+#include "flash/Recognition/Passes.h"
 #include "flash/Transforms/Passes.h"
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
 
@@ -16,6 +17,13 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
 
   // Recognition reads linalg.
   buildHostImportPipeline(pm);
+  if (options.fuse && options.recognize) {
+    FuseOptions fuse;
+    fuse.strict = options.requireFusion.getValue();
+    buildFusePipeline(pm, fuse);
+  } else {
+    pm.addPass(createImportTorchAttentionPass());
+  }
 
   // Legalizing comes after every pass that makes attention ops. It may decompose, pad or repeat,
   // so the host's passes on tensors come after it, and fuse that work with its neighbours.

@@ -19,6 +19,7 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<bool> recognize{*this, "recognize",
                          Help("If false, lower only the flash ops of the input"),
                          llvm::cl::init(true)};
+  Option<bool> requireFusion{*this, "require-fusion", Help("As `strict` in --flash-fuse")};
   Option<bool> strict{*this, "strict", Help("As in --flash-legalize")};
   ListOption<std::string> withhold{*this, "withhold", Help("As in --flash-legalize")};
   Option<bool> deviceBuffers{*this, "device-buffers", Help("As in --flash-to-runtime")};

@@ -1,0 +1,11 @@
+flash_add_library(FlashAnalysis
+  Conditions.cpp
+  ElementAnalysis.cpp
+  Expr.cpp
+  ExprBuilder.cpp
+  Extents.cpp
+  FloatArithmetic.cpp
+  Polynomials.cpp
+  ScalarOps.cpp
+  StoredTensor.cpp
+  Views.cpp)

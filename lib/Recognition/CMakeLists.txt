@@ -1,0 +1,20 @@
+flash_add_library(FlashRecognition
+  Alibi.cpp
+  Factors.cpp
+  Frame.cpp
+  GroupKv.cpp
+  ImportTorchAttention.cpp
+  Masking.cpp
+  Match.cpp
+  MaterializeView.cpp
+  Materializer.cpp
+  Recognize.cpp
+  Report.cpp
+  Rewrite.cpp
+  Roles.cpp
+  Scores.cpp
+  Softmaxes.cpp
+  StoredMasks.cpp
+  Visibility.cpp
+  Weights.cpp
+  LINK FlashAnalysis FlashTransforms)

@@ -1,0 +1,63 @@
+#include "Frame.h"
+
+namespace mlir::flash {
+
+SmallVector<Expr> extentsOf(ArrayRef<Expr> vars) {
+  return llvm::map_to_vector(vars, [](Expr var) { return var->operand(0); });
+}
+
+Axis flatten(ArrayRef<Axis> axes) {
+  Axis vars;
+  for (const Axis &axis : axes)
+    vars.append(axis);
+  return vars;
+}
+
+Axis Frame::declare(ExprBuilder &b, ArrayRef<Expr> extents, unsigned firstSlot) {
+  Axis vars;
+  for (Expr extent : extents)
+    if (!extent->isInteger(1))
+      vars.push_back(b.variable(firstSlot + vars.size(), extent));
+  return vars;
+}
+
+Frame::Frame(ExprBuilder &b, ArrayRef<Expr> extents) : b(b) {
+  assert(extents.size() <= kMaxRank);
+  for (Expr extent : extents)
+    axes.push_back(declare(b, extent, axes.size() * kMaxSplits));
+}
+
+SmallVector<Expr> Frame::getIndices() const {
+  return llvm::map_to_vector(axes, [&](const Axis &axis) { return indexOf(b, axis); });
+}
+
+bool Frame::refine(ArrayRef<Expr> exprs, VarSet allowed) {
+  llvm::SmallDenseMap<Expr, Expr> divisors;
+  for (Expr root : exprs)
+    walk(root, [&](Expr e) {
+      if (e->is(Kind::FloorDiv) && e->operand(0)->is(Kind::Var) && e->dependsOn(allowed) &&
+          !e->operand(1)->vars && b.divideExactly(e->operand(0)->operand(0), e->operand(1)))
+        divisors.try_emplace(e->operand(0), e->operand(1));
+      return e->hasDivision;
+    });
+
+  bool changed = false;
+  for (auto [number, axis] : llvm::enumerate(axes)) {
+    SmallVector<Expr> extents;
+    for (Expr var : axis) {
+      if (Expr divisor = divisors.lookup(var))
+        extents.append({b.divideExactly(var->operand(0), divisor), divisor});
+      else
+        extents.push_back(var->operand(0));
+    }
+    if (extents.size() > kMaxSplits)
+      continue;
+    Axis finer = declare(b, extents, number * kMaxSplits);
+    changed |= finer.size() > axis.size();
+    if (finer.size() > axis.size())
+      axis = std::move(finer);
+  }
+  return changed;
+}
+
+} // namespace mlir::flash

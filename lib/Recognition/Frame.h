@@ -1,0 +1,62 @@
+// The index variables of one match, and the part that each plays in attention.
+#ifndef FLASH_RECOGNITION_FRAME_H
+#define FLASH_RECOGNITION_FRAME_H
+
+#include "flash/Analysis/ElementAnalysis.h"
+
+namespace mlir::flash {
+
+/// An axis of a tensor, as the variables that count along it, outermost first. None if its size
+/// is 1.
+using Axis = SmallVector<Expr, 2>;
+
+SmallVector<Expr> extentsOf(ArrayRef<Expr> vars);
+inline Expr sizeOf(ExprBuilder &b, ArrayRef<Expr> axis) { return b.product(extentsOf(axis)); }
+inline Expr indexOf(ExprBuilder &b, ArrayRef<Expr> axis) {
+  return b.linearize(axis, extentsOf(axis));
+}
+Axis flatten(ArrayRef<Axis> axes);
+
+/// Variables for the axes of one tensor. An axis starts as one variable, and is split where
+/// expressions divide it: heads folded into the batch and groups of heads both show up that way.
+///
+/// Equal shapes get the same variables, so all layers of a model share the work on their mask.
+class Frame {
+public:
+  static constexpr unsigned kMaxRank = 10, kMaxSplits = 4;
+
+  /// The first slots of the variables that are not the frame's own; each has room for kMaxLoops.
+  static constexpr unsigned kKeySlots = 40, kDepthSlots = 48, kSpareSlots = 56, kMaxLoops = 8;
+
+  Frame(ExprBuilder &b, ArrayRef<Expr> extents);
+
+  ArrayRef<Axis> getAxes() const { return axes; }
+  SmallVector<Expr> getIndices() const;
+
+  /// Splits those of the `allowed` variables that `exprs` divide evenly. If it returns true,
+  /// earlier variables are no longer the frame's.
+  bool refine(ArrayRef<Expr> exprs, VarSet allowed = ~VarSet(0));
+
+  /// Variables for loops of these extents, from a slot on.
+  static Axis declare(ExprBuilder &b, ArrayRef<Expr> extents, unsigned firstSlot);
+
+private:
+  ExprBuilder &b;
+  SmallVector<Axis> axes;
+};
+
+/// Attention's axes. The query heads are `keyHeads` followed by `group`.
+struct Roles {
+  Axis batch, keyHeads, group, queries, keys, depth, width;
+
+  Axis heads() const { return flatten({keyHeads, group}); }
+
+  /// Whether storing `e` would take a query-by-key matrix.
+  bool isPairwise(Expr e) const {
+    return e->dependsOn(varsOf(queries)) && e->dependsOn(varsOf(keys));
+  }
+};
+
+} // namespace mlir::flash
+
+#endif // FLASH_RECOGNITION_FRAME_H

@@ -1,0 +1,63 @@
+// Turns expressions back into tensors.
+#ifndef FLASH_RECOGNITION_MATERIALIZER_H
+#define FLASH_RECOGNITION_MATERIALIZER_H
+
+#include "Frame.h"
+#include "mlir/IR/Builders.h"
+
+#include <map>
+
+namespace mlir::flash {
+
+/// Where some tensor already holds the elements, the result is a view of it: slices and reshapes,
+/// which bufferize to strides. Otherwise it is one linalg.generic. Either way it is made only once.
+class Materializer {
+public:
+  explicit Materializer(ElementAnalysis &analysis);
+
+  /// New ops go before `anchor`, which must not precede an earlier one.
+  void moveTo(Operation *anchor);
+  ImplicitLocOpBuilder &getBuilder() { return builder; }
+
+  /// The tensor with these axes and this element type whose elements are `e`.
+  Value tensor(Expr e, ArrayRef<Axis> axes, Type element);
+
+  /// Whether `tensor` would be a view, and if so of which origin: lower numbers skip more copies.
+  std::optional<unsigned> rankView(Expr e, ArrayRef<Axis> axes, Type element);
+
+  /// The element of a new tensor that has these axes.
+  Expr adopt(Value tensor, ArrayRef<Axis> axes);
+
+  /// Casts between static and dynamic sizes.
+  Value castTo(Value tensor, Type type);
+
+private:
+  using Origin = ElementAnalysis::Origin;
+  struct Cut;
+  class ScalarEmitter;
+
+  SmallVector<Origin> availableOrigins(Expr e);
+  SmallVector<Expr> extents(Value tensor);
+  OpFoldResult size(Expr e);
+  RankedTensorType typeOf(ArrayRef<Expr> sizes, Type element);
+
+  // Views (MaterializeView.cpp).
+  std::optional<SmallVector<Cut, 0>> planView(Origin origin, ArrayRef<Axis> axes);
+  Value createView(Value tensor, ArrayRef<Cut> cuts, ArrayRef<Axis> axes);
+  Value tryView(Expr e, ArrayRef<Axis> axes, Type element);
+  Value expand(Value tensor, ArrayRef<SmallVector<Expr>> groups);
+  Value regroup(Value tensor, ArrayRef<Axis> from, ArrayRef<Axis> to);
+
+  Value compute(Expr e, ArrayRef<Axis> axes, Type element);
+
+  ElementAnalysis &analysis;
+  ExprBuilder &b;
+  ImplicitLocOpBuilder builder;
+  unsigned place = 0;
+  DenseMap<Value, SmallVector<Expr>> adopted;
+  std::map<SmallVector<const void *, 12>, Value> made;
+};
+
+} // namespace mlir::flash
+
+#endif // FLASH_RECOGNITION_MATERIALIZER_H

@@ -5,9 +5,14 @@
 #include "flashrt/flashrt.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace flashrt::reference {
+
+// For normal numbers these are std::ldexp(1, n) and std::ilogb(x), without the cost of a call.
+inline double powerOfTwo(int n) { return std::bit_cast<double>(uint64_t(n + 1023) << 52); }
+inline int exponentOf(double x) { return int(std::bit_cast<uint64_t>(x) >> 52 & 0x7ff) - 1023; }
 
 /// A 16-bit format: a sign, an exponent and `fractionBits` of fraction.
 struct ShortFloat {
@@ -22,7 +27,7 @@ struct ShortFloat {
     const int magnitude = bits & 0x7fff;
     const int binade = std::max((magnitude >> fractionBits) - 1, 0);
     double value =
-        std::ldexp(magnitude - (binade << fractionBits), binade + minExponent() - fractionBits);
+        (magnitude - (binade << fractionBits)) * powerOfTwo(binade + minExponent() - fractionBits);
     if (magnitude >= infinityBits())
       value = magnitude == infinityBits() ? INFINITY : NAN;
     return (bits & 0x8000) != 0 ? -value : value;
@@ -33,8 +38,8 @@ struct ShortFloat {
     if (std::isnan(value))
       return 0x7fff;
     const double magnitude = std::min(std::abs(value), 1e300);
-    const int exponent = std::max(std::ilogb(magnitude), minExponent());
-    const int steps = int(std::nearbyint(std::ldexp(magnitude, fractionBits - exponent)));
+    const int exponent = std::max(exponentOf(magnitude), minExponent());
+    const int steps = int(std::rint(magnitude * powerOfTwo(fractionBits - exponent)));
     const int bits = std::min(((exponent - minExponent()) << fractionBits) + steps, infinityBits());
     return uint16_t(bits | (std::signbit(value) ? 0x8000 : 0));
   }

@@ -26,6 +26,10 @@ set_source_files_properties(
 add_test(NAME runtime-reference COMMAND flashrt-conformance --device reference)
 
 if(FLASH_CPU)
+  add_executable(flashrt-example-decode ${PROJECT_SOURCE_DIR}/examples/runtime/decode.c)
+  target_link_libraries(flashrt-example-decode PRIVATE flashrt m)
+  add_test(NAME runtime-example-decode COMMAND flashrt-example-decode)
+
   add_test(NAME runtime-cpu COMMAND flashrt-conformance --big contract/)
   # An instruction set that the machine lacks is reported as skipped.
   foreach(isa IN ITEMS avx512 avx2 portable)

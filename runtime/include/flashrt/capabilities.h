@@ -141,9 +141,24 @@ struct Kernel {
   Features features;
 };
 
-/// In order of preference: a problem gets the first row that covers it.
+inline constexpr Dtypes halfDtypes = {FLASHRT_F16, FLASHRT_BF16};
+inline constexpr Targets cudaTargets = Targets::range(Target::Sm75, Target::Sm120);
+inline constexpr Targets ampereAndLater = cudaTargets.without({Target::Sm75});
+inline constexpr Features hopperFeatures = {
+    Feature::GroupedHeads, Feature::Causal,       Feature::Window,
+    Feature::Offsets,      Feature::RuntimeScale, Feature::Cap,
+    Feature::Sinks,        Feature::Lse,          Feature::Packed};
+
+/// In order of preference: a problem gets the first row that covers it. On CUDA, rows of Q, K, V or
+/// the output that are not contiguous and aligned to 16 bytes go to cuda_plain.
 inline constexpr Kernel kernels[] = {
     {"cpu_tiled", {Target::Cpu}, floatDtypes, 256, 256, 1, 256, 128, allFeatures},
+    {"cuda_ampere", ampereAndLater, halfDtypes, 256, 256, 8, 128, 64, allFeatures},
+    // Until it has passed tools/gpu-check on a card, this runs only if FLASHRT_CUDA_HOPPER is 1.
+    // Moving it above cuda_ampere makes it the default.
+    {"cuda_hopper", {Target::Sm90}, halfDtypes, 256, 256, 8, 128, 128, hopperFeatures},
+    {"cuda_turing", {Target::Sm75}, {FLASHRT_F16}, 256, 256, 8, 64, 32, allFeatures},
+    {"cuda_plain", cudaTargets, floatDtypes, 1 << 20, 1 << 20, 1, 64, 32, allFeatures},
 };
 
 /// All that the choice of a kernel depends on.

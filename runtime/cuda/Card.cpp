@@ -1,0 +1,129 @@
+#include "cuda/Card.h"
+
+#include <map>
+#include <mutex>
+
+namespace flashrt::cuda {
+namespace {
+
+std::optional<Target> targetOf(int major, int minor) {
+  static constexpr std::pair<int, Target> oldest[] = {
+      {120, Target::Sm120}, {100, Target::Sm100}, {90, Target::Sm90}, {89, Target::Sm89},
+      {86, Target::Sm86},   {80, Target::Sm80},   {75, Target::Sm75}};
+  for (auto [capability, target] : oldest)
+    if (10 * major + minor >= capability)
+      return target;
+  return std::nullopt;
+}
+
+Status describeCurrentCard(CardProperties &card) {
+  CUdevice device = 0;
+  FLASHRT_TRY_DRIVER(cuCtxGetDevice, &device);
+  int major = 0, minor = 0;
+  const std::pair<int *, CUdevice_attribute> attributes[] = {
+      {&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
+      {&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
+      {&card.multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
+      {&card.sharedPerBlock, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN},
+      {&card.sharedPerMultiprocessor, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR},
+      {&card.l2Cache, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE}};
+  for (auto [value, attribute] : attributes)
+    FLASHRT_TRY_DRIVER(cuDeviceGetAttribute, value, attribute, device);
+
+  const std::optional<Target> target = targetOf(major, minor);
+  if (!target)
+    return failure(FLASHRT_NO_DEVICE, "the CUDA card is too old: its compute capability is ", major,
+                   ".", minor, ", and the kernels need 7.5 or later");
+  card.target = *target;
+  return {};
+}
+
+/// It is retained for the life of the process, or each call would have to load its kernels again.
+Status retainFirstContext(CUcontext &context) {
+  static std::mutex mutex;
+  static CUcontext retained = nullptr;
+  const std::lock_guard lock(mutex);
+  if (!retained) {
+    CUdevice device = 0;
+    if (const Status found = driver().check("cuDeviceGet", driver().cuDeviceGet(&device, 0));
+        found.failed())
+      return failure(FLASHRT_NO_DEVICE, "no CUDA card: ", found.reason);
+    FLASHRT_TRY_DRIVER(cuDevicePrimaryCtxRetain, &retained, device);
+  }
+  context = retained;
+  return {};
+}
+
+} // namespace
+
+/// Modules are never unloaded; they go with their context.
+struct Card::Context {
+  CardProperties properties{};
+  std::mutex mutex;
+  std::map<const char *, CUmodule> modules;
+  std::map<std::pair<const char *, std::string_view>, CUfunction> functions;
+
+  Status find(const Launch &launch, CUfunction &found) {
+    const std::lock_guard lock(mutex);
+    CUfunction &function = functions[{launch.image, launch.kernel}];
+    if (!function) {
+      CUmodule &module = modules[launch.image];
+      if (!module)
+        FLASHRT_TRY_DRIVER(cuModuleLoadData, &module, launch.image);
+      FLASHRT_TRY_DRIVER(cuModuleGetFunction, &found, module, launch.kernel);
+      FLASHRT_TRY_DRIVER(cuFuncSetAttribute, found, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                         launch.sharedBytes);
+      function = found;
+    }
+    found = function;
+    return {};
+  }
+};
+
+Card::~Card() {
+  if (CUcontext popped = nullptr; pushed)
+    driver().cuCtxPopCurrent(&popped);
+}
+
+Status Card::pushContext(void *stream, CUcontext &chosen) {
+  if (!stream || driver().cuStreamGetCtx(static_cast<CUstream>(stream), &chosen) != CUDA_SUCCESS)
+    FLASHRT_TRY(retainFirstContext(chosen));
+  FLASHRT_TRY_DRIVER(cuCtxPushCurrent, chosen);
+  pushed = true;
+  return {};
+}
+
+Status Card::open(void *stream) {
+  FLASHRT_TRY(driver().loaded);
+  CUcontext current = nullptr;
+  FLASHRT_TRY_DRIVER(cuCtxGetCurrent, &current);
+  if (!current)
+    FLASHRT_TRY(pushContext(stream, current));
+
+  // A context's address may be reused after it is destroyed, but not its id.
+  unsigned long long id = 0;
+  FLASHRT_TRY_DRIVER(cuCtxGetId, current, &id);
+  static std::mutex mutex;
+  static std::map<unsigned long long, Context> contexts;
+  const std::lock_guard lock(mutex);
+  if (!contexts.contains(id)) {
+    CardProperties card{};
+    FLASHRT_TRY(describeCurrentCard(card));
+    contexts[id].properties = card;
+  }
+  context = &contexts[id];
+  return {};
+}
+
+const CardProperties &Card::properties() const { return context->properties; }
+
+Status Card::launch(const Launch &launch, void *parameter, void *stream) const {
+  CUfunction function = nullptr;
+  FLASHRT_TRY(context->find(launch, function));
+  const auto [x, y, z] = launch.grid;
+  FLASHRT_TRY_DRIVER(cuLaunchKernel, function, x, y, z, 32 * launch.warps, 1, 1, launch.sharedBytes,
+                     static_cast<CUstream>(stream), &parameter, nullptr);
+  return {};
+}
+
+} // namespace flashrt::cuda

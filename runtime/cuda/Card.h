@@ -1,0 +1,53 @@
+// The card that a call runs on, and the kernels that are loaded there.
+#ifndef FLASHRT_CUDA_CARD_H
+#define FLASHRT_CUDA_CARD_H
+
+#include "cuda/Driver.h"
+#include "flashrt/capabilities.h"
+
+namespace flashrt::cuda {
+
+struct CardProperties {
+  Target target;
+  int multiprocessors;
+  int sharedPerBlock; ///< Sizes are in bytes.
+  int sharedPerMultiprocessor;
+  int l2Cache;
+};
+
+struct Launch {
+  const char *image;
+  const char *kernel;
+  std::array<int64_t, 3> grid;
+  int warps;
+  int sharedBytes;
+};
+
+/// A call runs in the thread's current context. If there is none, this object makes one current
+/// while it lives: the stream's, or else the primary context of the first card.
+class Card {
+public:
+  Card() = default;
+  Card(const Card &) = delete;
+  Card &operator=(const Card &) = delete;
+  ~Card();
+
+  Status open(void *stream);
+
+  const CardProperties &properties() const;
+
+  /// Launches a kernel that takes one parameter. The first use of an image in a context loads it.
+  Status launch(const Launch &launch, void *parameter, void *stream) const;
+
+private:
+  struct Context;
+
+  Status pushContext(void *stream, CUcontext &chosen);
+
+  Context *context = nullptr;
+  bool pushed = false;
+};
+
+} // namespace flashrt::cuda
+
+#endif // FLASHRT_CUDA_CARD_H

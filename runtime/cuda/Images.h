@@ -1,0 +1,12 @@
+// The compiled kernels, which the build embeds as uncompressed fat binaries.
+#ifndef FLASHRT_CUDA_IMAGES_H
+#define FLASHRT_CUDA_IMAGES_H
+
+extern "C" {
+extern const char flashrt_image_plain[];
+extern const char flashrt_image_turing_f16[];
+extern const char flashrt_image_ampere_f16[];
+extern const char flashrt_image_ampere_bf16[];
+}
+
+#endif // FLASHRT_CUDA_IMAGES_H

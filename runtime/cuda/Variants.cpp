@@ -1,0 +1,140 @@
+#include "cuda/Variants.h"
+
+#include "common/Backend.h"
+#include "common/Operands.h"
+#include "cuda/Images.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace flashrt::cuda {
+namespace {
+
+consteval const Kernel &capabilitiesOf(std::string_view name) {
+  return *std::ranges::find(kernels, name, &Kernel::name);
+}
+
+constexpr Family ampere{capabilitiesOf("cuda_ampere"), flashrt_image_ampere_f16,
+                        flashrt_image_ampere_bf16};
+constexpr Family turing{capabilitiesOf("cuda_turing"), flashrt_image_turing_f16, nullptr};
+constexpr Family plain{capabilitiesOf("cuda_plain"), flashrt_image_plain, flashrt_image_plain};
+
+#define FLASHRT_AMPERE_VARIANT(NAME, ...) {#NAME, ampere, {__VA_ARGS__}},
+#define FLASHRT_TURING_VARIANT(NAME, ...) {#NAME, turing, {__VA_ARGS__}},
+// clang-format off
+constexpr Variant variants[] = {
+    FLASHRT_AMPERE_TILINGS(FLASHRT_AMPERE_VARIANT)
+    FLASHRT_TURING_TILINGS(FLASHRT_TURING_VARIANT)
+    {"plain", plain, kPlainTiling}};
+// clang-format on
+
+/// What a tiling covers if it is not general.
+constexpr Features basicFeatures =
+    allFeatures.without({Feature::Alibi, Feature::Bias, Feature::Padding, Feature::Segments,
+                         Feature::Mask, Feature::EmptyRowsMean, Feature::EmptyRowsFinite});
+
+/// Whether every row of Q, K, V and the output can be copied 16 bytes at a time.
+bool rowsAreAligned(const Problem &problem) {
+  return std::ranges::all_of(operandsOf(problem), [&](const Operand &operand) {
+    if (operand.isOptional() || operand.empty())
+      return true;
+    const flashrt_view &view = problem.*operand.view;
+    bool aligned = reinterpret_cast<uintptr_t>(view.data) % 16 == 0 && view.strides[3] == 1;
+    for (int axis = 0; axis < 3; ++axis)
+      aligned &= operand.sizes[axis] == 1 || view.strides[axis] % 8 == 0;
+    return aligned;
+  });
+}
+
+/// The kernels count in 32 bits, except where they form addresses.
+Status checkLimits(const Problem &problem) {
+  constexpr int64_t most = (int64_t{1} << 30) - 1;
+  const int64_t group = problem.kv_heads > 0 ? std::max<int64_t>(problem.groupSize(), 1) : 1;
+  const struct {
+    const char *name;
+    int64_t value;
+    int64_t limit;
+  } sizes[] = {{"batch", problem.batch, most},
+               {"query_heads", problem.query_heads, most},
+               {"query_length", problem.query_length, most / group},
+               {"query_tokens", problem.packedQueries() ? problem.query_tokens : 0, most / group},
+               {"key_length", problem.key_length, most},
+               {"page_count", problem.paged() ? problem.page_count : 0, most},
+               {"key_width", problem.key_width, 1 << 20},
+               {"value_width", problem.value_width, 1 << 20}};
+  for (const auto &[name, value, limit] : sizes)
+    if (value > limit)
+      return failure(FLASHRT_UNSUPPORTED, "on CUDA ", name, " can be at most ", limit, ", but is ",
+                     value);
+  return {};
+}
+
+class Chooser {
+public:
+  Chooser(const Problem &problem, const CardProperties &card)
+      : problem(problem), card(card), kind(kindOf(problem)), aligned(rowsAreAligned(problem)) {}
+
+  bool canRun(const Variant &variant) const {
+    const Tiling &tiling = variant.tiling;
+    if (misfit(variant.family.capabilities, card.target, kind) != Misfit::None)
+      return false;
+    return variant.isPlain() ||
+           (aligned && variant.sharedBytes() <= card.sharedPerBlock &&
+            kind.keyWidth <= tiling.keyWidth && kind.valueWidth <= tiling.valueWidth &&
+            (tiling.general || kind.features.without(basicFeatures).empty()));
+  }
+
+  /// A tall tiling pays if it has the rows to fill its tiles and the tiles to fill the card, and
+  /// leaves room for a second block, to which the driver adds 1 KiB.
+  bool suits(const Variant &variant) const {
+    const Tiling &tiling = variant.tiling;
+    if (tiling.general)
+      return true;
+    const double tokens = problem.packedQueries()
+                              ? double(problem.query_tokens)
+                              : double(problem.batch) * double(problem.query_length);
+    return problem.query_length * problem.query_heads > tiling.rows / 2 * problem.kv_heads &&
+           tokens * double(problem.query_heads) >= tiling.rows * card.multiprocessors &&
+           2 * (variant.sharedBytes() + 1024) <= card.sharedPerMultiprocessor;
+  }
+
+private:
+  const Problem &problem;
+  const CardProperties &card;
+  const ProblemKind kind;
+  const bool aligned;
+};
+
+} // namespace
+
+bool Variant::isPlain() const { return &family == &plain; }
+
+int Variant::sharedBytes() const {
+  if (isPlain())
+    return (tiling.rows + tiling.keys) * kPlainPitch * int(sizeof(float));
+  return 2 * ((tiling.rows + tiling.keys) * tiling.keyWidth + tiling.keys * tiling.valueWidth);
+}
+
+Status chooseVariant(const Problem &problem, const CardProperties &card, const Variant *&chosen) {
+  FLASHRT_TRY(checkLimits(problem));
+  const Chooser chooser(problem, card);
+  const auto take = [&](auto wanted) {
+    chosen = std::ranges::find_if(variants, [&](const Variant &variant) {
+      return wanted(variant) && chooser.canRun(variant);
+    });
+    return chosen != std::end(variants);
+  };
+
+  if (const char *request = std::getenv("FLASHRT_CUDA_KERNEL"); request && *request) {
+    const auto isNamed = [&](const Variant &variant) { return std::strstr(variant.name, request); };
+    if (std::ranges::none_of(variants, isNamed))
+      return invalid("FLASHRT_CUDA_KERNEL is '", request, "', which is in no kernel's name");
+    if (take(isNamed))
+      return {};
+  }
+  if (take([&](const Variant &variant) { return chooser.suits(variant); }))
+    return {};
+  return failure(FLASHRT_UNSUPPORTED, whyNoKernel(card.target, kindOf(problem)));
+}
+
+} // namespace flashrt::cuda

@@ -1,0 +1,80 @@
+// What the host passes to every kernel.
+#ifndef FLASHRT_CUDA_KERNELS_ARGUMENTS_H
+#define FLASHRT_CUDA_KERNELS_ARGUMENTS_H
+
+#include "common/Problem.h"
+
+namespace flashrt::cuda {
+
+/// Divides numbers below 2^31 by a multiplication and a shift (Granlund and Montgomery).
+struct Divisor {
+  int value;
+  uint32_t multiplier;
+  uint32_t shift;
+
+  static Divisor of(int64_t value) {
+    uint32_t shift = 0;
+    while (int64_t{1} << shift < value)
+      ++shift;
+    const int64_t excess = (int64_t{1} << shift) - value;
+    return {int(value), uint32_t((excess << 32) / value + 1), shift};
+  }
+
+  FLASHRT_HOST_DEVICE int quotient(int n) const {
+    return (uint32_t(uint64_t{uint32_t(n)} * multiplier >> 32) + n) >> shift;
+  }
+};
+
+/// How the output is cut into work items, and in which order they start.
+///
+/// A stack is the rows of one sequence for `stackedHeads` query heads that share a KV head, with
+/// the heads interleaved: row r is query r / stackedHeads. A work item is one tile of a stack's
+/// rows. Stacks are taken in sections whose keys and values fit the L2 cache together, and within a
+/// section the last tiles go first, since under a causal mask they are the longest.
+struct Schedule {
+  Divisor stackedHeads;
+  int tileRows;
+  int tilesPerStack;
+  int stacks;
+  int stacksPerSection;
+  /// Whether a stack spans all the packed sequences. Sequence b then begins at tile
+  /// b + query_starts[b] * stackedHeads / tileRows, so that a batch of very unequal lengths has at
+  /// most one idle tile for each.
+  bool ragged;
+
+  FLASHRT_HOST_DEVICE int items() const { return tilesPerStack * stacks; }
+};
+
+/// One row's softmax statistics over some keys; `mass` is the sum of exp(score - peak). They are
+/// kept apart because a peak near the lowest float would swallow the logarithm of the mass.
+struct alignas(8) RowStats {
+  float peak;
+  float mass;
+};
+
+/// A block takes at least this many keys when a range is split.
+constexpr int kMinSplitKeys = 256;
+
+/// The results of blocks that each took one part of the keys, as they lie in the workspace.
+struct Partials {
+  int splits;      ///< If 1, blocks write the output themselves.
+  int pitch;       ///< The value width, rounded up to be even.
+  float *sums;     ///< [row, split, pitch]: not yet divided by the mass; unset where that is 0.
+  RowStats *stats; ///< [row, split]
+  float *peaks;    ///< [row]: over all splits. The merge writes it.
+};
+
+constexpr int kMergeWarps = 4;
+
+struct Arguments {
+  Problem problem;
+  Schedule schedule;
+  Partials partials;
+  Divisor pageSize;
+  /// Redo only the rows that `partials.peaks` shows to be starved, as `empty_rows` asks.
+  bool onlyStarvedRows;
+};
+
+} // namespace flashrt::cuda
+
+#endif // FLASHRT_CUDA_KERNELS_ARGUMENTS_H

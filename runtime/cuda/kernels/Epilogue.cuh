@@ -1,0 +1,104 @@
+// From a row's statistics and weighted sum to its output and lse, or to a partial result.
+#ifndef FLASHRT_CUDA_KERNELS_EPILOGUE_CUH
+#define FLASHRT_CUDA_KERNELS_EPILOGUE_CUH
+
+#include "Softmax.cuh"
+
+namespace flashrt::cuda {
+
+struct RowResult {
+  float factor; ///< Turns the weighted sum of values into the output.
+  float lse;
+};
+
+FLASHRT_DEVICE float sinkOf(const Problem &problem, Row row) {
+  const auto *sinks = static_cast<const float *>(problem.sinks.data);
+  return sinks ? sinks[offsetOf(problem.sinks, row.head)] : -CUDART_INF_F;
+}
+
+FLASHRT_DEVICE float expOf(float x) { return fastExp2(x * kLog2E); }
+
+FLASHRT_DEVICE RowResult finishRow(RowStats stats, float sink) {
+  if (stats.mass == 0)
+    return {0, sink};
+  const float peak = fmaxf(stats.peak, sink);
+  const float share = expOf(stats.peak - peak);
+  const float mass = stats.mass * share + expOf(sink - peak);
+  return {share * fastReciprocal(mass), peak + logf(mass)};
+}
+
+FLASHRT_DEVICE void storeLse(const WorkItem &work, Row row, float lse) {
+  if (const flashrt_view &view = work.args.problem.lse; view.data)
+    *reinterpret_cast<float *>(work.address(view, row, sizeof(float))) = lse;
+}
+
+/// A choice among a warp's rows. Bit r stands for a lane's row r.
+struct RowSet {
+  uint32_t bits = 0;
+
+  template <int kHeight, class Predicate>
+  static FLASHRT_DEVICE RowSet where(const WorkItem &work, int firstRow, Predicate predicate) {
+    RowSet set;
+#pragma unroll
+    for (int r = 0; r < kHeight / 8; ++r)
+      set.bits |= uint32_t{predicate(r) && firstRow + fragmentRow(r) < work.rows} << r;
+    return set;
+  }
+
+  FLASHRT_DEVICE bool has(int r) const { return bits & 1U << r; }
+
+  /// Whether the warp's row number `laneIndex()` is chosen.
+  FLASHRT_DEVICE bool hasLaneRow() const {
+    return RowSet{__shfl_sync(kAllLanes, bits, laneIndex() % 8 * 4)}.has(laneIndex() / 8);
+  }
+};
+
+/// Divides a warp's sums by their mass, and stores the lse of the chosen rows. A `mean` row has
+/// seen no key, whatever its statistics say.
+template <int kHeight, int kWidth>
+FLASHRT_DEVICE void normalize(Fragment<kHeight, kWidth> &sums, const Softmax<kHeight> &softmax,
+                              const WorkItem &work, int firstRow, RowSet chosen,
+                              bool mean = false) {
+#pragma unroll
+  for (int r = 0; r < kHeight / 8; ++r) {
+    const Row row = work.row(firstRow + fragmentRow(r));
+    const float sink = sinkOf(work.args.problem, row);
+    const RowResult result = finishRow(softmax.stats(r), mean ? -CUDART_INF_F : sink);
+    if (chosen.has(r) && laneIndex() % 4 == 0)
+      storeLse(work, row, mean ? sink : result.lse);
+    // A row that saw no key is zero even if the values that it did not see hold NaN.
+#pragma unroll
+    for (float &sum : sums.at[r])
+      sum = result.factor == 0 ? 0 : sum * result.factor;
+  }
+}
+
+/// Leaves one split's sums, whose columns begin at `firstColumn`, for the merge.
+template <int kHeight, int kWidth>
+FLASHRT_DEVICE void storePartial(const Fragment<kHeight, kWidth> &sums,
+                                 const Softmax<kHeight> &softmax, const WorkItem &work,
+                                 int firstRow, int firstColumn, int split) {
+  const Partials &partials = work.args.partials;
+#pragma unroll
+  for (int r = 0; r < kHeight / 8; ++r) {
+    const RowStats stats = softmax.stats(r);
+    const int index = firstRow + fragmentRow(r);
+    if (index >= work.rows)
+      continue;
+    const int64_t slot = work.serial(work.row(index)) * partials.splits + split;
+    const int column = firstColumn + fragmentColumn(0);
+    if (column == 0)
+      partials.stats[slot] = stats;
+    float *target = partials.sums + slot * partials.pitch + column;
+    const int remaining = stats.mass == 0 ? 0 : partials.pitch - column;
+#pragma unroll
+    for (int c = 0; c < kWidth / 4; c += 2)
+      if (columnStep(c) < remaining)
+        __stwb(reinterpret_cast<float2 *>(target + columnStep(c)),
+               float2{sums.at[r][c], sums.at[r][c + 1]});
+  }
+}
+
+} // namespace flashrt::cuda
+
+#endif // FLASHRT_CUDA_KERNELS_EPILOGUE_CUH

@@ -1,0 +1,88 @@
+// The forward main loop. An engine supplies the two products and the copies that feed them:
+//
+//   start(keys)                  begins a pass over a span of keys;
+//   score(tile, key, active)     computes Q . K^T for the tile at `key`, if the warp is active,
+//                                and readies that tile of V; the whole block calls it;
+//   accumulate(sums, weights)    adds weights . V;
+//   store(sums, target)          writes the warp's row l where lane l says, unless that is null.
+#ifndef FLASHRT_CUDA_KERNELS_FORWARD_CUH
+#define FLASHRT_CUDA_KERNELS_FORWARD_CUH
+
+#include "Epilogue.cuh"
+#include "Mask.cuh"
+#include "Tilings.h"
+
+namespace flashrt::cuda {
+
+FLASHRT_DEVICE bool isStarved(const Problem &problem, float peak) {
+  return peak <=
+         (problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN ? -CUDART_INF_F : FLASHRT_STARVED_SCORE);
+}
+
+/// Block (x, y) computes work item x over part y of its keys.
+template <class Engine>
+FLASHRT_DEVICE void forward(const Arguments &args) {
+  constexpr int kRows = Engine::kWarpRows;
+  constexpr int kKeys = Engine::kKeys;
+  constexpr bool kGeneral = Engine::kGeneral;
+
+  const Problem &problem = args.problem;
+  const WorkItem work(args, blockIdx.x);
+  if (work.rows <= 0)
+    return;
+  const int firstRow = warpIndex() * kRows;
+  const ScoreRule<kGeneral, Engine::kExact> rule(problem);
+  Engine engine(work, firstRow);
+
+  // Where `empty_rows` gives starved rows a meaning, a block that has one runs again over all the
+  // keys, and stores only those rows. After a split, that pass is a launch of its own.
+  bool again = kGeneral && args.onlyStarvedRows;
+  RowSet chosen = RowSet::where<kRows>(work, firstRow, [&](int r) {
+    return !again ||
+           isStarved(problem,
+                     args.partials.peaks[work.serial(work.row(firstRow + fragmentRow(r)))]);
+  });
+  while (!again || __syncthreads_or(chosen.bits)) {
+    KeySpan keys{0, int(work.sequence.keys.count)};
+    if (!again) {
+      keys = work.keysInSight().part(blockIdx.y, args.partials.splits, kKeys);
+      keys = kGeneral ? withoutPadding(work, keys) : keys;
+    }
+    const Mask<kRows, kKeys, kGeneral> mask(work, firstRow, keys, again);
+    Softmax<kRows> softmax(rule.unit());
+    Fragment<kRows, Engine::kValueWidth> sums{};
+
+    if (!keys.empty())
+      engine.start(keys);
+#pragma unroll 1
+    for (int key = keys.begin; key < keys.end; key += kKeys) {
+      const bool active = mask.reaches(key);
+      Fragment<kRows, kKeys> tile;
+      engine.score(tile, key, active);
+      if (!active)
+        continue;
+      rule.apply(tile, work, firstRow, key);
+      mask.apply(tile, key);
+      softmax.absorb(tile);
+      softmax.rescale(sums);
+      engine.accumulate(sums, tile);
+    }
+
+    if (args.partials.splits > 1)
+      return storePartial(sums, softmax, work, firstRow, engine.firstColumn(), blockIdx.y);
+    normalize(sums, softmax, work, firstRow, engine.firstColumn() == 0 ? chosen : RowSet{},
+              again && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN);
+    char *target = work.address(problem.output, work.row(firstRow + laneIndex()), engine.bytes());
+    engine.store(sums, chosen.hasLaneRow() ? target : nullptr);
+
+    if (!kGeneral || again || problem.empty_rows == FLASHRT_EMPTY_ROWS_ZERO)
+      return;
+    again = true;
+    chosen = RowSet::where<kRows>(work, firstRow,
+                                  [&](int r) { return isStarved(problem, softmax.stats(r).peak); });
+  }
+}
+
+} // namespace flashrt::cuda
+
+#endif // FLASHRT_CUDA_KERNELS_FORWARD_CUH

@@ -1,0 +1,68 @@
+// The online softmax of a warp's rows.
+#ifndef FLASHRT_CUDA_KERNELS_SOFTMAX_CUH
+#define FLASHRT_CUDA_KERNELS_SOFTMAX_CUH
+
+#include "Scores.cuh"
+
+#include <math_constants.h>
+
+namespace flashrt::cuda {
+
+template <int kHeight>
+class Softmax {
+public:
+  static constexpr int kRows = kHeight / 8; ///< Per lane.
+
+  /// See ScoreRule::unit.
+  FLASHRT_DEVICE explicit Softmax(float unit) : unit(unit) {
+#pragma unroll
+    for (RowStats &row : running)
+      row = {-CUDART_INF_F, 0};
+  }
+
+  /// Turns a tile of scores into weights relative to each row's new peak. What was summed under the
+  /// old peak must then pass through `rescale`.
+  template <int kKeys>
+  FLASHRT_DEVICE void absorb(Fragment<kHeight, kKeys> &tile) {
+    const float rate = unit * kLog2E;
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      float peak = running[r].peak;
+#pragma unroll
+      for (float score : tile.at[r])
+        peak = fmaxf(peak, score);
+      peak = quadMax(peak);
+
+      // The peak comes off before the change of base, which would overflow on the lowest float. A
+      // row that has seen no key yet must not subtract infinities.
+      const float origin = peak == -CUDART_INF_F ? 0 : peak;
+      decay[r] = fastExp2((running[r].peak - origin) * rate);
+      running[r] = {peak, running[r].mass * decay[r]};
+#pragma unroll
+      for (float &score : tile.at[r]) {
+        score = fastExp2((score - origin) * rate);
+        running[r].mass += score;
+      }
+    }
+  }
+
+  template <int kWidth>
+  FLASHRT_DEVICE void rescale(Fragment<kHeight, kWidth> &sums) const {
+    sums.transform([&](float sum, int r, int) { return sum * decay[r]; });
+  }
+
+  /// The whole warp must call this. The product is rounded on its own: fused into a later
+  /// subtraction of the peak from itself, it would leave a remainder.
+  FLASHRT_DEVICE RowStats stats(int r) const {
+    return {__fmul_rn(running[r].peak, unit), quadSum(running[r].mass)};
+  }
+
+private:
+  const float unit;
+  RowStats running[kRows]; ///< The mass is of this lane's columns only.
+  float decay[kRows];
+};
+
+} // namespace flashrt::cuda
+
+#endif // FLASHRT_CUDA_KERNELS_SOFTMAX_CUH

@@ -1,0 +1,107 @@
+// The forward kernels on mma.sync. The build sets FLASHRT_ELEMENT, and FLASHRT_TILINGS to a list.
+#include "Forward.cuh"
+#include "KeyRows.cuh"
+#include "Products.cuh"
+
+namespace flashrt::cuda {
+
+/// Shared memory holds one tile each of Q, K and V. V arrives while the scores are computed, and
+/// the next K during the softmax and the second product.
+template <Element E, Tiling kTiling>
+class TensorCoreEngine {
+public:
+  static constexpr int kWarpRows = kTiling.rows / kTiling.warps;
+  static constexpr int kKeys = kTiling.keys;
+  static constexpr int kValueWidth = kTiling.valueWidth;
+  static constexpr bool kGeneral = kTiling.general;
+  static constexpr bool kExact = false;
+
+  FLASHRT_DEVICE TensorCoreEngine(const WorkItem &work, int firstRow)
+      : work(work), problem(work.args.problem), pages(work), keyRows(work, problem.key, bytes()),
+        valueRows(work, problem.value, bytes()), firstRow(firstRow) {}
+
+  static FLASHRT_DEVICE int bytes() { return 2; }
+  static FLASHRT_DEVICE int firstColumn() { return 0; }
+
+  FLASHRT_DEVICE void start(KeySpan span) {
+    end = span.end;
+    page = pages.pageOf(laneKey(span.begin), end);
+    const int index = firstRow + laneIndex();
+    const char *query = work.address(problem.query, work.row(index), bytes());
+    queries.template startGather<kWarpRows>(firstRow, index < work.rows ? query : nullptr,
+                                            problem.key_width);
+    startLoad(keys, keyRows, span.begin, problem.key_width);
+  }
+
+  FLASHRT_DEVICE void score(Fragment<kWarpRows, kKeys> &tile, int key, bool active) {
+    awaitCopies();
+    __syncthreads(); // K is here, and every warp is done with the previous V.
+    startLoad(values, valueRows, key, problem.value_width);
+    page = pages.pageOf(laneKey(key + kKeys), end);
+    if (active) {
+      tile = {};
+      addProductTransposed<E>(tile, queries, firstRow, keys);
+    }
+
+    awaitCopies();
+    __syncthreads(); // V is here, and every warp is done with K.
+    if (key + kKeys < end)
+      startLoad(keys, keyRows, key + kKeys, problem.key_width);
+  }
+
+  FLASHRT_DEVICE void accumulate(Fragment<kWarpRows, kValueWidth> &sums,
+                                 const Fragment<kWarpRows, kKeys> &weights) const {
+    addProduct<E>(sums, weights, values);
+  }
+
+  /// No other warp touches this one's rows of Q, so they can carry its output.
+  FLASHRT_DEVICE void store(const Fragment<kWarpRows, kValueWidth> &sums, char *target) const {
+    static_assert(kValueWidth <= kKeyWidth);
+    const SharedTile<kRows, kValueWidth> staging{queries.base};
+    staging.template store<E>(sums, firstRow, target, problem.value_width);
+  }
+
+private:
+  static constexpr int kRows = kTiling.rows;
+  static constexpr int kKeyWidth = kTiling.keyWidth;
+  static constexpr int kWarpKeys = kKeys / kTiling.warps; ///< The rows of K and V that it copies.
+
+  FLASHRT_DEVICE int firstKeyRow() const { return unsigned(firstRow) / kWarpRows * kWarpKeys; }
+
+  FLASHRT_DEVICE int laneKey(int firstKey) const {
+    return firstKey + firstKeyRow() + laneIndex() % kWarpKeys;
+  }
+
+  /// Keys from `end` on are never read, so they may hold anything.
+  template <class Tile>
+  FLASHRT_DEVICE void startLoad(Tile tile, const KeyRows &rows, int firstKey, int width) const {
+    if (problem.paged() || firstKey + kKeys > end)
+      tile.template startGather<kWarpKeys>(firstKeyRow(), rows.at(laneKey(firstKey), end, page),
+                                           width);
+    else
+      tile.template startLoad<kWarpKeys>(firstKeyRow(), rows.unpaged(firstKey + firstKeyRow()),
+                                         rows.stride(), width);
+  }
+
+  const WorkItem &work;
+  const Problem &problem;
+  const PageList pages;
+  const KeyRows keyRows;
+  const KeyRows valueRows;
+  const int firstRow;
+  const SharedTile<kRows, kKeyWidth> queries{sharedBase()};
+  const SharedTile<kKeys, kKeyWidth> keys{queries.base + queries.kBytes};
+  const SharedTile<kKeys, kValueWidth> values{keys.base + keys.kBytes};
+  int end;
+  int page; ///< Of this lane's key, in the tile that is loaded next.
+};
+
+#define FLASHRT_DEFINE_KERNEL(NAME, ...)                                                           \
+  extern "C" __global__ void __launch_bounds__(32 * Tiling{__VA_ARGS__}.warps)                     \
+      NAME(const __grid_constant__ Arguments args) {                                               \
+    forward<TensorCoreEngine<Element::FLASHRT_ELEMENT, Tiling{__VA_ARGS__}>>(args);                \
+  }
+
+FLASHRT_TILINGS(FLASHRT_DEFINE_KERNEL)
+
+} // namespace flashrt::cuda

@@ -1,0 +1,127 @@
+// From a block's number to its rows, and from those to their places in global memory.
+#ifndef FLASHRT_CUDA_KERNELS_WORKITEM_CUH
+#define FLASHRT_CUDA_KERNELS_WORKITEM_CUH
+
+#include "Arguments.h"
+#include "Instructions.cuh"
+
+namespace flashrt::cuda {
+
+/// The keys from `begin` up to `end`. The host has checked that lengths fit 30 bits.
+struct KeySpan {
+  int begin;
+  int end;
+
+  static FLASHRT_DEVICE KeySpan of(Range range) { return {int(range.begin), int(range.end)}; }
+  FLASHRT_DEVICE bool empty() const { return end <= begin; }
+  FLASHRT_DEVICE KeySpan within(KeySpan other) const {
+    return {max(begin, other.begin), min(end, other.end)};
+  }
+
+  /// Part `index` of `parts`. All but the last that holds keys are whole multiples of `step`.
+  FLASHRT_DEVICE KeySpan part(int index, int parts, int step) const {
+    const unsigned steps = unsigned(max(end - begin, 0) + step - 1) / step;
+    const int size = max(int((steps + parts - 1) / parts * step), kMinSplitKeys);
+    return within({begin + index * size, begin + (index + 1) * size});
+  }
+};
+
+/// A row of the output, within its sequence.
+struct Row {
+  int query;
+  int head;
+};
+
+/// A tile of rows. See Schedule.
+struct WorkItem {
+  const Arguments &args;
+  Sequence sequence;
+  int b;
+  int firstHead;
+  int firstRow; ///< Within the stack.
+  int rows;     ///< How many of the tile's rows exist; none if not positive.
+
+  FLASHRT_DEVICE WorkItem(const Arguments &args, unsigned item) : args(args) {
+    const Schedule &schedule = args.schedule;
+    const unsigned sectionItems = schedule.stacksPerSection * schedule.tilesPerStack;
+    const unsigned firstStack = item / sectionItems * schedule.stacksPerSection;
+    const unsigned stacks = min(schedule.stacksPerSection, int(schedule.stacks - firstStack));
+    const unsigned stack = firstStack + item % sectionItems % stacks;
+    int tile = schedule.tilesPerStack - 1 - item % sectionItems / stacks;
+
+    const unsigned stacksPerSequence = schedule.stackedHeads.quotient(args.problem.query_heads);
+    firstHead = stack % stacksPerSequence * schedule.stackedHeads.value;
+    b = stack / stacksPerSequence;
+    if (schedule.ragged) {
+      b = sequenceOfTile(tile);
+      tile -= firstTileOf(b);
+    }
+    b = uniform(b);
+    sequence = sequenceOf(args.problem, b);
+    sequence.offset = uniform(sequence.offset);
+    sequence.keys.count = uniform(int(sequence.keys.count));
+    sequence.queries.first = uniform(sequence.queries.first);
+    firstHead = uniform(firstHead);
+    firstRow = uniform(tile * schedule.tileRows);
+    const int stackRows = int(sequence.queries.count) * schedule.stackedHeads.value;
+    rows = uniform(tile < 0 ? 0 : min(stackRows - firstRow, schedule.tileRows));
+  }
+
+  FLASHRT_DEVICE int kvHead() const {
+    return firstHead / (unsigned(args.problem.query_heads) / unsigned(args.problem.kv_heads));
+  }
+
+  /// Rows past the last stand for the last, so that reading their operands needs no guard.
+  FLASHRT_DEVICE Row row(int index) const {
+    const Divisor &heads = args.schedule.stackedHeads;
+    const int inStack = firstRow + min(index, rows - 1);
+    const int query = heads.quotient(inStack);
+    return {query, firstHead + inStack - query * heads.value};
+  }
+
+  FLASHRT_DEVICE Range queries(int first, int count) const {
+    return {row(first).query, row(first + count - 1).query + 1};
+  }
+
+  /// The keys that the causal mask and the window let some row see.
+  FLASHRT_DEVICE KeySpan keysInSight() const {
+    return KeySpan::of(keysSeenByAny(args.problem, sequence, queries(0, rows)));
+  }
+
+  /// Where a row begins in the query, the output or the lse.
+  FLASHRT_DEVICE char *address(const flashrt_view &view, Row row, int elementBytes) const {
+    const Tokens &tokens = sequence.queries;
+    return static_cast<char *>(view.data) +
+           elementBytes * offsetOf(view, tokens.batch, row.head, tokens.first + row.query);
+  }
+
+  /// A row's number among all the problem's rows, which is its place in the workspace.
+  FLASHRT_DEVICE int64_t serial(Row row) const {
+    const Tokens &tokens = sequence.queries;
+    const int64_t token = tokens.batch * args.problem.query_length + tokens.first + row.query;
+    return token * args.problem.query_heads + row.head;
+  }
+
+private:
+  FLASHRT_DEVICE int firstTileOf(int index) const {
+    const Problem &problem = args.problem;
+    const int start = clampIndex(loadIndex(problem.query_starts, index), 0, problem.query_tokens);
+    return index + unsigned(start * args.schedule.stackedHeads.value) / args.schedule.tileRows;
+  }
+
+  FLASHRT_DEVICE int sequenceOfTile(int tile) const {
+    int low = 0;
+    for (int high = args.problem.batch - 1; low < high;) {
+      const int middle = high - (high - low) / 2;
+      if (firstTileOf(middle) <= tile)
+        low = middle;
+      else
+        high = middle - 1;
+    }
+    return low;
+  }
+};
+
+} // namespace flashrt::cuda
+
+#endif // FLASHRT_CUDA_KERNELS_WORKITEM_CUH

@@ -1,6 +1,7 @@
 # The kernels become fat binaries inside libflashrt, which links no CUDA library.
 set(FLASH_CUDA_ARCHITECTURES "75;80;90;100;120" CACHE STRING
   "Cards to build machine code for; 80 serves 86 and 89 too. If empty, only PTX is built")
+option(FLASH_CUDA_SWEEP "Also build the candidate tilings that gpu-check --sweep times" OFF)
 
 if(NOT FLASH_NVCC)
   message(FATAL_ERROR "FLASH_CUDA is on, but nvcc was not found; set FLASH_NVCC to its path")
@@ -41,6 +42,13 @@ set(turing_cards ${FLASH_CUDA_ARCHITECTURES})
 list(FILTER turing_cards INCLUDE REGEX "^75$")
 set(later_cards ${FLASH_CUDA_ARCHITECTURES})
 list(FILTER later_cards EXCLUDE REGEX "^75$")
+if(90 IN_LIST FLASH_CUDA_ARCHITECTURES)
+  set(hopper_cards 90a)
+endif()
+if(FLASH_CUDA_SWEEP)
+  set(sweep -DFLASHRT_SWEEP)
+  target_compile_options(flashrt PRIVATE ${sweep})
+endif()
 
 add_library(flashrt_cuda_images OBJECT)
 flashrt_add_image(plain Plain.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
@@ -49,9 +57,11 @@ flashrt_add_image(turing_f16 TensorCore.cu 75 CARDS ${turing_cards}
 foreach(element f16 bf16)
   flashrt_add_image(ampere_${element} TensorCore.cu 80 CARDS ${later_cards}
     OPTIONS -DFLASHRT_ELEMENT=${element} -DFLASHRT_TILINGS=FLASHRT_AMPERE_TILINGS)
+  flashrt_add_image(hopper_${element} Hopper.cu 90a CARDS ${hopper_cards}
+    OPTIONS -DFLASHRT_ELEMENT=${element} ${sweep})
 endforeach()
 
 target_sources(flashrt PRIVATE
-  Card.cpp CudaBackend.cpp Driver.cpp Plan.cpp Staging.cpp Variants.cpp)
+  Card.cpp CudaBackend.cpp Driver.cpp Plan.cpp Staging.cpp TensorMaps.cpp Variants.cpp)
 target_include_directories(flashrt SYSTEM PRIVATE ${FLASH_CUDA_INCLUDE})
 target_link_libraries(flashrt PRIVATE flashrt_cuda_images ${CMAKE_DL_LIBS})

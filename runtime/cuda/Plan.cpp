@@ -1,6 +1,7 @@
 #include "cuda/Plan.h"
 
 #include "cuda/Images.h"
+#include "cuda/TensorMaps.h"
 
 #include <algorithm>
 
@@ -12,6 +13,11 @@ Status Plan::prepare(const Problem &problem, const CardProperties &card, uint64_
   args.pageSize = Divisor::of(problem.paged() ? problem.page_size : 1);
   FLASHRT_TRY(scheduleTiles(card));
 
+  if (variant->isHopper()) {
+    persistent = args.schedule.items() > card.multiprocessors && workspaceSize >= sizeof(int);
+    args.partials.splits = 1;
+    return {};
+  }
   args.partials.pitch = 2 * ceilDiv(problem.value_width, 2);
   args.partials.splits = chooseSplits(card);
   while (this->workspaceSize() > workspaceSize)
@@ -21,7 +27,7 @@ Status Plan::prepare(const Problem &problem, const CardProperties &card, uint64_
 
 Status Plan::scheduleTiles(const CardProperties &card) {
   const Problem &problem = args.problem;
-  const int64_t heads = problem.groupSize();
+  const int64_t heads = variant->isHopper() ? 1 : problem.groupSize();
   const int tileRows = variant->tiling.rows;
   int64_t tiles = ceilDiv(problem.query_length * heads, tileRows);
   int64_t stacks = problem.batch * (problem.query_heads / heads);
@@ -37,10 +43,11 @@ Status Plan::scheduleTiles(const CardProperties &card) {
                    " rows, but this one has ", stacks, " x ", tiles);
 
   // Each half of an A100's or H100's cache keeps its own copy of what its multiprocessors read.
-  const int64_t stackBytes = std::max<int64_t>(problem.key_length, 1) *
-                             (problem.key_width + problem.value_width) *
-                             elementSize(problem.key.dtype);
-  const int64_t section = std::clamp<int64_t>(card.l2Cache / 2 / stackBytes, 1, stacks);
+  const int64_t kvHeadBytes = std::max<int64_t>(problem.key_length, 1) *
+                              (problem.key_width + problem.value_width) *
+                              elementSize(problem.key.dtype);
+  const int64_t kvHeadsInCache = std::max<int64_t>(card.l2Cache / 2 / kvHeadBytes, 1);
+  const int64_t section = std::min(kvHeadsInCache * (problem.groupSize() / heads), stacks);
   args.schedule = {Divisor::of(heads), tileRows, int(tiles), int(stacks), int(section), ragged};
   return {};
 }
@@ -69,6 +76,8 @@ int64_t Plan::rowsPerItem() const {
 }
 
 uint64_t Plan::workspaceSize() const {
+  if (persistent)
+    return sizeof(int);
   const Partials &partials = args.partials;
   const uint64_t perSplit = partials.pitch * sizeof(float) + sizeof(RowStats);
   return partials.splits > 1 ? totalRows() * (partials.splits * perSplit + sizeof(float)) : 0;
@@ -82,24 +91,40 @@ void Plan::layOutPartials() {
   partials.peaks = reinterpret_cast<float *>(partials.stats + slots);
 }
 
+Status Plan::launchForward(const Card &card, int64_t blocks, void *parameter) const {
+  const Problem &problem = args.problem;
+  const Tiling &tiling = variant->tiling;
+  const std::array<int64_t, 3> grid{blocks, args.partials.splits,
+                                    ceilDiv(problem.value_width, tiling.valueWidth)};
+  return card.launch({variant->image(problem.query.dtype), variant->name, grid, tiling.warps,
+                      variant->sharedBytes()},
+                     parameter, problem.stream);
+}
+
+/// Persistent blocks take their items from a counter in the workspace. Without one there is a block
+/// for each item, and the card's own scheduler balances them.
+Status Plan::runHopper(const Card &card) const {
+  const Problem &problem = args.problem;
+  HopperArguments hopper{args};
+  FLASHRT_TRY(encodeTensorMaps(hopper, variant->tiling));
+  if (!persistent)
+    return launchForward(card, args.schedule.items(), &hopper);
+  hopper.itemsTaken = static_cast<int *>(problem.workspace);
+  FLASHRT_TRY_DRIVER(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(problem.workspace), 0, 1,
+                     static_cast<CUstream>(problem.stream));
+  return launchForward(card, card.properties().multiprocessors, &hopper);
+}
+
 Status Plan::run(const Card &card) {
+  if (variant->isHopper())
+    return runHopper(card);
   const Problem &problem = args.problem;
   const int64_t items = args.schedule.items();
-  const auto forward = [&] {
-    const Tiling &tiling = variant->tiling;
-    return card.launch(
-        {variant->image(problem.query.dtype),
-         variant->name,
-         {items, args.partials.splits, ceilDiv(problem.value_width, tiling.valueWidth)},
-         tiling.warps,
-         variant->sharedBytes()},
-        &args, problem.stream);
-  };
   if (args.partials.splits == 1)
-    return forward();
+    return launchForward(card, items, &args);
 
   layOutPartials();
-  FLASHRT_TRY(forward());
+  FLASHRT_TRY(launchForward(card, items, &args));
   const std::array grid{items, ceilDiv(rowsPerItem(), kMergeWarps),
                         ceilDiv(problem.value_width, 32)};
   FLASHRT_TRY(
@@ -110,7 +135,7 @@ Status Plan::run(const Card &card) {
   // Only now is it known which rows are starved.
   args.partials.splits = 1;
   args.onlyStarvedRows = true;
-  return forward();
+  return launchForward(card, items, &args);
 }
 
 } // namespace flashrt::cuda

@@ -21,12 +21,15 @@ private:
   Status scheduleTiles(const CardProperties &card);
   int64_t chooseSplits(const CardProperties &card) const;
   void layOutPartials();
+  Status launchForward(const Card &card, int64_t blocks, void *parameter) const;
+  Status runHopper(const Card &card) const;
 
   int64_t totalRows() const;
   int64_t rowsPerItem() const;
 
   const Variant *variant = nullptr;
   Arguments args{};
+  bool persistent = false;
 };
 
 } // namespace flashrt::cuda

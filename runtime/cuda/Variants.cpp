@@ -3,6 +3,7 @@
 #include "common/Backend.h"
 #include "common/Operands.h"
 #include "cuda/Images.h"
+#include "cuda/TensorMaps.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -14,15 +15,19 @@ consteval const Kernel &capabilitiesOf(std::string_view name) {
   return *std::ranges::find(kernels, name, &Kernel::name);
 }
 
+constexpr Family hopper{capabilitiesOf("cuda_hopper"), flashrt_image_hopper_f16,
+                        flashrt_image_hopper_bf16};
 constexpr Family ampere{capabilitiesOf("cuda_ampere"), flashrt_image_ampere_f16,
                         flashrt_image_ampere_bf16};
 constexpr Family turing{capabilitiesOf("cuda_turing"), flashrt_image_turing_f16, nullptr};
 constexpr Family plain{capabilitiesOf("cuda_plain"), flashrt_image_plain, flashrt_image_plain};
 
+#define FLASHRT_HOPPER_VARIANT(NAME, ...) {#NAME, hopper, {__VA_ARGS__}},
 #define FLASHRT_AMPERE_VARIANT(NAME, ...) {#NAME, ampere, {__VA_ARGS__}},
 #define FLASHRT_TURING_VARIANT(NAME, ...) {#NAME, turing, {__VA_ARGS__}},
 // clang-format off
 constexpr Variant variants[] = {
+    FLASHRT_HOPPER_TILINGS(FLASHRT_HOPPER_VARIANT)
     FLASHRT_AMPERE_TILINGS(FLASHRT_AMPERE_VARIANT)
     FLASHRT_TURING_TILINGS(FLASHRT_TURING_VARIANT)
     {"plain", plain, kPlainTiling}};
@@ -59,6 +64,7 @@ Status checkLimits(const Problem &problem) {
                {"query_length", problem.query_length, most / group},
                {"query_tokens", problem.packedQueries() ? problem.query_tokens : 0, most / group},
                {"key_length", problem.key_length, most},
+               {"key_tokens", problem.packedKeys() ? problem.key_tokens : 0, most},
                {"page_count", problem.paged() ? problem.page_count : 0, most},
                {"key_width", problem.key_width, 1 << 20},
                {"value_width", problem.value_width, 1 << 20}};
@@ -78,6 +84,8 @@ public:
     const Tiling &tiling = variant.tiling;
     if (misfit(variant.family.capabilities, card.target, kind) != Misfit::None)
       return false;
+    if (variant.isHopper() && !fitsTensorMaps(problem))
+      return false;
     return variant.isPlain() ||
            (aligned && variant.sharedBytes() <= card.sharedPerBlock &&
             kind.keyWidth <= tiling.keyWidth && kind.valueWidth <= tiling.valueWidth &&
@@ -88,6 +96,8 @@ public:
   /// leaves room for a second block, to which the driver adds 1 KiB.
   bool suits(const Variant &variant) const {
     const Tiling &tiling = variant.tiling;
+    if (variant.isHopper())
+      return wantsHopper();
     if (tiling.general)
       return true;
     const double tokens = problem.packedQueries()
@@ -99,6 +109,14 @@ public:
   }
 
 private:
+  /// It neither stacks a group's heads nor splits keys, so few queries are better off elsewhere.
+  bool wantsHopper() const {
+    const char *option = std::getenv("FLASHRT_CUDA_HOPPER");
+    const bool enabled = option && *option ? std::string_view(option) != "0"
+                                           : findKernel(card.target, kind) == &hopper.capabilities;
+    return enabled && problem.query_length > 64;
+  }
+
   const Problem &problem;
   const CardProperties &card;
   const ProblemKind kind;
@@ -108,11 +126,14 @@ private:
 } // namespace
 
 bool Variant::isPlain() const { return &family == &plain; }
+bool Variant::isHopper() const { return &family == &hopper; }
 
 int Variant::sharedBytes() const {
   if (isPlain())
     return (tiling.rows + tiling.keys) * kPlainPitch * int(sizeof(float));
-  return 2 * ((tiling.rows + tiling.keys) * tiling.keyWidth + tiling.keys * tiling.valueWidth);
+  const int stage = tiling.keys * (tiling.keyWidth + tiling.valueWidth);
+  return 2 * (tiling.rows * tiling.keyWidth + tiling.stages * stage) +
+         (isHopper() ? kHopperControlBytes : 0);
 }
 
 Status chooseVariant(const Problem &problem, const CardProperties &card, const Variant *&chosen) {

@@ -21,6 +21,7 @@ struct Variant {
   Tiling tiling;
 
   bool isPlain() const;
+  bool isHopper() const;
   int sharedBytes() const;
   const char *image(flashrt_dtype dtype) const {
     return dtype == FLASHRT_BF16 ? family.bf16Image : family.f16Image;

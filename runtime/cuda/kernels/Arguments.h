@@ -75,6 +75,19 @@ struct Arguments {
   bool onlyStarvedRows;
 };
 
+/// A CUtensorMap.
+struct alignas(128) TensorMap {
+  uint64_t opaque[16];
+};
+
+struct HopperArguments : Arguments {
+  /// Counts the items that blocks have taken after their first. Null if there is a block for each.
+  int *itemsTaken;
+  TensorMap queryMap;
+  TensorMap keyMap;
+  TensorMap valueMap;
+};
+
 } // namespace flashrt::cuda
 
 #endif // FLASHRT_CUDA_KERNELS_ARGUMENTS_H

@@ -27,8 +27,8 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
   constexpr bool kGeneral = Engine::kGeneral;
 
   const Problem &problem = args.problem;
-  const WorkItem work(args, blockIdx.x);
-  if (work.rows <= 0)
+  const WorkItem work(args);
+  if (work.rows == 0)
     return;
   const int firstRow = warpIndex() * kRows;
   const ScoreRule<kGeneral, Engine::kExact> rule(problem);

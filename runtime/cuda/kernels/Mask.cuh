@@ -55,8 +55,11 @@ public:
     return firstKey < seenByAny.end && firstKey + kKeys > seenByAny.begin;
   }
 
+  /// A tile within these needs no masking.
+  FLASHRT_DEVICE KeySpan clearKeys() const { return seenByAll; }
+
   FLASHRT_DEVICE void apply(Tile &scores, int firstKey) const {
-    if (firstKey >= seenByAll.begin && firstKey + kKeys <= seenByAll.end)
+    if (seenByAll.covers(firstKey, kKeys))
       return;
     const Columns present = columnsIn(keys, firstKey);
     const Columns valid = kGeneral ? present & validKeys(firstKey) : present;

@@ -187,7 +187,7 @@ extern "C" __global__ void __launch_bounds__(32 * kMergeWarps)
     merge(const __grid_constant__ Arguments args) {
   const Problem &problem = args.problem;
   const Partials &partials = args.partials;
-  const WorkItem work(args, blockIdx.x);
+  const WorkItem work(args);
   const int index = blockIdx.y * kMergeWarps + warpIndex();
   if (index >= work.rows)
     return;

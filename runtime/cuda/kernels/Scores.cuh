@@ -23,15 +23,24 @@ public:
   /// leaves the products alone, and the scale rides for free on the softmax's change of base.
   FLASHRT_DEVICE float unit() const { return leavesProducts() ? scale : 1; }
 
+  template <class Tile>
+  FLASHRT_DEVICE void scaleAndCap(Tile &tile) const {
+    if (leavesProducts())
+      return;
+    const float factor = problem.cap == 0 ? scale
+                         : kExact         ? scale / problem.cap
+                                          : scale * fastReciprocal(problem.cap);
+    tile.transform([&](float product, int, int) { return product * factor; });
+    if (problem.cap != 0)
+      tile.transform([&](float x, int, int) { return problem.cap * hyperbolicTangent(x); });
+  }
+
   /// `tile` holds a warp's rows from `firstRow`, and the keys from `firstKey`.
   template <class Tile>
   FLASHRT_DEVICE void apply(Tile &tile, const WorkItem &work, int firstRow, int firstKey) const {
     if (leavesProducts())
       return;
-    const float factor = problem.cap != 0 ? scale / problem.cap : scale;
-    tile.transform([&](float product, int, int) { return product * factor; });
-    if (problem.cap != 0)
-      tile.transform([&](float x, int, int) { return problem.cap * hyperbolicTangent(x); });
+    scaleAndCap(tile);
     if constexpr (kGeneral) {
 #pragma unroll
       for (int r = 0; r < Tile::kRows; ++r) {

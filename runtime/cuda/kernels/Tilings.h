@@ -1,6 +1,6 @@
 // Every forward kernel that is compiled. The device code instantiates these lists and the host
-// picks from them, taking the first row that suits. A row costs about 20 s of build time for each
-// element type, so features stay run-time values.
+// picks from them, taking the first row that suits. Each row adds to the build time for every
+// element type and card, so features stay run-time values.
 #ifndef FLASHRT_CUDA_KERNELS_TILINGS_H
 #define FLASHRT_CUDA_KERNELS_TILINGS_H
 
@@ -15,32 +15,58 @@ struct Tiling {
   /// Whether it reads the operands that vary within a tile: ALiBi, bias, padding, segments and
   /// mask, and with them `empty_rows`. With 32 rows a warp, no registers are left for those.
   bool general;
+  int stages = 1; ///< Tiles of K, and of V, in shared memory.
 };
 
 /// The plain kernel takes any widths, in pieces of these.
 constexpr Tiling kPlainTiling{128, 128, 64, 32, 4, true};
 constexpr int kPlainPitch = kPlainTiling.keyWidth + 4; ///< In floats; spreads rows over the banks.
 
+/// The Hopper kernel's shared memory beyond its tiles.
+constexpr int kHopperControlBytes = 512;
+
 } // namespace flashrt::cuda
 
 // clang-format off
+// Each row is a kernel's name and then its Tiling.
+//
 // A warp with 32 rows uses each fragment of K and V twice, which lifts shared memory's limit on
 // the tensor cores. Blocks of four warps come in pairs, so that one's softmax hides behind the
 // other's products.
-//                                 key value rows keys warps general
-#define FLASHRT_AMPERE_TILINGS(X)                             \
-  X(ampere_64_tall,                 64,  64, 128, 128,    4, false) \
-  X(ampere_64,                      64,  64,  64,  64,    4, true)  \
-  X(ampere_128_tall,               128, 128, 128,  64,    4, false) \
-  X(ampere_128,                    128, 128,  64,  64,    4, true)  \
-  X(ampere_192,                    192, 128, 128,  64,    8, true)  \
-  X(ampere_256,                    256, 256, 128,  64,    8, true)  \
-  X(ampere_256_lean,               256, 256, 128,  32,    8, true)
+#define FLASHRT_AMPERE_TILINGS(X)                                 \
+  X(ampere_64_tall,          64,  64, 128, 128,  4, false)        \
+  X(ampere_64,               64,  64,  64,  64,  4, true)         \
+  X(ampere_128_tall,        128, 128, 128,  64,  4, false)        \
+  X(ampere_128,             128, 128,  64,  64,  4, true)         \
+  X(ampere_192,             192, 128, 128,  64,  8, true)         \
+  X(ampere_256,             256, 256, 128,  64,  8, true)         \
+  X(ampere_256_lean,        256, 256, 128,  32,  8, true)
 
-#define FLASHRT_TURING_TILINGS(X)                             \
-  X(turing_64,                      64,  64,  64,  64,    4, true)  \
-  X(turing_128,                    128, 128,  64,  32,    4, true)  \
-  X(turing_256,                    256, 256,  64,  32,    4, true)
+#define FLASHRT_TURING_TILINGS(X)                                 \
+  X(turing_64,               64,  64,  64,  64,  4, true)         \
+  X(turing_128,             128, 128,  64,  32,  4, true)         \
+  X(turing_256,             256, 256,  64,  32,  4, true)
+
+#define FLASHRT_HOPPER_TILINGS(X)                                 \
+  X(hopper_64,               64,  64, 192, 128, 16, false, 3)     \
+  X(hopper_128,             128, 128, 128, 128, 12, false, 2)     \
+  X(hopper_256,             256, 256, 128,  64, 12, false, 2)   \
+  FLASHRT_HOPPER_CANDIDATES(X)
+
+// Named by rows, keys and stages. `tools/gpu-check --sweep` builds and times these.
+#ifdef FLASHRT_SWEEP
+#define FLASHRT_HOPPER_CANDIDATES(X)                              \
+  X(hopper_64_192x128x2,     64,  64, 192, 128, 16, false, 2)     \
+  X(hopper_64_192x64x4,      64,  64, 192,  64, 16, false, 4)     \
+  X(hopper_64_128x128x2,     64,  64, 128, 128, 12, false, 2)     \
+  X(hopper_64_128x128x4,     64,  64, 128, 128, 12, false, 4)     \
+  X(hopper_128_128x128x3,   128, 128, 128, 128, 12, false, 3)     \
+  X(hopper_128_128x64x4,    128, 128, 128,  64, 12, false, 4)     \
+  X(hopper_128_192x64x3,    128, 128, 192,  64, 16, false, 3)     \
+  X(hopper_256_128x64x1,    256, 256, 128,  64, 12, false, 1)
+#else
+#define FLASHRT_HOPPER_CANDIDATES(X)
+#endif
 // clang-format on
 
 #endif // FLASHRT_CUDA_KERNELS_TILINGS_H

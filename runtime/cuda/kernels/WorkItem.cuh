@@ -14,6 +14,9 @@ struct KeySpan {
 
   static FLASHRT_DEVICE KeySpan of(Range range) { return {int(range.begin), int(range.end)}; }
   FLASHRT_DEVICE bool empty() const { return end <= begin; }
+  FLASHRT_DEVICE bool covers(int first, int count) const {
+    return first >= begin && first + count <= end;
+  }
   FLASHRT_DEVICE KeySpan within(KeySpan other) const {
     return {max(begin, other.begin), min(end, other.end)};
   }
@@ -32,16 +35,15 @@ struct Row {
   int head;
 };
 
-/// A tile of rows. See Schedule.
-struct WorkItem {
-  const Arguments &args;
+/// Where a tile of rows lies. See Schedule.
+struct WorkPlace {
   Sequence sequence;
   int b;
   int firstHead;
   int firstRow; ///< Within the stack.
-  int rows;     ///< How many of the tile's rows exist; none if not positive.
+  int rows;     ///< How many of the tile's rows exist.
 
-  FLASHRT_DEVICE WorkItem(const Arguments &args, unsigned item) : args(args) {
+  static FLASHRT_DEVICE WorkPlace of(const Arguments &args, unsigned item) {
     const Schedule &schedule = args.schedule;
     const unsigned sectionItems = schedule.stacksPerSection * schedule.tilesPerStack;
     const unsigned firstStack = item / sectionItems * schedule.stacksPerSection;
@@ -50,22 +52,62 @@ struct WorkItem {
     int tile = schedule.tilesPerStack - 1 - item % sectionItems / stacks;
 
     const unsigned stacksPerSequence = schedule.stackedHeads.quotient(args.problem.query_heads);
-    firstHead = stack % stacksPerSequence * schedule.stackedHeads.value;
-    b = stack / stacksPerSequence;
+    const int firstHead = stack % stacksPerSequence * schedule.stackedHeads.value;
+    int b = stack / stacksPerSequence;
     if (schedule.ragged) {
-      b = sequenceOfTile(tile);
-      tile -= firstTileOf(b);
+      b = sequenceOfTile(args, tile);
+      tile -= firstTileOf(args, b);
     }
-    b = uniform(b);
-    sequence = sequenceOf(args.problem, b);
-    sequence.offset = uniform(sequence.offset);
-    sequence.keys.count = uniform(int(sequence.keys.count));
-    sequence.queries.first = uniform(sequence.queries.first);
-    firstHead = uniform(firstHead);
-    firstRow = uniform(tile * schedule.tileRows);
-    const int stackRows = int(sequence.queries.count) * schedule.stackedHeads.value;
-    rows = uniform(tile < 0 ? 0 : min(stackRows - firstRow, schedule.tileRows));
+    const Sequence sequence = sequenceOf(args.problem, b);
+    const int64_t firstRow = int64_t{tile} * schedule.tileRows;
+    const int64_t rows = sequence.queries.count * schedule.stackedHeads.value - firstRow;
+    return {sequence, b, firstHead, int(firstRow),
+            tile < 0 ? 0 : int(clampIndex(rows, 0, schedule.tileRows))};
   }
+
+  /// The whole warp must call this. Counts and indices of tokens fit 32 bits.
+  FLASHRT_DEVICE WorkPlace asUniform() const {
+    const auto ofTokens = [](const Tokens &tokens) {
+      return Tokens{uniform(int(tokens.batch)), uniform(int(tokens.first)),
+                    uniform(int(tokens.count))};
+    };
+    return {{ofTokens(sequence.queries), ofTokens(sequence.keys), uniform(sequence.offset)},
+            uniform(b),
+            uniform(firstHead),
+            uniform(firstRow),
+            uniform(rows)};
+  }
+
+private:
+  static FLASHRT_DEVICE int firstTileOf(const Arguments &args, int b) {
+    const Problem &problem = args.problem;
+    const int start = clampIndex(loadIndex(problem.query_starts, b), 0, problem.query_tokens);
+    return b + unsigned(start * args.schedule.stackedHeads.value) / args.schedule.tileRows;
+  }
+
+  static FLASHRT_DEVICE int sequenceOfTile(const Arguments &args, int tile) {
+    int low = 0;
+    for (int high = args.problem.batch - 1; low < high;) {
+      const int middle = high - (high - low) / 2;
+      if (firstTileOf(args, middle) <= tile)
+        low = middle;
+      else
+        high = middle - 1;
+    }
+    return low;
+  }
+};
+
+/// A tile of rows, and the index arithmetic on them.
+struct WorkItem : WorkPlace {
+  const Arguments &args;
+
+  FLASHRT_DEVICE WorkItem(const Arguments &args, const WorkPlace &place)
+      : WorkPlace(place), args(args) {}
+
+  /// The item of this block, in a launch that has a block for each.
+  FLASHRT_DEVICE explicit WorkItem(const Arguments &args)
+      : WorkItem(args, of(args, blockIdx.x).asUniform()) {}
 
   FLASHRT_DEVICE int kvHead() const {
     return firstHead / (unsigned(args.problem.query_heads) / unsigned(args.problem.kv_heads));
@@ -100,25 +142,6 @@ struct WorkItem {
     const Tokens &tokens = sequence.queries;
     const int64_t token = tokens.batch * args.problem.query_length + tokens.first + row.query;
     return token * args.problem.query_heads + row.head;
-  }
-
-private:
-  FLASHRT_DEVICE int firstTileOf(int index) const {
-    const Problem &problem = args.problem;
-    const int start = clampIndex(loadIndex(problem.query_starts, index), 0, problem.query_tokens);
-    return index + unsigned(start * args.schedule.stackedHeads.value) / args.schedule.tileRows;
-  }
-
-  FLASHRT_DEVICE int sequenceOfTile(int tile) const {
-    int low = 0;
-    for (int high = args.problem.batch - 1; low < high;) {
-      const int middle = high - (high - low) / 2;
-      if (firstTileOf(middle) <= tile)
-        low = middle;
-      else
-        high = middle - 1;
-    }
-    return low;
   }
 };
 

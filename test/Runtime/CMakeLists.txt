@@ -38,3 +38,5 @@ if(FLASH_CPU)
       ENVIRONMENT "FLASHRT_CPU_ISA=${isa};OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77)
   endforeach()
 endif()
+
+add_subdirectory(cuda)

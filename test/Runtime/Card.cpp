@@ -54,4 +54,25 @@ void download(char *host, const char *address, size_t bytes) {
 
 void synchronize() { check("cuStreamSynchronize", static_cast<void *>(nullptr)); }
 
+Graph::Graph(const std::function<void(void *stream)> &enqueue) {
+  constexpr int blocking = 0, strictest = 0;
+  void *graph = nullptr;
+  check("cuStreamCreate", &stream, blocking);
+  check("cuStreamBeginCapture_v2", stream, strictest);
+  enqueue(stream);
+  check("cuStreamEndCapture", stream, &graph);
+  check("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
+  check("cuGraphDestroy", graph);
+}
+
+Graph::~Graph() {
+  call("cuGraphExecDestroy", executable);
+  call("cuStreamDestroy_v2", stream);
+}
+
+void Graph::replay() const {
+  check("cuGraphLaunch", executable, stream);
+  check("cuStreamSynchronize", stream);
+}
+
 } // namespace conformance::card

@@ -54,6 +54,7 @@ void addRandomTests(Suite &suite);
 void addBadInputTests(Suite &suite);
 void addPlannerTests(Suite &suite);
 void addContractTests(Suite &suite);
+void addCudaTests(Suite &suite);
 
 } // namespace conformance
 

@@ -99,7 +99,7 @@ int main(int argc, char **argv) {
   }
   Suite suite{options.device, {}};
   for (auto addTests : {addFormulaTests, addAddressingTests, addFaultTests, addRandomTests,
-                        addBadInputTests, addPlannerTests, addContractTests})
+                        addBadInputTests, addPlannerTests, addContractTests, addCudaTests})
     addTests(suite);
   std::erase_if(suite.tests, [&](const Test &test) { return !options.selects(test); });
 

@@ -1,0 +1,142 @@
+// The conformance suite's cases for what only the CUDA backend has: tilings, the workspace,
+// streams.
+#include "../Call.h"
+#include "../Card.h"
+
+namespace conformance {
+namespace {
+
+Case inHalf(Case c) {
+  c.dtype = FLASHRT_F16;
+  return c;
+}
+
+/// Long enough to go round a ring of tiles more than once, and with more work items than the few
+/// multiprocessors that the simulator is told to report.
+void addTilingTests(Suite &suite) {
+  // The second and fourth sequences have no queries, and nothing but NaN in their keys and values.
+  const auto spoiled = [](const Field &field) -> Field {
+    return [=](At at) { return at.b % 2 == 1 ? NAN : field(at); };
+  };
+  for (int64_t width : {64, 128, 256}) {
+    const std::string name = "cuda/tiles/" + std::to_string(width);
+    const auto add = [&](const char *kind, Case c, flashrt_dtype dtype) {
+      c.width = c.valueWidth = width;
+      c.dtype = dtype;
+      addTypedCase(suite, name + kind, c);
+    };
+    add("/long", {.queries = 70, .keys = 900, .workspace = false}, FLASHRT_BF16);
+    add("/window",
+        {.heads = 2, .kvHeads = 1, .queries = 330, .causal = true, .left = 150, .cap = 8},
+        FLASHRT_F16);
+    add("/nan-in-neighbours",
+        {.heads = 2,
+         .queryLengths = {130, 0, 75, 0, 3},
+         .keyLengths = {141, 140, 9, 140, 0},
+         .key = spoiled(noise(2)),
+         .value = spoiled(noise(3))},
+        FLASHRT_F16);
+    add("/nan-after-position",
+        {.queries = 80,
+         .keys = 400,
+         .causal = true,
+         .offsets = {61},
+         .value = [all = noise(3)](At at) { return at.i > 140 ? NAN : all(at); }},
+        FLASHRT_BF16);
+  }
+}
+
+void addScheduleTests(Suite &suite) {
+  addCase(suite, "cuda/ragged/prefill-among-decodes",
+          {.heads = 6,
+           .kvHeads = 2,
+           .queryLengths = {1, 0, 1, 90, 1, 1, 22, 0, 1},
+           .keyLengths = {40, 7, 1, 100, 33, 2, 22, 0, 70},
+           .pageSize = 5,
+           .causal = true,
+           .bottomRight = true});
+  addCase(suite, "cuda/wider-than-a-piece",
+          {.queries = 18, .keys = 40, .width = 261, .valueWidth = 131});
+  addCase(suite, "cuda/wider-than-a-piece/split",
+          {.queries = 1, .keys = 520, .width = 8, .valueWidth = 259});
+  addTypedCase(suite, "cuda/more-splits-than-lanes",
+               inHalf({.queries = 1, .keys = 9000, .width = 8, .sinks = true}));
+}
+
+const Case decode = inHalf({.heads = 4, .kvHeads = 1, .queries = 1, .keys = 1500});
+
+void addWorkspaceTests(Suite &suite) {
+  suite.add("cuda/workspace/too-small", [] {
+    Call call(decode, FLASHRT_DEVICE_CUDA);
+    const uint64_t whole = call.params.workspace_size;
+    expect(whole > 0, "this decode should ask for a workspace");
+    // Sliding the start up leaves any overrun in the guard zone behind the tensor.
+    const uint64_t cut = whole / 32 * 16;
+    call.params.workspace = static_cast<char *>(call.params.workspace) + cut;
+    call.params.workspace_size -= cut;
+    judge(decode, call.run());
+    Tensor &workspace = call.tensor("workspace");
+    workspace.download();
+    for (uint64_t byte = cut; byte < whole; ++byte)
+      workspace.take({0, 0, 0, int64_t(byte)});
+    expect(workspace.isBlank(), "memory beside the workspace was written");
+  });
+  suite.add("cuda/workspace/misaligned", [] {
+    Call call(decode, FLASHRT_DEVICE_CUDA);
+    call.params.workspace = static_cast<char *>(call.params.workspace) + 8;
+    expectError(call.forward(), FLASHRT_INVALID_ARGUMENT, "workspace is not aligned");
+  });
+}
+
+/// A capture fails if the call allocates, synchronises or uses another stream.
+void checkGraph(const Case &c) {
+  Call call(c, FLASHRT_DEVICE_CUDA);
+  expectOk(call.validate());
+  const card::Graph graph([&](void *stream) {
+    call.params.stream = stream;
+    expectOk(flashrt_attention_forward(&call.params));
+  });
+  for (int replay = 0; replay < 2; ++replay) {
+    Tensor &output = call.tensor("output"), &lse = call.tensor("lse");
+    output.download();
+    expect(output.isBlank(), "the output was written outside the graph");
+    graph.replay();
+    output.download();
+    lse.download();
+    judge(c, call.collect());
+    output.upload();
+    lse.upload();
+  }
+}
+
+/// check_kernels.py runs these one at a time, and reads the simulator's counts.
+void addCountedTests(Suite &suite) {
+  for (int64_t width : {64, 128})
+    for (bool causal : {false, true})
+      addTypedCase(suite, "cuda/counted/" + std::to_string(width) + (causal ? "/causal" : "/plain"),
+                   inHalf({.queries = 2048, .width = width, .causal = causal, .workspace = false}),
+                   true);
+  const Case grouped{.heads = 8, .kvHeads = 2, .queries = 1, .keys = 4096, .width = 128};
+  Case paged = grouped;
+  paged.keyLengths = {grouped.keys};
+  paged.pageSize = 16;
+  addTypedCase(suite, "cuda/counted/decode/dense", inHalf(grouped), true);
+  addTypedCase(suite, "cuda/counted/decode/paged", inHalf(paged), true);
+  addTypedCase(suite, "cuda/counted/decode/long",
+               inHalf({.heads = 4, .kvHeads = 1, .queries = 1, .keys = 32768, .width = 64}), true);
+}
+
+} // namespace
+
+void addCudaTests(Suite &suite) {
+  if (suite.device != FLASHRT_DEVICE_CUDA)
+    return;
+  addTilingTests(suite);
+  addScheduleTests(suite);
+  addWorkspaceTests(suite);
+  addCountedTests(suite);
+  suite.add("cuda/graph/decode", [] { checkGraph(decode); });
+  suite.add("cuda/graph/prefill", [] { checkGraph(inHalf({.heads = 5, .queries = 70})); });
+}
+
+} // namespace conformance

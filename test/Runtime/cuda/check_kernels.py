@@ -1,0 +1,242 @@
+#!/usr/bin/env python3
+"""Runs the CUDA backend under flash-sim, and reads its machine code. CTest names a class to run."""
+
+import ctypes
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+BUILD = Path(os.environ.get("FLASH_BUILD", "build"))
+TOOLS = Path(__file__).resolve().parents[3] / "tools"
+SUITE = [BUILD / "bin/flashrt-conformance", "--device", "cuda"]
+
+
+def run(command, **variables):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("FLASHRT_CUDA_")}
+    environment |= {f"FLASHRT_CUDA_{name.upper()}": value for name, value in variables.items()}
+    return subprocess.run(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def under(arch, *options):
+    return [BUILD / "bin/flash-sim", "--arch", arch, *options, "--"]
+
+
+class Simulated(unittest.TestCase):
+    def simulate(self, arch, *selection, seed=1, multiprocessors=None, **variables):
+        """Holds the selected conformance tests to pass, none skipped, and returns the counts."""
+        with tempfile.NamedTemporaryFile("r") as counts:
+            options = ["--seed", str(seed), "--stats-json", counts.name]
+            if multiprocessors:
+                options += ["--multiprocessors", str(multiprocessors)]
+            result = run([*under(arch, *options), *SUITE, *selection], **variables)
+            self.assertEqual(result.returncode, 0, result.stdout)
+            self.assertNotIn("skipped", result.stdout)
+            print(arch, *selection, *variables.values(), "->", result.stdout.strip(), flush=True)
+            return json.load(counts)
+
+    def assertRan(self, counts, names):
+        self.assertEqual({kernel["name"] for kernel in counts["kernels"]}, set(names.split()))
+
+
+class Sm75(Simulated):
+    def test_conformance(self):
+        self.assertRan(self.simulate("sm_75"), "turing_64 turing_128 turing_256 plain merge")
+
+
+class Sm80(Simulated):
+    def test_conformance(self):
+        # Cases this small would not fill the card with tall tiles, so they are asked for.
+        self.assertRan(
+            self.simulate("sm_80", seed=2, kernel="tall"),
+            "ampere_64_tall ampere_64 ampere_128_tall ampere_128 ampere_192 ampere_256 plain merge",
+        )
+
+
+class Sm86(Simulated):
+    def test_conformance(self):
+        self.assertRan(
+            self.simulate("sm_86", seed=3),
+            "ampere_64 ampere_128 ampere_192 ampere_256_lean plain merge",
+        )
+
+
+class Sm90(Simulated):
+    HOPPER = "hopper_64 hopper_128 hopper_256"
+
+    def test_conformance(self):
+        counts = self.simulate("sm_90", "--skip", "/f32", multiprocessors=3, kernel="hopper")
+        names = {kernel["name"] for kernel in counts["kernels"]}
+        self.assertLessEqual(set(self.HOPPER.split()), names)
+
+    def test_warp_orders(self):
+        for seed in range(2, 6):
+            counts = self.simulate(
+                "sm_90", "cuda/tiles/", seed=seed, multiprocessors=seed // 2, hopper="1"
+            )
+            self.assertRan(counts, self.HOPPER)
+
+
+class LaterCards(Simulated):
+    """These run sm_80's PTX, so all that is left to test is their limits on a launch."""
+
+    def test_widths(self):
+        for arch in ("sm_89", "sm_90", "sm_100", "sm_120"):
+            self.simulate(arch, "width/64/", "width/128/", "width/160/", "width/256/")
+
+
+class Counts(Simulated):
+    def launches(self, name, **variables):
+        return self.simulate("sm_80", "--big", f"cuda/counted/{name}/", **variables)["launches"]
+
+    def test_main_loop(self):
+        for width in (64, 128):
+            [plain], [causal] = (
+                self.launches(f"{width}/{mask}", kernel="tall") for mask in ("plain", "causal")
+            )
+            for launch in (plain, causal):
+                self.assertEqual(launch["name"], f"ampere_{width}_tall")
+                self.assertEqual(launch["bank_conflicts"], 0)
+            products = [launch["tensor_core_instructions"] for launch in (plain, causal)]
+            print(f"width {width}: {products[0]} products, and {products[1]} if causal")
+            self.assertEqual(products[0], 2 * 2048 * 2048 * width // (16 * 8 * 16))
+            self.assertLessEqual(products[1], 0.56 * products[0])
+
+    def test_grouped_decode_reads_the_cache_once(self):
+        cache = 2 * (2 * 4096 * 128) * 2
+        for addressing in ("dense", "paged"):
+            launches = self.launches(f"decode/{addressing}")
+            ratio = 32 * sum(launch["global_sectors_read"] for launch in launches) / cache
+            print(f"{addressing} decode: all reads are {ratio:.3f} of K and V")
+            self.assertTrue(1 <= ratio <= 1.05, ratio)
+            self.assertEqual(launches[0]["bank_conflicts"], 0)
+
+    def test_long_decode_fills_the_card(self):
+        forward, _ = self.launches("decode/long")
+        print(f"32,768 keys: {forward['blocks']} blocks")
+        self.assertGreaterEqual(forward["blocks"], 128)
+
+
+class Dispatch(Simulated):
+    def assertRefused(self, result, reason):
+        self.assertNotEqual(result.returncode, 0)
+        self.assertIn(reason, result.stdout)
+
+    def test_no_driver(self):
+        result = run([*SUITE, "length/1/"])
+        if result.returncode != 0:  # Otherwise this machine has a card.
+            self.assertRegex(result.stdout, "no CUDA (driver: libcuda.so.1|card)")
+
+    def test_no_card(self):
+        self.assertRefused(run([*under("none"), *SUITE]), "no CUDA card")
+
+    def test_old_card(self):
+        self.assertRefused(run([*under("sm_70"), *SUITE]), "its compute capability is 7.0")
+
+    def test_unknown_kernel(self):
+        result = run([*under("sm_80"), *SUITE, "length/1/"], kernel="volta")
+        self.assertRefused(result, "'volta', which is in no kernel's name")
+
+    def test_tall_tiles_need_a_full_card_and_room_for_two_blocks(self):
+        case = "cuda/tiles/128/window"
+        self.assertRan(self.simulate("sm_80", case), "ampere_128")
+        self.assertRan(self.simulate("sm_80", case, multiprocessors=4), "ampere_128_tall")
+        self.assertRan(self.simulate("sm_86", case, multiprocessors=4), "ampere_128")
+
+    def test_hopper_is_an_option(self):
+        case = "cuda/tiles/128/window"
+        self.assertRan(self.simulate("sm_90", case), "ampere_128")
+        self.assertRan(self.simulate("sm_90", "cuda/graph/decode", hopper="1"), "ampere_64 merge")
+        counts = self.simulate("sm_90", case, multiprocessors=2, hopper="1")
+        self.assertEqual(
+            [(k["name"], k["blocks"]) for k in counts["launches"]], [("hopper_128", 2)]
+        )
+
+
+class GpuCheck(unittest.TestCase):
+    """The parts of tools/gpu-check that need no card."""
+
+    COMMAND = (
+        TOOLS / "gpu-check",
+        "--build",
+        BUILD,
+        "--skip=build",
+        "--skip=sanitize",
+        "--skip=time",
+    )
+
+    def test_verdict(self):
+        result = run([*under("sm_90"), *self.COMMAND, "length/65/f16"])
+        self.assertEqual(result.returncode, 0, result.stdout)
+        self.assertRegex(result.stdout, "conformance, hopper kernels +passed")
+        result = run([*under("sm_80"), *self.COMMAND, "no such test"])
+        self.assertEqual(result.returncode, 1, result.stdout)
+        self.assertRegex(result.stdout, "conformance, default kernels +FAILED")
+
+    def test_binding(self):
+        sys.path.insert(0, str(TOOLS / "gpu-timing"))
+        import flashrt
+
+        zeros, values, output = ((ctypes.c_float * 2)(*pair) for pair in ((0, 0), (2, 4), (0, 0)))
+        views = [
+            flashrt.View.of(ctypes.addressof(array), flashrt.F32, (0, 0, 1, 1))
+            for array in (zeros, zeros, values, output)
+        ]
+        params = flashrt.Params.self_attention(flashrt.REFERENCE, (1, 1, 2, 1), views, causal=True)
+        flashrt.Runtime(str(BUILD / "lib/libflashrt.so")).forward(params)
+        self.assertEqual(list(output), [2, 3])
+
+
+class MachineCode(unittest.TestCase):
+    def reports(self, image, arch):
+        """What ptxas said of each kernel."""
+        log = (BUILD / f"runtime/cuda/{image}.log").read_text()
+        self.assertNotRegex(log, r"(?i)warning|C75\d\d|serialized|ignored")
+        found = dict(re.findall(rf"function '(\w+)' for '{arch}'\n.*\n\s*(.*)", log))
+        if not found:
+            self.skipTest(f"FLASH_CUDA_ARCHITECTURES leaves out {arch}")
+        return found
+
+    def assertInRegisters(self, report):
+        self.assertEqual(report, "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
+
+    def test_ampere_does_not_spill(self):
+        for element in ("f16", "bf16"):
+            reports = self.reports(f"ampere_{element}", "sm_80")
+            for name in ("ampere_64", "ampere_64_tall", "ampere_128", "ampere_128_tall"):
+                self.assertInRegisters(reports[name])
+
+    def test_hopper(self):
+        for element in ("f16", "bf16"):
+            reports = self.reports(f"hopper_{element}", "sm_90a")
+            for name in Sm90.HOPPER.split():
+                self.assertInRegisters(reports[name])
+                if not shutil.which("cuobjdump"):
+                    self.skipTest("cuobjdump is not on the path")
+                image = BUILD / f"runtime/cuda/hopper_{element}.fatbin"
+                sass = run(["cuobjdump", "-sass", "-fun", name, image]).stdout
+                for instruction in ("HGMMA", "UTMALDG", "USETMAXREG"):
+                    self.assertTrue(instruction in sass, f"{name} has no {instruction}")
+
+
+def skip(reason):
+    required = os.environ.get("FLASH_REQUIRE_CUDA") == "1"
+    print("FLASH_REQUIRE_CUDA is 1, but" if required else "skipped:", reason)
+    sys.exit(1 if required else 77)
+
+
+if __name__ == "__main__":
+    if os.environ.get("FLASH_BUILT_CUDA") == "0":
+        skip("the CUDA backend, which needs nvcc, was not built")
+    outcome = unittest.main(exit=False).result
+    if not outcome.wasSuccessful():
+        sys.exit(1)
+    if outcome.skipped:
+        skip(outcome.skipped[0][1])

@@ -1,0 +1,137 @@
+"""Prints the TFLOP/s of libflashrt's kernels beside PyTorch's. tools/gpu-check runs this.
+
+The shapes are those of the FlashAttention papers: 16,384 tokens in all, and heads that together are
+2,048 wide. A product counts as two operations, and a causal mask halves the count.
+"""
+
+import argparse
+import os
+import re
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import flashrt
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+TILINGS = Path(__file__).resolve().parents[2] / "runtime/cuda/kernels/Tilings.h"
+TOKENS, HIDDEN = 16384, 2048
+WIDTHS, LENGTHS = (64, 128, 256), (1024, 2048, 4096, 8192, 16384)
+PEERS = {"torch-flash": SDPBackend.FLASH_ATTENTION, "cudnn": SDPBackend.CUDNN_ATTENTION}
+
+Attention = Callable[[], torch.Tensor]
+
+
+def milliseconds(attention: Attention, calls: int = 5) -> float:
+    """The median of five rounds, which are queued behind a round that warms up."""
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
+    for event in events:
+        for _ in range(calls):
+            attention()
+        event.record()
+    torch.cuda.synchronize()
+    return float(statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:]))) / calls
+
+
+class Problem:
+    def __init__(self, runtime: flashrt.Runtime, width: int, length: int, causal: bool) -> None:
+        self.runtime, self.causal = runtime, causal
+        shape = (TOKENS // length, length, HIDDEN // width, width)
+        self.inputs = [
+            torch.randn(shape, device="cuda", dtype=torch.float16).transpose(1, 2) for _ in range(3)
+        ]
+        self.operations = 4 * TOKENS * HIDDEN * length / (2 if causal else 1)
+
+    def ours(self, kernel: str) -> Attention:
+        os.environ["FLASHRT_CUDA_KERNEL"] = kernel
+        output = torch.full_like(self.inputs[0], torch.nan)
+        views = [
+            flashrt.View.of(tensor.data_ptr(), flashrt.F16, tensor.stride())
+            for tensor in (*self.inputs, output)
+        ]
+        params = flashrt.Params.self_attention(flashrt.CUDA, output.shape, views, self.causal)
+        params.stream = torch.cuda.current_stream().cuda_stream
+        params.workspace_size = self.runtime.workspace_size(params)
+        workspace = output.new_empty(params.workspace_size, dtype=torch.uint8)
+
+        def attention() -> torch.Tensor:
+            params.workspace = workspace.data_ptr()
+            self.runtime.forward(params)
+            return output
+
+        return attention
+
+    def peer(self, backend: SDPBackend) -> Attention:
+        def attention() -> torch.Tensor:
+            with sdpa_kernel(backend):
+                return scaled_dot_product_attention(*self.inputs, is_causal=self.causal)
+
+        return attention
+
+    def is_right(self, output: torch.Tensor) -> bool:
+        """Holds rows from the whole length of the last head to attention in f32."""
+        query, key, value = (tensor[-1, -1].float() for tensor in self.inputs)
+        positions = torch.arange(len(key), device=key.device)
+        rows = positions[::37]
+        mask = rows[:, None] >= positions if self.causal else None
+        expected = scaled_dot_product_attention(query[rows], key, value, mask)
+        error = (output[-1, -1, rows].float() - expected).abs().max()
+        return bool(output.isfinite().all() and error <= 2**-8 * expected.abs().max())
+
+    def teraflops(self, attention: Attention) -> float:
+        return self.operations / milliseconds(attention) / 1e9
+
+
+def print_row(problem: Problem, kernels: dict[str, str]) -> bool:
+    """A peer that does not take the problem gets a dash. Returns whether our results are right."""
+    rates: dict[str, float] = {}
+    right = True
+    for name, backend in PEERS.items():
+        try:
+            rates[name] = problem.teraflops(problem.peer(backend))
+            print(f"{rates[name]:>20.0f}", end="")
+        except RuntimeError:
+            print(f"{'-':>20}", end="")
+    for kernel in kernels.values():
+        attention = problem.ours(kernel)
+        if not problem.is_right(attention()):
+            right, cell = False, "WRONG"
+        else:
+            rate = problem.teraflops(attention)
+            flash = rates.get("torch-flash")
+            cell = f"{rate:.0f}" + (f" ({rate / flash:.2f}x)" if flash else "")
+        print(f"{cell:>20}", end="")
+    print(flush=True)
+    return right
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", help="the path of libflashrt.so")
+    parser.add_argument("--sweep", action="store_true", help="it was built with FLASH_CUDA_SWEEP")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit(f"timing: PyTorch {torch.__version__} finds no CUDA card")
+    runtime = flashrt.Runtime(options.library)
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, f16")
+    print("TFLOP/s, and in brackets the ratio to torch-flash")
+
+    right = True
+    for width in WIDTHS:
+        kernels = {"flashrt": ""}
+        if torch.cuda.get_device_capability() == (9, 0):
+            names = re.findall(rf"X\((hopper_{width}\w*),", TILINGS.read_text())
+            kernels |= {name: name for name in (names if options.sweep else names[:1])}
+        print("\nwidth  tokens  causal" + "".join(f"{name:>20}" for name in (*PEERS, *kernels)))
+        for causal in (False, True):
+            for length in LENGTHS:
+                print(f"{width:>5}{length:>8}{'yes' if causal else 'no':>8}", end="", flush=True)
+                right &= print_row(Problem(runtime, width, length, causal), kernels)
+    sys.exit(not right)
+
+
+if __name__ == "__main__":
+    main()

@@ -14,7 +14,7 @@ FLASHRT_DEVICE KeySpan withoutPadding(const WorkItem &work, KeySpan keys) {
   const flashrt_view &valid = work.args.problem.key_valid;
   if (!valid.data)
     return keys;
-  KeySpan found{keys.end, keys.begin};
+  KeySpan found{keys.end, 0};
   for (int key = keys.begin + laneIndex(); key < keys.end; key += 32)
     if (loadFlag(valid, work.b, key))
       found = {min(found.begin, key), key + 1};

@@ -11,6 +11,17 @@ Case inHalf(Case c) {
   return c;
 }
 
+/// The slots of a dense cache beyond the last query's position hold NaN.
+void checkStaticCache(int64_t width) {
+  const Case c =
+      inHalf({.queries = 80, .keys = 400, .width = width, .causal = true, .offsets = {61}});
+  Call call(c, FLASHRT_DEVICE_CUDA);
+  for (int64_t j = c.queries + c.offsets[0]; j < c.keys; ++j)
+    for (const char *name : {"key", "value"})
+      call.tensor(name).set({0, 0, j, 0}, NAN);
+  judge(c, call.run());
+}
+
 /// Long enough to go round a ring of tiles more than once, and with more work items than the few
 /// multiprocessors that the simulator is told to report.
 void addTilingTests(Suite &suite) {
@@ -36,13 +47,7 @@ void addTilingTests(Suite &suite) {
          .key = spoiled(noise(2)),
          .value = spoiled(noise(3))},
         FLASHRT_F16);
-    add("/nan-after-position",
-        {.queries = 80,
-         .keys = 400,
-         .causal = true,
-         .offsets = {61},
-         .value = [all = noise(3)](At at) { return at.i > 140 ? NAN : all(at); }},
-        FLASHRT_BF16);
+    suite.add(name + "/nan-after-position/f16", [=] { checkStaticCache(width); });
   }
 }
 

@@ -131,8 +131,9 @@ bool Variant::isHopper() const { return &family == &hopper; }
 int Variant::sharedBytes() const {
   if (isPlain())
     return (tiling.rows + tiling.keys) * kPlainPitch * int(sizeof(float));
-  const int stage = tiling.keys * (tiling.keyWidth + tiling.valueWidth);
-  return 2 * (tiling.rows * tiling.keyWidth + tiling.stages * stage) +
+  const auto rowBytes = [](int width) { return 128 * int(ceilDiv(width, 64)); }; // Whole panels.
+  const int stage = tiling.keys * (rowBytes(tiling.keyWidth) + rowBytes(tiling.valueWidth));
+  return tiling.rows * rowBytes(tiling.keyWidth) + tiling.stages * stage +
          (isHopper() ? kHopperControlBytes : 0);
 }
 

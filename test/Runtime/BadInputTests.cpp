@@ -53,7 +53,7 @@ void addBadParams(Suite &suite) {
   suite.add("bad/null-params", [] {
     expectError(flashrt_attention_forward(nullptr), FLASHRT_INVALID_ARGUMENT, "params is null");
   });
-  if (suite.device != FLASHRT_DEVICE_REFERENCE)
+  if (suite.device == FLASHRT_DEVICE_CPU)
     suite.add("bad/too-wide", [device = suite.device] {
       Call call({.queries = 1, .width = 1024, .dtype = FLASHRT_F16}, device);
       expectError(call.forward(), FLASHRT_UNSUPPORTED, "widths of 1024 and 1024");

@@ -88,7 +88,7 @@ struct Descriptor {
   uint32_t low;
 
   static FLASHRT_DEVICE Descriptor at(uint32_t address, uint32_t panelBytes = 16) {
-    return {address >> 4 | panelBytes >> 4 << 16};
+    return {(address & 0x3ffff) >> 4 | panelBytes >> 4 << 16};
   }
 
   FLASHRT_DEVICE uint64_t moved(uint32_t bytes) const {

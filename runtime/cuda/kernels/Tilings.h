@@ -36,6 +36,7 @@ constexpr int kHopperControlBytes = 512;
 #define FLASHRT_AMPERE_TILINGS(X)                                 \
   X(ampere_64_tall,          64,  64, 128, 128,  4, false)        \
   X(ampere_64,               64,  64,  64,  64,  4, true)         \
+  X(ampere_96_tall,          96,  96, 128,  64,  4, false)        \
   X(ampere_128_tall,        128, 128, 128,  64,  4, false)        \
   X(ampere_128,             128, 128,  64,  64,  4, true)         \
   X(ampere_192,             192, 128, 128,  64,  8, true)         \

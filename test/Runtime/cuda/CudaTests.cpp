@@ -51,6 +51,29 @@ void addTilingTests(Suite &suite) {
   }
 }
 
+/// Each general tiling has its own copy of the code that reads these operands.
+void addOperandTests(Suite &suite) {
+  Case c{.heads = 2,
+         .kvHeads = 1,
+         .queries = 70,
+         .keys = 90,
+         .causal = true,
+         .alibi = true,
+         .bias = noise(4),
+         .mask = [](At at) { return uniform(at, 5) < 0.8; },
+         .keyValid = [](At at) { return at.j > 10 && at.j % 7 != 0; },
+         .querySegments = [](At at) { return double(at.i % 2); },
+         .keySegments = [](At at) { return double(at.j % 2); },
+         .emptyRows = FLASHRT_EMPTY_ROWS_FILL,
+         .hiddenScore = -1e9,
+         .dtype = FLASHRT_F16};
+  for (int64_t width : {64, 128, 192, 256}) {
+    c.width = width;
+    c.valueWidth = width == 192 ? 128 : width;
+    addTypedCase(suite, "cuda/operands/" + std::to_string(width), c);
+  }
+}
+
 void addScheduleTests(Suite &suite) {
   addCase(suite, "cuda/ragged/prefill-among-decodes",
           {.heads = 6,
@@ -137,9 +160,15 @@ void addCudaTests(Suite &suite) {
   if (suite.device != FLASHRT_DEVICE_CUDA)
     return;
   addTilingTests(suite);
+  addOperandTests(suite);
   addScheduleTests(suite);
   addWorkspaceTests(suite);
   addCountedTests(suite);
+  suite.add("cuda/too-long", [] {
+    Call call(decode, FLASHRT_DEVICE_CUDA);
+    call.params.key_length = int64_t{1} << 30;
+    expectError(call.forward(), FLASHRT_UNSUPPORTED, "key_length can be at most 1073741823");
+  });
   suite.add("cuda/graph/decode", [] { checkGraph(decode); });
   suite.add("cuda/graph/prefill", [] { checkGraph(inHalf({.heads = 5, .queries = 70})); });
 }

@@ -56,7 +56,8 @@ class Sm80(Simulated):
         # Cases this small would not fill the card with tall tiles, so they are asked for.
         self.assertRan(
             self.simulate("sm_80", seed=2, kernel="tall"),
-            "ampere_64_tall ampere_64 ampere_128_tall ampere_128 ampere_192 ampere_256 plain merge",
+            "ampere_64_tall ampere_96_tall ampere_128_tall "
+            "ampere_64 ampere_128 ampere_192 ampere_256 plain merge",
         )
 
 

@@ -3,3 +3,4 @@
 find_program(FLASH_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 add_test(NAME lit COMMAND ${FLASH_LIT} -sv --show-unsupported ${CMAKE_CURRENT_BINARY_DIR})
+add_subdirectory(Host)

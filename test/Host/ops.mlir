@@ -105,3 +105,14 @@ func.func @accumulates(%a: tensor<3x3xf32>, %sum: tensor<3x3xf32>) -> tensor<3x3
       outs(%sum : tensor<3x3xf32>) -> tensor<3x3xf32>
   return %result : tensor<3x3xf32>
 }
+
+// StableHLO's lowering keeps unsigned types in the signature.
+// RUN: %{run} unsigned | FileCheck %s --check-prefix=UNSIGNED
+// UNSIGNED:      result 0: 2xui8
+// UNSIGNED-NEXT: [200, 4]
+func.func @unsigned() -> tensor<2xui8> {
+  %x = arith.constant dense<[100, -126]> : tensor<2xi8>
+  %twice = arith.addi %x, %x : tensor<2xi8>
+  %y = builtin.unrealized_conversion_cast %twice : tensor<2xi8> to tensor<2xui8>
+  return %y : tensor<2xui8>
+}

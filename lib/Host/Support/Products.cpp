@@ -175,10 +175,10 @@ public:
     const int threads = results * depth.size < kParallelWork ? 1 : omp_get_max_threads();
     chooseTiles(threads);
 
+    // Inside a parallel region the BLAS stays on the calling thread.
     std::atomic<bool> succeeded = true;
 #pragma omp parallel for schedule(dynamic) num_threads(threads)
     for (int64_t tile = 0; tile < batch.size * rowParts * columnParts; ++tile) {
-      omp_set_num_threads(1); // Keeps the BLAS on this thread, for this region only.
       try {
         multiplyTile(tile / (rowParts * columnParts), partOf(rows, tile % rowParts, rowParts),
                      partOf(columns, tile / rowParts % columnParts, columnParts));

@@ -1,5 +1,9 @@
 include "mlir/Pass/PassBase.td"
 
+def Import : Pass<"flash-host-import", "ModuleOp"> {
+  let summary = "Convert TOSA to linalg, and StableHLO's leftover unsigned types to signless ones";
+}
+
 def FuseElementwise : Pass<"flash-host-fuse", "ModuleOp"> {
   let summary = "Fuse element-wise work, and fold copies and biases into matrix products";
   let description = [{

@@ -9,10 +9,6 @@
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/TensorToLinalg/TensorToLinalgPass.h"
-#include "mlir/Conversion/TosaToArith/TosaToArith.h"
-#include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
-#include "mlir/Conversion/TosaToSCF/TosaToSCF.h"
-#include "mlir/Conversion/TosaToTensor/TosaToTensor.h"
 #include "mlir/Dialect/Bufferization/Pipelines/Passes.h"
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -27,46 +23,11 @@ namespace {
 #define GEN_PASS_REGISTRATION
 #include "HostPasses.h.inc"
 
-/// Runs upstream's TOSA lowering if there is any TOSA, so that other graphs pay nothing for it.
-struct ImportTosa : PassWrapper<ImportTosa, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ImportTosa)
-
-  StringRef getArgument() const override { return "flash-host-import-tosa"; }
-  StringRef getDescription() const override { return "Convert any TOSA ops to linalg"; }
-
-  static OpPassManager lowering() {
-    OpPassManager pm(ModuleOp::getOperationName(), OpPassManager::Nesting::Implicit);
-    pm.addPass(createTosaToSCFPass());
-    tosa::addTosaToLinalgPasses(pm, {}, {}, /*validationOptions=*/std::nullopt);
-    pm.addPass(createTosaToArithPass({.includeApplyRescale = true}));
-    pm.addPass(createTosaToTensorPass());
-    pm.addPass(createCanonicalizerPass());
-    return pm;
-  }
-
-  void getDependentDialects(DialectRegistry &registry) const override {
-    for (const std::unique_ptr<Pass> &pass :
-         {createTosaToSCFPass(), tosa::createTosaToLinalg(), createTosaToTensorPass()})
-      pass->getDependentDialects(registry);
-  }
-
-  void runOnOperation() override {
-    const auto findTosa = [](Operation *op) {
-      return op->getName().getDialectNamespace() == "tosa" ? WalkResult::interrupt()
-                                                           : WalkResult::advance();
-    };
-    if (!getOperation().walk(findTosa).wasInterrupted())
-      return;
-    if (OpPassManager pm = lowering(); failed(runPipeline(pm, getOperation())))
-      signalPassFailure();
-  }
-};
-
 } // namespace
 } // namespace host
 
 void buildHostImportPipeline(OpPassManager &pm) {
-  pm.addPass(std::make_unique<host::ImportTosa>());
+  pm.addPass(host::createImport());
   pm.addPass(createConvertElementwiseToLinalgPass());
 }
 
@@ -111,7 +72,6 @@ void buildHostLoweringPipeline(OpPassManager &pm, bool optimize) {
 
 void registerHostPasses() {
   host::registerPasses();
-  PassRegistration<host::ImportTosa>();
   PassPipelineRegistration<>("flash-host-tensors", "Optimise the work around attention",
                              buildHostTensorPipeline);
   PassPipelineRegistration<>("flash-host-bufferize", "Bufferize and free",

@@ -1,5 +1,6 @@
 """Passes .npy files, sound and broken, through a graph that returns its arguments."""
 
+import itertools
 import math
 import struct
 import sys
@@ -8,7 +9,7 @@ from npy import encode, flash_run
 
 SIX = [1, 2, 3, 4, 5, 6]
 EVERY_HALF = struct.unpack("<31745e", struct.pack("<31745H", *range(31745)))
-BETWEEN_HALVES = [(a + b) / 2 for a, b in zip(EVERY_HALF[:-2], EVERY_HALF[1:-1], strict=True)]
+BETWEEN_HALVES = [(a + b) / 2 for a, b in itertools.pairwise(EVERY_HALF[:-1])]
 
 # The argument's type, the file, and the values, shape and type that come back.
 SOUND = [

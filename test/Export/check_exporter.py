@@ -75,6 +75,10 @@ class Modules(ExportTest):
         self.export(f"{MODULES}:dynamic_views")
         self.assert_matches()
 
+    def test_gelu_is_accurate(self):
+        self.export(f"{MODULES}:gelus")
+        self.assert_matches(tolerance=1e-6)
+
     def test_buffers_and_tied_weights(self):
         graph = self.export(f"{MODULES}:stateful")
         self.assertEqual(graph.count('"0x'), 3, "the embedding once, and two buffers")

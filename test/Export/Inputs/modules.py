@@ -35,6 +35,13 @@ def dynamic_views():
     return Function(function), (torch.randn(3, 2, 5, 6),), ((axes,),)
 
 
+def gelus():
+    def function(x):
+        return nn.functional.gelu(x), nn.functional.gelu(x, approximate="tanh")
+
+    return Function(function), (torch.linspace(-2, 2, 41),)
+
+
 def scatters():
     def function(x, source, index, rows):
         repeated = index // 2

@@ -1,5 +1,6 @@
 """PyTorch modules: loading one from a file, and importing it through torch.export."""
 
+import math
 import re
 import runpy
 import sys
@@ -65,6 +66,22 @@ def _kth_value(x: torch.Tensor, k: int, dim: int = -1, keepdim: bool = False) ->
     return picked if keepdim else tuple(part.squeeze(dim) for part in picked)
 
 
+def _gelu(x: torch.Tensor, approximate: str = "none") -> Any:
+    if approximate == "none":
+        return NotImplemented
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    inner = math.sqrt(2 / math.pi) * (wide + 0.044715 * wide * wide * wide)
+    return (0.5 * wide * (1 + torch.tanh(inner))).to(x.dtype)
+
+
+_DECOMPOSITIONS = {
+    # Spares us a rewrite of tm_tensor.topk.
+    torch.ops.aten.kthvalue.default: _kth_value,
+    # torch-mlir's tanh form takes pi for 3.14, which costs a model 1e-4.
+    torch.ops.aten.gelu.default: _gelu,
+}
+
+
 @dataclass
 class TorchModel:
     module: torch.nn.Module
@@ -91,8 +108,7 @@ class TorchModel:
         return program
 
     def to_torch_dialect(self) -> ir.Module:
-        # torch-mlir's own decompositions, and one that spares us a rewrite of tm_tensor.topk.
-        decompositions = {**get_decomposition_table(), torch.ops.aten.kthvalue.default: _kth_value}
+        decompositions = {**get_decomposition_table(), **_DECOMPOSITIONS}
         if self.keep_sdpa:
             del decompositions[torch.ops.aten.scaled_dot_product_attention.default]
         program = self.trace().run_decompositions(decompositions)

@@ -33,7 +33,8 @@ def run(*command: str | Path) -> str:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Shortfall(str(error)) from error
     if done.returncode:
-        raise Shortfall(f"{Path(command[0]).name} exits {done.returncode}: {done.stderr[:300]}")
+        ending = "crashes" if done.returncode < 0 else f"exits {done.returncode}"
+        raise Shortfall(f"{Path(command[0]).name} {ending}\n{done.stderr[:300]}")
     return done.stdout
 
 

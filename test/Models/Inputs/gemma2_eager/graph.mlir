@@ -3,20 +3,20 @@
 #loc2 = loc("transformers/models/gemma2/modeling_gemma2.py":432:0)
 #loc3 = loc("transformers/models/gemma2/modeling_gemma2.py":62:0)
 #loc4 = loc("torch/nn/modules/linear.py":134:0)
-#loc5 = loc("transformers/models/gemma2/modeling_gemma2.py":266:0)
-#loc6 = loc("transformers/models/gemma2/modeling_gemma2.py":59:0)
-#loc7 = loc("transformers/models/gemma2/modeling_gemma2.py":123:0)
-#loc8 = loc("transformers/models/gemma2/modeling_gemma2.py":343:0)
-#loc9 = loc("torch/nn/modules/sparse.py":189:0)
-#loc10 = loc("transformers/models/gemma2/modeling_gemma2.py":417:0)
-#loc11 = loc("transformers/models/gemma2/modeling_gemma2.py":124:0)
-#loc12 = loc("transformers/models/gemma2/modeling_gemma2.py":125:0)
-#loc13 = loc("transformers/models/gemma2/modeling_gemma2.py":126:0)
-#loc14 = loc("transformers/models/gemma2/modeling_gemma2.py":252:0)
-#loc15 = loc("transformers/models/gemma2/modeling_gemma2.py":253:0)
-#loc17 = loc("kernels/_internals/layer/layer.py":856:0)
-#loc18 = loc("transformers/models/gemma2/modeling_gemma2.py":321:0)
-#loc19 = loc("transformers/activations.py":51:0)
+#loc5 = loc("transformers/activations.py":51:0)
+#loc6 = loc("transformers/models/gemma2/modeling_gemma2.py":266:0)
+#loc7 = loc("transformers/models/gemma2/modeling_gemma2.py":59:0)
+#loc8 = loc("transformers/models/gemma2/modeling_gemma2.py":123:0)
+#loc9 = loc("transformers/models/gemma2/modeling_gemma2.py":343:0)
+#loc10 = loc("torch/nn/modules/sparse.py":189:0)
+#loc11 = loc("transformers/models/gemma2/modeling_gemma2.py":417:0)
+#loc12 = loc("transformers/models/gemma2/modeling_gemma2.py":124:0)
+#loc13 = loc("transformers/models/gemma2/modeling_gemma2.py":125:0)
+#loc14 = loc("transformers/models/gemma2/modeling_gemma2.py":126:0)
+#loc15 = loc("transformers/models/gemma2/modeling_gemma2.py":252:0)
+#loc16 = loc("transformers/models/gemma2/modeling_gemma2.py":253:0)
+#loc18 = loc("kernels/_internals/layer/layer.py":856:0)
+#loc19 = loc("transformers/models/gemma2/modeling_gemma2.py":321:0)
 #loc20 = loc("transformers/models/gemma2/modeling_gemma2.py":81:0)
 #loc21 = loc("transformers/models/gemma2/modeling_gemma2.py":327:0)
 #map = affine_map<(d0, d1, d2) -> (d0, d1)>
@@ -52,43 +52,43 @@
 #loc36 = loc("model.layers.0.post_feedforward_layernorm"(#loc3))
 #loc37 = loc("model.layers.0.mlp.down_proj"(#loc4))
 #loc38 = loc("model.layers.0.mlp.up_proj"(#loc4))
-#loc39 = loc("model.layers.0.mlp.gate_proj"(#loc4))
-#loc40 = loc("model.layers.0.pre_feedforward_layernorm"(#loc3))
-#loc41 = loc("model.layers.0.post_attention_layernorm"(#loc3))
-#loc42 = loc("model.layers.0.self_attn.o_proj"(#loc4))
-#loc43 = loc("model.layers.0.self_attn"(#loc5))
-#loc47 = loc("model.layers.0.input_layernorm"(#loc3))
-#loc48 = loc("model.layers.0.input_layernorm"(#loc6))
-#loc49 = loc("model.rotary_emb"(#loc7))
-#loc50 = loc("model.embed_tokens"(#loc8))
+#loc39 = loc("model.layers.0.mlp.act_fn"(#loc5))
+#loc40 = loc("model.layers.0.mlp.gate_proj"(#loc4))
+#loc41 = loc("model.layers.0.pre_feedforward_layernorm"(#loc3))
+#loc42 = loc("model.layers.0.post_attention_layernorm"(#loc3))
+#loc43 = loc("model.layers.0.self_attn.o_proj"(#loc4))
+#loc44 = loc("model.layers.0.self_attn"(#loc6))
+#loc48 = loc("model.layers.0.input_layernorm"(#loc3))
+#loc49 = loc("model.layers.0.input_layernorm"(#loc7))
+#loc50 = loc("model.rotary_emb"(#loc8))
 #loc51 = loc("model.embed_tokens"(#loc9))
-#loc52 = loc("model"(#loc10))
-#loc53 = loc("model.rotary_emb"(#loc11))
+#loc52 = loc("model.embed_tokens"(#loc10))
+#loc53 = loc("model"(#loc11))
 #loc54 = loc("model.rotary_emb"(#loc12))
 #loc55 = loc("model.rotary_emb"(#loc13))
-#loc56 = loc("model.layers.0.self_attn"(#loc14))
+#loc56 = loc("model.rotary_emb"(#loc14))
 #loc57 = loc("model.layers.0.self_attn"(#loc15))
-#loc59 = loc("model.layers.0.self_attn"(#loc17))
-#loc60 = loc("model.layers.0.post_attention_layernorm"(#loc6))
-#loc61 = loc("model.layers.0"(#loc18))
-#loc62 = loc("model.layers.0.pre_feedforward_layernorm"(#loc6))
-#loc63 = loc("model.layers.0.mlp.act_fn"(#loc19))
+#loc58 = loc("model.layers.0.self_attn"(#loc16))
+#loc60 = loc("model.layers.0.self_attn"(#loc18))
+#loc61 = loc("model.layers.0.post_attention_layernorm"(#loc7))
+#loc62 = loc("model.layers.0"(#loc19))
+#loc63 = loc("model.layers.0.pre_feedforward_layernorm"(#loc7))
 #loc64 = loc("model.layers.0.mlp"(#loc20))
-#loc65 = loc("model.layers.0.post_feedforward_layernorm"(#loc6))
+#loc65 = loc("model.layers.0.post_feedforward_layernorm"(#loc7))
 #loc66 = loc("model.layers.0"(#loc21))
-#loc67 = loc("model.layers.1.input_layernorm"(#loc6))
-#loc68 = loc("model.layers.1.self_attn"(#loc14))
-#loc69 = loc("model.layers.1.self_attn"(#loc15))
-#loc71 = loc("model.layers.1.self_attn"(#loc17))
-#loc72 = loc("model.layers.1.self_attn"(#loc5))
-#loc73 = loc("model.layers.1.post_attention_layernorm"(#loc6))
-#loc74 = loc("model.layers.1"(#loc18))
-#loc75 = loc("model.layers.1.pre_feedforward_layernorm"(#loc6))
-#loc76 = loc("model.layers.1.mlp.act_fn"(#loc19))
+#loc67 = loc("model.layers.1.input_layernorm"(#loc7))
+#loc68 = loc("model.layers.1.self_attn"(#loc15))
+#loc69 = loc("model.layers.1.self_attn"(#loc16))
+#loc71 = loc("model.layers.1.self_attn"(#loc18))
+#loc72 = loc("model.layers.1.self_attn"(#loc6))
+#loc73 = loc("model.layers.1.post_attention_layernorm"(#loc7))
+#loc74 = loc("model.layers.1"(#loc19))
+#loc75 = loc("model.layers.1.pre_feedforward_layernorm"(#loc7))
+#loc76 = loc("model.layers.1.mlp.act_fn"(#loc5))
 #loc77 = loc("model.layers.1.mlp"(#loc20))
-#loc78 = loc("model.layers.1.post_feedforward_layernorm"(#loc6))
+#loc78 = loc("model.layers.1.post_feedforward_layernorm"(#loc7))
 #loc79 = loc("model.layers.1"(#loc21))
-#loc80 = loc("model.norm"(#loc6))
+#loc80 = loc("model.norm"(#loc7))
 module {
   func.func @main(%arg0: tensor<3x37xi64> loc(unknown), %arg1: tensor<3x37xi64> loc(unknown)) -> tensor<3x37x32xf32> {
     %c9_i64 = arith.constant 9 : i64 loc(#loc22)
@@ -99,79 +99,79 @@ module {
     %c64 = arith.constant 64 : index loc(#loc)
     %cst = arith.constant 0.000000e+00 : f32 loc(#loc)
     %cst_0 = arith.constant 0xFF800000 : f32 loc(#loc)
-    %cst_1 = arith.constant 4.471500e-02 : f32 loc(#loc)
-    %cst_2 = arith.constant 7.977240e-01 : f32 loc(#loc)
-    %cst_3 = arith.constant 1.000000e+00 : f32 loc(#loc)
-    %cst_4 = arith.constant 5.000000e-01 : f32 loc(#loc)
-    %cst_5 = arith.constant dense<-3.40282347E+38> : tensor<f32> loc(#loc23)
-    %cst_6 = arith.constant dense<0.000000e+00> : tensor<f32> loc(#loc23)
-    %cst_7 = arith.constant dense<true> : tensor<i1> loc(#loc23)
-    %cst_8 = arith.constant dense_resource<torch_tensor_32_torch.float32_8> : tensor<32xf32> loc(#loc24)
-    %cst_9 = arith.constant dense_resource<torch_tensor_32_torch.float32_7> : tensor<32xf32> loc(#loc25)
-    %cst_10 = arith.constant dense_resource<torch_tensor_32_48_torch.float32_1> : tensor<32x48xf32> loc(#loc26)
-    %cst_11 = arith.constant dense_resource<torch_tensor_48_32_torch.float32_3> : tensor<48x32xf32> loc(#loc27)
-    %cst_12 = arith.constant dense_resource<torch_tensor_48_32_torch.float32_2> : tensor<48x32xf32> loc(#loc28)
-    %cst_13 = arith.constant dense_resource<torch_tensor_32_torch.float32_6> : tensor<32xf32> loc(#loc29)
-    %cst_14 = arith.constant dense_resource<torch_tensor_32_torch.float32_5> : tensor<32xf32> loc(#loc30)
-    %cst_15 = arith.constant dense_resource<torch_tensor_32_32_torch.float32_3> : tensor<32x32xf32> loc(#loc31)
-    %cst_16 = arith.constant dense_resource<torch_tensor_16_32_torch.float32_3> : tensor<16x32xf32> loc(#loc32)
-    %cst_17 = arith.constant dense_resource<torch_tensor_16_32_torch.float32_2> : tensor<16x32xf32> loc(#loc33)
-    %cst_18 = arith.constant dense_resource<torch_tensor_32_32_torch.float32_2> : tensor<32x32xf32> loc(#loc34)
-    %cst_19 = arith.constant dense_resource<torch_tensor_32_torch.float32_4> : tensor<32xf32> loc(#loc35)
-    %cst_20 = arith.constant dense_resource<torch_tensor_32_torch.float32_3> : tensor<32xf32> loc(#loc36)
-    %cst_21 = arith.constant dense_resource<torch_tensor_32_48_torch.float32> : tensor<32x48xf32> loc(#loc37)
-    %cst_22 = arith.constant dense_resource<torch_tensor_48_32_torch.float32_1> : tensor<48x32xf32> loc(#loc38)
-    %cst_23 = arith.constant dense_resource<torch_tensor_48_32_torch.float32> : tensor<48x32xf32> loc(#loc39)
-    %cst_24 = arith.constant dense_resource<torch_tensor_32_torch.float32_2> : tensor<32xf32> loc(#loc40)
-    %cst_25 = arith.constant dense_resource<torch_tensor_32_torch.float32_1> : tensor<32xf32> loc(#loc41)
-    %cst_26 = arith.constant dense_resource<torch_tensor_32_32_torch.float32_1> : tensor<32x32xf32> loc(#loc42)
-    %cst_27 = arith.constant 0.28867513459481287 : f64 loc(#loc43)
-    %cst_28 = arith.constant dense_resource<torch_tensor_16_32_torch.float32_1> : tensor<16x32xf32> loc(#loc44)
-    %cst_29 = arith.constant dense_resource<torch_tensor_16_32_torch.float32> : tensor<16x32xf32> loc(#loc45)
-    %cst_30 = arith.constant dense_resource<torch_tensor_32_32_torch.float32> : tensor<32x32xf32> loc(#loc46)
-    %cst_31 = arith.constant dense_resource<torch_tensor_32_torch.float32> : tensor<32xf32> loc(#loc47)
-    %cst_32 = arith.constant 9.9999999999999995E-7 : f64 loc(#loc48)
-    %cst_33 = arith.constant dense_resource<torch_tensor_4_torch.float32> : tensor<4xf32> loc(#loc49)
-    %cst_34 = arith.constant dense<5.65685415> : tensor<f32> loc(#loc50)
-    %cst_35 = arith.constant dense_resource<torch_tensor_64_32_torch.float32> : tensor<64x32xf32> loc(#loc51)
-    %cst_36 = arith.constant 3.200000e+01 : f32 loc(#loc)
-    %cst_37 = arith.constant 2.000000e+00 : f32 loc(#loc)
-    %0 = tensor.empty() : tensor<3x37x32xf32> loc(#loc51)
+    %cst_1 = arith.constant dense<-3.40282347E+38> : tensor<f32> loc(#loc23)
+    %cst_2 = arith.constant dense<0.000000e+00> : tensor<f32> loc(#loc23)
+    %cst_3 = arith.constant dense<true> : tensor<i1> loc(#loc23)
+    %cst_4 = arith.constant dense_resource<torch_tensor_32_torch.float32_8> : tensor<32xf32> loc(#loc24)
+    %cst_5 = arith.constant dense_resource<torch_tensor_32_torch.float32_7> : tensor<32xf32> loc(#loc25)
+    %cst_6 = arith.constant dense_resource<torch_tensor_32_48_torch.float32_1> : tensor<32x48xf32> loc(#loc26)
+    %cst_7 = arith.constant dense_resource<torch_tensor_48_32_torch.float32_3> : tensor<48x32xf32> loc(#loc27)
+    %cst_8 = arith.constant dense_resource<torch_tensor_48_32_torch.float32_2> : tensor<48x32xf32> loc(#loc28)
+    %cst_9 = arith.constant dense_resource<torch_tensor_32_torch.float32_6> : tensor<32xf32> loc(#loc29)
+    %cst_10 = arith.constant dense_resource<torch_tensor_32_torch.float32_5> : tensor<32xf32> loc(#loc30)
+    %cst_11 = arith.constant dense_resource<torch_tensor_32_32_torch.float32_3> : tensor<32x32xf32> loc(#loc31)
+    %cst_12 = arith.constant dense_resource<torch_tensor_16_32_torch.float32_3> : tensor<16x32xf32> loc(#loc32)
+    %cst_13 = arith.constant dense_resource<torch_tensor_16_32_torch.float32_2> : tensor<16x32xf32> loc(#loc33)
+    %cst_14 = arith.constant dense_resource<torch_tensor_32_32_torch.float32_2> : tensor<32x32xf32> loc(#loc34)
+    %cst_15 = arith.constant dense_resource<torch_tensor_32_torch.float32_4> : tensor<32xf32> loc(#loc35)
+    %cst_16 = arith.constant dense_resource<torch_tensor_32_torch.float32_3> : tensor<32xf32> loc(#loc36)
+    %cst_17 = arith.constant dense_resource<torch_tensor_32_48_torch.float32> : tensor<32x48xf32> loc(#loc37)
+    %cst_18 = arith.constant dense_resource<torch_tensor_48_32_torch.float32_1> : tensor<48x32xf32> loc(#loc38)
+    %cst_19 = arith.constant 0.79788456080286541 : f64 loc(#loc39)
+    %cst_20 = arith.constant 4.471500e-02 : f64 loc(#loc39)
+    %cst_21 = arith.constant dense_resource<torch_tensor_48_32_torch.float32> : tensor<48x32xf32> loc(#loc40)
+    %cst_22 = arith.constant dense_resource<torch_tensor_32_torch.float32_2> : tensor<32xf32> loc(#loc41)
+    %cst_23 = arith.constant dense_resource<torch_tensor_32_torch.float32_1> : tensor<32xf32> loc(#loc42)
+    %cst_24 = arith.constant dense_resource<torch_tensor_32_32_torch.float32_1> : tensor<32x32xf32> loc(#loc43)
+    %cst_25 = arith.constant 0.28867513459481287 : f64 loc(#loc44)
+    %cst_26 = arith.constant dense_resource<torch_tensor_16_32_torch.float32_1> : tensor<16x32xf32> loc(#loc45)
+    %cst_27 = arith.constant dense_resource<torch_tensor_16_32_torch.float32> : tensor<16x32xf32> loc(#loc46)
+    %cst_28 = arith.constant dense_resource<torch_tensor_32_32_torch.float32> : tensor<32x32xf32> loc(#loc47)
+    %cst_29 = arith.constant dense_resource<torch_tensor_32_torch.float32> : tensor<32xf32> loc(#loc48)
+    %cst_30 = arith.constant 9.9999999999999995E-7 : f64 loc(#loc49)
+    %cst_31 = arith.constant dense_resource<torch_tensor_4_torch.float32> : tensor<4xf32> loc(#loc50)
+    %cst_32 = arith.constant dense<5.65685415> : tensor<f32> loc(#loc51)
+    %cst_33 = arith.constant dense_resource<torch_tensor_64_32_torch.float32> : tensor<64x32xf32> loc(#loc52)
+    %cst_34 = arith.constant 3.200000e+01 : f32 loc(#loc)
+    %cst_35 = arith.constant 1.000000e+00 : f32 loc(#loc)
+    %cst_36 = arith.constant 2.000000e+00 : f32 loc(#loc)
+    %cst_37 = arith.constant 5.000000e-01 : f32 loc(#loc)
+    %0 = tensor.empty() : tensor<3x37x32xf32> loc(#loc52)
     %1 = linalg.generic {indexing_maps = [#map, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%arg0 : tensor<3x37xi64>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: i64 loc("model.embed_tokens"(#loc9)), %out: f32 loc("model.embed_tokens"(#loc9))):
-      %203 = arith.index_cast %in : i64 to index loc(#loc51)
-      %204 = linalg.index 2 : index loc(#loc51)
-      %205 = arith.cmpi slt, %203, %c64 : index loc(#loc51)
-      cf.assert %205, "index must be smaller than dim size" loc(#loc51)
-      %206 = arith.cmpi sge, %in, %c0_i64 : i64 loc(#loc51)
-      cf.assert %206, "index must be larger or equal to 0" loc(#loc51)
-      %extracted = tensor.extract %cst_35[%203, %204] : tensor<64x32xf32> loc(#loc51)
-      linalg.yield %extracted : f32 loc(#loc51)
+    ^bb0(%in: i64 loc("model.embed_tokens"(#loc10)), %out: f32 loc("model.embed_tokens"(#loc10))):
+      %219 = arith.index_cast %in : i64 to index loc(#loc52)
+      %220 = linalg.index 2 : index loc(#loc52)
+      %221 = arith.cmpi slt, %219, %c64 : index loc(#loc52)
+      cf.assert %221, "index must be smaller than dim size" loc(#loc52)
+      %222 = arith.cmpi sge, %in, %c0_i64 : i64 loc(#loc52)
+      cf.assert %222, "index must be larger or equal to 0" loc(#loc52)
+      %extracted = tensor.extract %cst_33[%219, %220] : tensor<64x32xf32> loc(#loc52)
+      linalg.yield %extracted : f32 loc(#loc52)
+    } -> tensor<3x37x32xf32> loc(#loc52)
+    %2 = linalg.generic {indexing_maps = [#map1, #map2, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%1, %cst_32 : tensor<3x37x32xf32>, tensor<f32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.embed_tokens"(#loc10)), %in_114: f32 loc("model.embed_tokens"(#loc9)), %out: f32 loc("model.embed_tokens"(#loc9))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc51)
+      linalg.yield %219 : f32 loc(#loc51)
     } -> tensor<3x37x32xf32> loc(#loc51)
-    %2 = linalg.generic {indexing_maps = [#map1, #map2, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%1, %cst_34 : tensor<3x37x32xf32>, tensor<f32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.embed_tokens"(#loc9)), %in_114: f32 loc("model.embed_tokens"(#loc8)), %out: f32 loc("model.embed_tokens"(#loc8))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc50)
-      linalg.yield %203 : f32 loc(#loc50)
-    } -> tensor<3x37x32xf32> loc(#loc50)
-    %3 = tensor.empty() : tensor<37xi64> loc(#loc52)
+    %3 = tensor.empty() : tensor<37xi64> loc(#loc53)
     %4 = linalg.generic {indexing_maps = [#map3], iterator_types = ["parallel"]} outs(%3 : tensor<37xi64>) {
-    ^bb0(%out: i64 loc("model"(#loc10))):
-      %203 = linalg.index 0 : index loc(#loc52)
-      %204 = arith.index_cast %203 : index to i64 loc(#loc52)
-      linalg.yield %204 : i64 loc(#loc52)
-    } -> tensor<37xi64> loc(#loc52)
+    ^bb0(%out: i64 loc("model"(#loc11))):
+      %219 = linalg.index 0 : index loc(#loc53)
+      %220 = arith.index_cast %219 : index to i64 loc(#loc53)
+      linalg.yield %220 : i64 loc(#loc53)
+    } -> tensor<37xi64> loc(#loc53)
     %5 = tensor.empty() : tensor<3x37xi1> loc(#loc23)
     %6 = linalg.generic {indexing_maps = [#map4, #map4], iterator_types = ["parallel", "parallel"]} ins(%arg1 : tensor<3x37xi64>) outs(%5 : tensor<3x37xi1>) {
     ^bb0(%in: i64 loc("model"(#loc2)), %out: i1 loc("model"(#loc2))):
-      %203 = arith.cmpi ne, %in, %c0_i64 : i64 loc(#loc23)
-      linalg.yield %203 : i1 loc(#loc23)
+      %219 = arith.cmpi ne, %in, %c0_i64 : i64 loc(#loc23)
+      linalg.yield %219 : i1 loc(#loc23)
     } -> tensor<3x37xi1> loc(#loc23)
     %7 = tensor.empty() : tensor<3xi64> loc(#loc23)
     %8 = linalg.generic {indexing_maps = [#map3], iterator_types = ["parallel"]} outs(%7 : tensor<3xi64>) {
     ^bb0(%out: i64 loc("model"(#loc2))):
-      %203 = linalg.index 0 : index loc(#loc23)
-      %204 = arith.index_cast %203 : index to i64 loc(#loc23)
-      linalg.yield %204 : i64 loc(#loc23)
+      %219 = linalg.index 0 : index loc(#loc23)
+      %220 = arith.index_cast %219 : index to i64 loc(#loc23)
+      linalg.yield %220 : i64 loc(#loc23)
     } -> tensor<3xi64> loc(#loc23)
     %expanded = tensor.expand_shape %8 [[0, 1, 2, 3]] output_shape [3, 1, 1, 1] : tensor<3xi64> into tensor<3x1x1x1xi64> loc(#loc23)
     %expanded_38 = tensor.expand_shape %4 [[0, 1, 2, 3]] output_shape [1, 1, 37, 1] : tensor<37xi64> into tensor<1x1x37x1xi64> loc(#loc23)
@@ -179,868 +179,938 @@ module {
     %9 = tensor.empty() : tensor<1x1x37x37xi1> loc(#loc23)
     %10 = linalg.generic {indexing_maps = [#map5, #map6, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%expanded_39, %expanded_38 : tensor<1x1x1x37xi64>, tensor<1x1x37x1xi64>) outs(%9 : tensor<1x1x37x37xi1>) {
     ^bb0(%in: i64 loc("model"(#loc2)), %in_114: i64 loc("model"(#loc2)), %out: i1 loc("model"(#loc2))):
-      %203 = arith.cmpi sle, %in, %in_114 : i64 loc(#loc23)
-      linalg.yield %203 : i1 loc(#loc23)
+      %219 = arith.cmpi sle, %in, %in_114 : i64 loc(#loc23)
+      linalg.yield %219 : i1 loc(#loc23)
     } -> tensor<1x1x37x37xi1> loc(#loc23)
-    %11 = linalg.generic {indexing_maps = [#map8, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%cst_7, %10 : tensor<i1>, tensor<1x1x37x37xi1>) outs(%9 : tensor<1x1x37x37xi1>) {
+    %11 = linalg.generic {indexing_maps = [#map8, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%cst_3, %10 : tensor<i1>, tensor<1x1x37x37xi1>) outs(%9 : tensor<1x1x37x37xi1>) {
     ^bb0(%in: i1 loc("model"(#loc2)), %in_114: i1 loc("model"(#loc2)), %out: i1 loc("model"(#loc2))):
-      %203 = arith.andi %in, %in_114 : i1 loc(#loc23)
-      linalg.yield %203 : i1 loc(#loc23)
+      %219 = arith.andi %in, %in_114 : i1 loc(#loc23)
+      linalg.yield %219 : i1 loc(#loc23)
     } -> tensor<1x1x37x37xi1> loc(#loc23)
     %12 = tensor.empty() : tensor<3x1x1x37xi1> loc(#loc23)
     %13 = linalg.generic {indexing_maps = [#map9, #map10, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%expanded, %expanded_39 : tensor<3x1x1x1xi64>, tensor<1x1x1x37xi64>) outs(%12 : tensor<3x1x1x37xi1>) {
     ^bb0(%in: i64 loc("model"(#loc2)), %in_114: i64 loc("model"(#loc2)), %out: i1 loc("model"(#loc2))):
-      %203 = arith.cmpi slt, %in, %c0_i64 : i64 loc(#loc23)
-      %204 = arith.addi %in, %c3_i64 : i64 loc(#loc23)
-      %205 = arith.select %203, %204, %in : i64 loc(#loc23)
-      %206 = arith.index_cast %205 : i64 to index loc(#loc23)
-      %207 = arith.cmpi slt, %in_114, %c0_i64 : i64 loc(#loc23)
-      %208 = arith.addi %in_114, %c37_i64 : i64 loc(#loc23)
-      %209 = arith.select %207, %208, %in_114 : i64 loc(#loc23)
-      %210 = arith.index_cast %209 : i64 to index loc(#loc23)
-      %extracted = tensor.extract %6[%206, %210] : tensor<3x37xi1> loc(#loc23)
+      %219 = arith.cmpi slt, %in, %c0_i64 : i64 loc(#loc23)
+      %220 = arith.addi %in, %c3_i64 : i64 loc(#loc23)
+      %221 = arith.select %219, %220, %in : i64 loc(#loc23)
+      %222 = arith.index_cast %221 : i64 to index loc(#loc23)
+      %223 = arith.cmpi slt, %in_114, %c0_i64 : i64 loc(#loc23)
+      %224 = arith.addi %in_114, %c37_i64 : i64 loc(#loc23)
+      %225 = arith.select %223, %224, %in_114 : i64 loc(#loc23)
+      %226 = arith.index_cast %225 : i64 to index loc(#loc23)
+      %extracted = tensor.extract %6[%222, %226] : tensor<3x37xi1> loc(#loc23)
       linalg.yield %extracted : i1 loc(#loc23)
     } -> tensor<3x1x1x37xi1> loc(#loc23)
     %14 = tensor.empty() : tensor<3x1x37x37xi1> loc(#loc23)
     %15 = linalg.generic {indexing_maps = [#map11, #map5, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%11, %13 : tensor<1x1x37x37xi1>, tensor<3x1x1x37xi1>) outs(%14 : tensor<3x1x37x37xi1>) {
     ^bb0(%in: i1 loc("model"(#loc2)), %in_114: i1 loc("model"(#loc2)), %out: i1 loc("model"(#loc2))):
-      %203 = arith.andi %in, %in_114 : i1 loc(#loc23)
-      linalg.yield %203 : i1 loc(#loc23)
+      %219 = arith.andi %in, %in_114 : i1 loc(#loc23)
+      linalg.yield %219 : i1 loc(#loc23)
     } -> tensor<3x1x37x37xi1> loc(#loc23)
     %16 = tensor.empty() : tensor<3x1x37x37xf32> loc(#loc23)
-    %17 = linalg.generic {indexing_maps = [#map7, #map8, #map8, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%15, %cst_6, %cst_5 : tensor<3x1x37x37xi1>, tensor<f32>, tensor<f32>) outs(%16 : tensor<3x1x37x37xf32>) {
+    %17 = linalg.generic {indexing_maps = [#map7, #map8, #map8, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%15, %cst_2, %cst_1 : tensor<3x1x37x37xi1>, tensor<f32>, tensor<f32>) outs(%16 : tensor<3x1x37x37xf32>) {
     ^bb0(%in: i1 loc("model"(#loc2)), %in_114: f32 loc("model"(#loc2)), %in_115: f32 loc("model"(#loc2)), %out: f32 loc("model"(#loc2))):
-      %203 = arith.select %in, %in_114, %in_115 : f32 loc(#loc23)
-      linalg.yield %203 : f32 loc(#loc23)
+      %219 = arith.select %in, %in_114, %in_115 : f32 loc(#loc23)
+      linalg.yield %219 : f32 loc(#loc23)
     } -> tensor<3x1x37x37xf32> loc(#loc23)
     %18 = tensor.empty() : tensor<1x1x37x1xi64> loc(#loc22)
     %19 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%expanded_38 : tensor<1x1x37x1xi64>) outs(%18 : tensor<1x1x37x1xi64>) {
     ^bb0(%in: i64 loc("model"(#loc1)), %out: i64 loc("model"(#loc1))):
-      %203 = arith.subi %in, %c9_i64 : i64 loc(#loc22)
-      linalg.yield %203 : i64 loc(#loc22)
+      %219 = arith.subi %in, %c9_i64 : i64 loc(#loc22)
+      linalg.yield %219 : i64 loc(#loc22)
     } -> tensor<1x1x37x1xi64> loc(#loc22)
     %20 = linalg.generic {indexing_maps = [#map5, #map6, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%expanded_39, %19 : tensor<1x1x1x37xi64>, tensor<1x1x37x1xi64>) outs(%9 : tensor<1x1x37x37xi1>) {
     ^bb0(%in: i64 loc("model"(#loc1)), %in_114: i64 loc("model"(#loc1)), %out: i1 loc("model"(#loc1))):
-      %203 = arith.cmpi sgt, %in, %in_114 : i64 loc(#loc22)
-      linalg.yield %203 : i1 loc(#loc22)
+      %219 = arith.cmpi sgt, %in, %in_114 : i64 loc(#loc22)
+      linalg.yield %219 : i1 loc(#loc22)
     } -> tensor<1x1x37x37xi1> loc(#loc22)
-    %21 = linalg.generic {indexing_maps = [#map8, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%cst_7, %20 : tensor<i1>, tensor<1x1x37x37xi1>) outs(%9 : tensor<1x1x37x37xi1>) {
+    %21 = linalg.generic {indexing_maps = [#map8, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%cst_3, %20 : tensor<i1>, tensor<1x1x37x37xi1>) outs(%9 : tensor<1x1x37x37xi1>) {
     ^bb0(%in: i1 loc("model"(#loc2)), %in_114: i1 loc("model"(#loc1)), %out: i1 loc("model"(#loc1))):
-      %203 = arith.andi %in, %in_114 : i1 loc(#loc22)
-      linalg.yield %203 : i1 loc(#loc22)
+      %219 = arith.andi %in, %in_114 : i1 loc(#loc22)
+      linalg.yield %219 : i1 loc(#loc22)
     } -> tensor<1x1x37x37xi1> loc(#loc22)
     %22 = linalg.generic {indexing_maps = [#map7, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%21, %10 : tensor<1x1x37x37xi1>, tensor<1x1x37x37xi1>) outs(%9 : tensor<1x1x37x37xi1>) {
     ^bb0(%in: i1 loc("model"(#loc1)), %in_114: i1 loc("model"(#loc1)), %out: i1 loc("model"(#loc1))):
-      %203 = arith.andi %in, %in_114 : i1 loc(#loc22)
-      linalg.yield %203 : i1 loc(#loc22)
+      %219 = arith.andi %in, %in_114 : i1 loc(#loc22)
+      linalg.yield %219 : i1 loc(#loc22)
     } -> tensor<1x1x37x37xi1> loc(#loc22)
-    %23 = linalg.generic {indexing_maps = [#map8, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%cst_7, %22 : tensor<i1>, tensor<1x1x37x37xi1>) outs(%9 : tensor<1x1x37x37xi1>) {
+    %23 = linalg.generic {indexing_maps = [#map8, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%cst_3, %22 : tensor<i1>, tensor<1x1x37x37xi1>) outs(%9 : tensor<1x1x37x37xi1>) {
     ^bb0(%in: i1 loc("model"(#loc2)), %in_114: i1 loc("model"(#loc1)), %out: i1 loc("model"(#loc1))):
-      %203 = arith.andi %in, %in_114 : i1 loc(#loc22)
-      linalg.yield %203 : i1 loc(#loc22)
+      %219 = arith.andi %in, %in_114 : i1 loc(#loc22)
+      linalg.yield %219 : i1 loc(#loc22)
     } -> tensor<1x1x37x37xi1> loc(#loc22)
     %24 = linalg.generic {indexing_maps = [#map11, #map5, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%23, %13 : tensor<1x1x37x37xi1>, tensor<3x1x1x37xi1>) outs(%14 : tensor<3x1x37x37xi1>) {
     ^bb0(%in: i1 loc("model"(#loc1)), %in_114: i1 loc("model"(#loc1)), %out: i1 loc("model"(#loc1))):
-      %203 = arith.andi %in, %in_114 : i1 loc(#loc22)
-      linalg.yield %203 : i1 loc(#loc22)
+      %219 = arith.andi %in, %in_114 : i1 loc(#loc22)
+      linalg.yield %219 : i1 loc(#loc22)
     } -> tensor<3x1x37x37xi1> loc(#loc22)
-    %25 = linalg.generic {indexing_maps = [#map7, #map8, #map8, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%24, %cst_6, %cst_5 : tensor<3x1x37x37xi1>, tensor<f32>, tensor<f32>) outs(%16 : tensor<3x1x37x37xf32>) {
+    %25 = linalg.generic {indexing_maps = [#map7, #map8, #map8, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%24, %cst_2, %cst_1 : tensor<3x1x37x37xi1>, tensor<f32>, tensor<f32>) outs(%16 : tensor<3x1x37x37xf32>) {
     ^bb0(%in: i1 loc("model"(#loc1)), %in_114: f32 loc("model"(#loc2)), %in_115: f32 loc("model"(#loc2)), %out: f32 loc("model"(#loc1))):
-      %203 = arith.select %in, %in_114, %in_115 : f32 loc(#loc22)
-      linalg.yield %203 : f32 loc(#loc22)
+      %219 = arith.select %in, %in_114, %in_115 : f32 loc(#loc22)
+      linalg.yield %219 : f32 loc(#loc22)
     } -> tensor<3x1x37x37xf32> loc(#loc22)
-    %expanded_40 = tensor.expand_shape %4 [[0, 1, 2]] output_shape [1, 37, 1] : tensor<37xi64> into tensor<1x37x1xi64> loc(#loc49)
-    %26 = tensor.empty() : tensor<1x37x1xf32> loc(#loc49)
+    %expanded_40 = tensor.expand_shape %4 [[0, 1, 2]] output_shape [1, 37, 1] : tensor<37xi64> into tensor<1x37x1xi64> loc(#loc50)
+    %26 = tensor.empty() : tensor<1x37x1xf32> loc(#loc50)
     %27 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_40 : tensor<1x37x1xi64>) outs(%26 : tensor<1x37x1xf32>) {
-    ^bb0(%in: i64 loc("model.rotary_emb"(#loc7)), %out: f32 loc("model.rotary_emb"(#loc7))):
-      %203 = arith.sitofp %in : i64 to f32 loc(#loc49)
-      linalg.yield %203 : f32 loc(#loc49)
-    } -> tensor<1x37x1xf32> loc(#loc49)
-    %28 = tensor.empty() : tensor<1x37x4xf32> loc(#loc49)
-    %29 = linalg.generic {indexing_maps = [#map12, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%27, %cst_33 : tensor<1x37x1xf32>, tensor<4xf32>) outs(%28 : tensor<1x37x4xf32>) {
-    ^bb0(%in: f32 loc("model.rotary_emb"(#loc7)), %in_114: f32 loc("model.rotary_emb"(#loc7)), %out: f32 loc("model.rotary_emb"(#loc7))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc49)
-      linalg.yield %203 : f32 loc(#loc49)
-    } -> tensor<1x37x4xf32> loc(#loc49)
-    %concat = tensor.concat dim(2) %29, %29 : (tensor<1x37x4xf32>, tensor<1x37x4xf32>) -> tensor<1x37x8xf32> loc(#loc53)
-    %30 = tensor.empty() : tensor<1x37x8xf32> loc(#loc54)
+    ^bb0(%in: i64 loc("model.rotary_emb"(#loc8)), %out: f32 loc("model.rotary_emb"(#loc8))):
+      %219 = arith.sitofp %in : i64 to f32 loc(#loc50)
+      linalg.yield %219 : f32 loc(#loc50)
+    } -> tensor<1x37x1xf32> loc(#loc50)
+    %28 = tensor.empty() : tensor<1x37x4xf32> loc(#loc50)
+    %29 = linalg.generic {indexing_maps = [#map12, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%27, %cst_31 : tensor<1x37x1xf32>, tensor<4xf32>) outs(%28 : tensor<1x37x4xf32>) {
+    ^bb0(%in: f32 loc("model.rotary_emb"(#loc8)), %in_114: f32 loc("model.rotary_emb"(#loc8)), %out: f32 loc("model.rotary_emb"(#loc8))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc50)
+      linalg.yield %219 : f32 loc(#loc50)
+    } -> tensor<1x37x4xf32> loc(#loc50)
+    %concat = tensor.concat dim(2) %29, %29 : (tensor<1x37x4xf32>, tensor<1x37x4xf32>) -> tensor<1x37x8xf32> loc(#loc54)
+    %30 = tensor.empty() : tensor<1x37x8xf32> loc(#loc55)
     %31 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%concat : tensor<1x37x8xf32>) outs(%30 : tensor<1x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.rotary_emb"(#loc11)), %out: f32 loc("model.rotary_emb"(#loc12))):
-      %203 = math.cos %in : f32 loc(#loc54)
-      linalg.yield %203 : f32 loc(#loc54)
-    } -> tensor<1x37x8xf32> loc(#loc54)
-    %32 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%concat : tensor<1x37x8xf32>) outs(%30 : tensor<1x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.rotary_emb"(#loc11)), %out: f32 loc("model.rotary_emb"(#loc13))):
-      %203 = math.sin %in : f32 loc(#loc55)
-      linalg.yield %203 : f32 loc(#loc55)
+    ^bb0(%in: f32 loc("model.rotary_emb"(#loc12)), %out: f32 loc("model.rotary_emb"(#loc13))):
+      %219 = math.cos %in : f32 loc(#loc55)
+      linalg.yield %219 : f32 loc(#loc55)
     } -> tensor<1x37x8xf32> loc(#loc55)
+    %32 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%concat : tensor<1x37x8xf32>) outs(%30 : tensor<1x37x8xf32>) {
+    ^bb0(%in: f32 loc("model.rotary_emb"(#loc12)), %out: f32 loc("model.rotary_emb"(#loc14))):
+      %219 = math.sin %in : f32 loc(#loc56)
+      linalg.yield %219 : f32 loc(#loc56)
+    } -> tensor<1x37x8xf32> loc(#loc56)
     %33 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%2 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.embed_tokens"(#loc8)), %out: f32 loc("model.layers.0.input_layernorm"(#loc6))):
-      %203 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc48)
-      linalg.yield %203 : f32 loc(#loc48)
-    } -> tensor<3x37x32xf32> loc(#loc48)
-    %34 = tensor.empty() : tensor<3x37x1xf32> loc(#loc48)
-    %35 = linalg.fill ins(%cst : f32) outs(%34 : tensor<3x37x1xf32>) -> tensor<3x37x1xf32> loc(#loc48)
+    ^bb0(%in: f32 loc("model.embed_tokens"(#loc9)), %out: f32 loc("model.layers.0.input_layernorm"(#loc7))):
+      %219 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc49)
+      linalg.yield %219 : f32 loc(#loc49)
+    } -> tensor<3x37x32xf32> loc(#loc49)
+    %34 = tensor.empty() : tensor<3x37x1xf32> loc(#loc49)
+    %35 = linalg.fill ins(%cst : f32) outs(%34 : tensor<3x37x1xf32>) -> tensor<3x37x1xf32> loc(#loc49)
     %36 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%33 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.input_layernorm"(#loc6)), %out: f32 loc("model.layers.0.input_layernorm"(#loc6))):
-      %203 = arith.addf %in, %out : f32 loc(#loc48)
-      linalg.yield %203 : f32 loc(#loc48)
-    } -> tensor<3x37x1xf32> loc(#loc48)
+    ^bb0(%in: f32 loc("model.layers.0.input_layernorm"(#loc7)), %out: f32 loc("model.layers.0.input_layernorm"(#loc7))):
+      %219 = arith.addf %in, %out : f32 loc(#loc49)
+      linalg.yield %219 : f32 loc(#loc49)
+    } -> tensor<3x37x1xf32> loc(#loc49)
     %37 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%36 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.input_layernorm"(#loc6)), %out: f32 loc("model.layers.0.input_layernorm"(#loc6))):
-      %203 = arith.divf %in, %cst_36 : f32 loc(#loc48)
-      linalg.yield %203 : f32 loc(#loc48)
-    } -> tensor<3x37x1xf32> loc(#loc48)
+    ^bb0(%in: f32 loc("model.layers.0.input_layernorm"(#loc7)), %out: f32 loc("model.layers.0.input_layernorm"(#loc7))):
+      %219 = arith.divf %in, %cst_34 : f32 loc(#loc49)
+      linalg.yield %219 : f32 loc(#loc49)
+    } -> tensor<3x37x1xf32> loc(#loc49)
     %38 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%37 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.input_layernorm"(#loc6)), %out: f32 loc("model.layers.0.input_layernorm"(#loc6))):
-      %203 = arith.truncf %cst_32 : f64 to f32 loc(#loc48)
-      %204 = arith.addf %in, %203 : f32 loc(#loc48)
-      linalg.yield %204 : f32 loc(#loc48)
-    } -> tensor<3x37x1xf32> loc(#loc48)
+    ^bb0(%in: f32 loc("model.layers.0.input_layernorm"(#loc7)), %out: f32 loc("model.layers.0.input_layernorm"(#loc7))):
+      %219 = arith.truncf %cst_30 : f64 to f32 loc(#loc49)
+      %220 = arith.addf %in, %219 : f32 loc(#loc49)
+      linalg.yield %220 : f32 loc(#loc49)
+    } -> tensor<3x37x1xf32> loc(#loc49)
     %39 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%38 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.input_layernorm"(#loc6)), %out: f32 loc("model.layers.0.input_layernorm"(#loc6))):
-      %203 = math.rsqrt %in : f32 loc(#loc48)
-      linalg.yield %203 : f32 loc(#loc48)
-    } -> tensor<3x37x1xf32> loc(#loc48)
+    ^bb0(%in: f32 loc("model.layers.0.input_layernorm"(#loc7)), %out: f32 loc("model.layers.0.input_layernorm"(#loc7))):
+      %219 = math.rsqrt %in : f32 loc(#loc49)
+      linalg.yield %219 : f32 loc(#loc49)
+    } -> tensor<3x37x1xf32> loc(#loc49)
     %40 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%2, %39 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.embed_tokens"(#loc8)), %in_114: f32 loc("model.layers.0.input_layernorm"(#loc6)), %out: f32 loc("model.layers.0.input_layernorm"(#loc6))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc48)
-      linalg.yield %203 : f32 loc(#loc48)
-    } -> tensor<3x37x32xf32> loc(#loc48)
-    %41 = tensor.empty() : tensor<32xf32> loc(#loc47)
-    %42 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_31 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
+    ^bb0(%in: f32 loc("model.embed_tokens"(#loc9)), %in_114: f32 loc("model.layers.0.input_layernorm"(#loc7)), %out: f32 loc("model.layers.0.input_layernorm"(#loc7))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc49)
+      linalg.yield %219 : f32 loc(#loc49)
+    } -> tensor<3x37x32xf32> loc(#loc49)
+    %41 = tensor.empty() : tensor<32xf32> loc(#loc48)
+    %42 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_29 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
     ^bb0(%in: f32 loc("model.layers.0.input_layernorm"(#loc3)), %out: f32 loc("model.layers.0.input_layernorm"(#loc3))):
-      %203 = arith.addf %in, %cst_3 : f32 loc(#loc47)
-      linalg.yield %203 : f32 loc(#loc47)
-    } -> tensor<32xf32> loc(#loc47)
+      %219 = arith.addf %in, %cst_35 : f32 loc(#loc48)
+      linalg.yield %219 : f32 loc(#loc48)
+    } -> tensor<32xf32> loc(#loc48)
     %43 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%40, %42 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.input_layernorm"(#loc6)), %in_114: f32 loc("model.layers.0.input_layernorm"(#loc3)), %out: f32 loc("model.layers.0.input_layernorm"(#loc3))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc47)
-      linalg.yield %203 : f32 loc(#loc47)
-    } -> tensor<3x37x32xf32> loc(#loc47)
-    %44 = tensor.empty() : tensor<32x32xf32> loc(#loc46)
-    %transposed = linalg.transpose ins(%cst_30 : tensor<32x32xf32>) outs(%44 : tensor<32x32xf32>) permutation = [1, 0]  loc(#loc46)
-    %collapsed = tensor.collapse_shape %43 [[0, 1], [2]] : tensor<3x37x32xf32> into tensor<111x32xf32> loc(#loc46)
-    %45 = tensor.empty() : tensor<111x32xf32> loc(#loc46)
-    %46 = linalg.fill ins(%cst : f32) outs(%45 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc46)
-    %47 = linalg.matmul ins(%collapsed, %transposed : tensor<111x32xf32>, tensor<32x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc46)
-    %expanded_41 = tensor.expand_shape %47 [[0, 1], [2, 3]] output_shape [3, 37, 4, 8] : tensor<111x32xf32> into tensor<3x37x4x8xf32> loc(#loc56)
-    %48 = tensor.empty() : tensor<3x4x37x8xf32> loc(#loc56)
-    %transposed_42 = linalg.transpose ins(%expanded_41 : tensor<3x37x4x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc56)
-    %49 = tensor.empty() : tensor<32x16xf32> loc(#loc45)
-    %transposed_43 = linalg.transpose ins(%cst_29 : tensor<16x32xf32>) outs(%49 : tensor<32x16xf32>) permutation = [1, 0]  loc(#loc45)
-    %50 = tensor.empty() : tensor<111x16xf32> loc(#loc45)
-    %51 = linalg.fill ins(%cst : f32) outs(%50 : tensor<111x16xf32>) -> tensor<111x16xf32> loc(#loc45)
-    %52 = linalg.matmul ins(%collapsed, %transposed_43 : tensor<111x32xf32>, tensor<32x16xf32>) outs(%51 : tensor<111x16xf32>) -> tensor<111x16xf32> loc(#loc45)
-    %expanded_44 = tensor.expand_shape %52 [[0, 1], [2, 3]] output_shape [3, 37, 2, 8] : tensor<111x16xf32> into tensor<3x37x2x8xf32> loc(#loc57)
-    %53 = tensor.empty() : tensor<3x2x37x8xf32> loc(#loc57)
-    %transposed_45 = linalg.transpose ins(%expanded_44 : tensor<3x37x2x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc57)
-    %transposed_46 = linalg.transpose ins(%cst_28 : tensor<16x32xf32>) outs(%49 : tensor<32x16xf32>) permutation = [1, 0]  loc(#loc44)
-    %54 = linalg.matmul ins(%collapsed, %transposed_46 : tensor<111x32xf32>, tensor<32x16xf32>) outs(%51 : tensor<111x16xf32>) -> tensor<111x16xf32> loc(#loc44)
-    %expanded_47 = tensor.expand_shape %54 [[0, 1], [2, 3]] output_shape [3, 37, 2, 8] : tensor<111x16xf32> into tensor<3x37x2x8xf32> loc(#loc58)
-    %transposed_48 = linalg.transpose ins(%expanded_47 : tensor<3x37x2x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc58)
-    %expanded_49 = tensor.expand_shape %31 [[0], [1, 2], [3]] output_shape [1, 1, 37, 8] : tensor<1x37x8xf32> into tensor<1x1x37x8xf32> loc(#loc59)
-    %expanded_50 = tensor.expand_shape %32 [[0], [1, 2], [3]] output_shape [1, 1, 37, 8] : tensor<1x37x8xf32> into tensor<1x1x37x8xf32> loc(#loc59)
+    ^bb0(%in: f32 loc("model.layers.0.input_layernorm"(#loc7)), %in_114: f32 loc("model.layers.0.input_layernorm"(#loc3)), %out: f32 loc("model.layers.0.input_layernorm"(#loc3))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc48)
+      linalg.yield %219 : f32 loc(#loc48)
+    } -> tensor<3x37x32xf32> loc(#loc48)
+    %44 = tensor.empty() : tensor<32x32xf32> loc(#loc47)
+    %transposed = linalg.transpose ins(%cst_28 : tensor<32x32xf32>) outs(%44 : tensor<32x32xf32>) permutation = [1, 0]  loc(#loc47)
+    %collapsed = tensor.collapse_shape %43 [[0, 1], [2]] : tensor<3x37x32xf32> into tensor<111x32xf32> loc(#loc47)
+    %45 = tensor.empty() : tensor<111x32xf32> loc(#loc47)
+    %46 = linalg.fill ins(%cst : f32) outs(%45 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc47)
+    %47 = linalg.matmul ins(%collapsed, %transposed : tensor<111x32xf32>, tensor<32x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc47)
+    %expanded_41 = tensor.expand_shape %47 [[0, 1], [2, 3]] output_shape [3, 37, 4, 8] : tensor<111x32xf32> into tensor<3x37x4x8xf32> loc(#loc57)
+    %48 = tensor.empty() : tensor<3x4x37x8xf32> loc(#loc57)
+    %transposed_42 = linalg.transpose ins(%expanded_41 : tensor<3x37x4x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc57)
+    %49 = tensor.empty() : tensor<32x16xf32> loc(#loc46)
+    %transposed_43 = linalg.transpose ins(%cst_27 : tensor<16x32xf32>) outs(%49 : tensor<32x16xf32>) permutation = [1, 0]  loc(#loc46)
+    %50 = tensor.empty() : tensor<111x16xf32> loc(#loc46)
+    %51 = linalg.fill ins(%cst : f32) outs(%50 : tensor<111x16xf32>) -> tensor<111x16xf32> loc(#loc46)
+    %52 = linalg.matmul ins(%collapsed, %transposed_43 : tensor<111x32xf32>, tensor<32x16xf32>) outs(%51 : tensor<111x16xf32>) -> tensor<111x16xf32> loc(#loc46)
+    %expanded_44 = tensor.expand_shape %52 [[0, 1], [2, 3]] output_shape [3, 37, 2, 8] : tensor<111x16xf32> into tensor<3x37x2x8xf32> loc(#loc58)
+    %53 = tensor.empty() : tensor<3x2x37x8xf32> loc(#loc58)
+    %transposed_45 = linalg.transpose ins(%expanded_44 : tensor<3x37x2x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc58)
+    %transposed_46 = linalg.transpose ins(%cst_26 : tensor<16x32xf32>) outs(%49 : tensor<32x16xf32>) permutation = [1, 0]  loc(#loc45)
+    %54 = linalg.matmul ins(%collapsed, %transposed_46 : tensor<111x32xf32>, tensor<32x16xf32>) outs(%51 : tensor<111x16xf32>) -> tensor<111x16xf32> loc(#loc45)
+    %expanded_47 = tensor.expand_shape %54 [[0, 1], [2, 3]] output_shape [3, 37, 2, 8] : tensor<111x16xf32> into tensor<3x37x2x8xf32> loc(#loc59)
+    %transposed_48 = linalg.transpose ins(%expanded_47 : tensor<3x37x2x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc59)
+    %expanded_49 = tensor.expand_shape %31 [[0], [1, 2], [3]] output_shape [1, 1, 37, 8] : tensor<1x37x8xf32> into tensor<1x1x37x8xf32> loc(#loc60)
+    %expanded_50 = tensor.expand_shape %32 [[0], [1, 2], [3]] output_shape [1, 1, 37, 8] : tensor<1x37x8xf32> into tensor<1x1x37x8xf32> loc(#loc60)
     %55 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%transposed_42, %expanded_49 : tensor<3x4x37x8xf32>, tensor<1x1x37x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc14)), %in_114: f32 loc("model.layers.0.self_attn"(#loc17)), %out: f32 loc("model.layers.0.self_attn"(#loc17))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc59)
-      linalg.yield %203 : f32 loc(#loc59)
-    } -> tensor<3x4x37x8xf32> loc(#loc59)
-    %extracted_slice = tensor.extract_slice %transposed_42[0, 0, 0, 0] [3, 4, 37, 4] [1, 1, 1, 1] : tensor<3x4x37x8xf32> to tensor<3x4x37x4xf32> loc(#loc59)
-    %extracted_slice_51 = tensor.extract_slice %transposed_42[0, 0, 0, 4] [3, 4, 37, 4] [1, 1, 1, 1] : tensor<3x4x37x8xf32> to tensor<3x4x37x4xf32> loc(#loc59)
-    %56 = tensor.empty() : tensor<3x4x37x4xf32> loc(#loc59)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc15)), %in_114: f32 loc("model.layers.0.self_attn"(#loc18)), %out: f32 loc("model.layers.0.self_attn"(#loc18))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc60)
+      linalg.yield %219 : f32 loc(#loc60)
+    } -> tensor<3x4x37x8xf32> loc(#loc60)
+    %extracted_slice = tensor.extract_slice %transposed_42[0, 0, 0, 0] [3, 4, 37, 4] [1, 1, 1, 1] : tensor<3x4x37x8xf32> to tensor<3x4x37x4xf32> loc(#loc60)
+    %extracted_slice_51 = tensor.extract_slice %transposed_42[0, 0, 0, 4] [3, 4, 37, 4] [1, 1, 1, 1] : tensor<3x4x37x8xf32> to tensor<3x4x37x4xf32> loc(#loc60)
+    %56 = tensor.empty() : tensor<3x4x37x4xf32> loc(#loc60)
     %57 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%extracted_slice_51 : tensor<3x4x37x4xf32>) outs(%56 : tensor<3x4x37x4xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc17)), %out: f32 loc("model.layers.0.self_attn"(#loc17))):
-      %203 = arith.negf %in : f32 loc(#loc59)
-      linalg.yield %203 : f32 loc(#loc59)
-    } -> tensor<3x4x37x4xf32> loc(#loc59)
-    %concat_52 = tensor.concat dim(3) %57, %extracted_slice : (tensor<3x4x37x4xf32>, tensor<3x4x37x4xf32>) -> tensor<3x4x37x8xf32> loc(#loc59)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc18)), %out: f32 loc("model.layers.0.self_attn"(#loc18))):
+      %219 = arith.negf %in : f32 loc(#loc60)
+      linalg.yield %219 : f32 loc(#loc60)
+    } -> tensor<3x4x37x4xf32> loc(#loc60)
+    %concat_52 = tensor.concat dim(3) %57, %extracted_slice : (tensor<3x4x37x4xf32>, tensor<3x4x37x4xf32>) -> tensor<3x4x37x8xf32> loc(#loc60)
     %58 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%concat_52, %expanded_50 : tensor<3x4x37x8xf32>, tensor<1x1x37x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc17)), %in_114: f32 loc("model.layers.0.self_attn"(#loc17)), %out: f32 loc("model.layers.0.self_attn"(#loc17))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc59)
-      linalg.yield %203 : f32 loc(#loc59)
-    } -> tensor<3x4x37x8xf32> loc(#loc59)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc18)), %in_114: f32 loc("model.layers.0.self_attn"(#loc18)), %out: f32 loc("model.layers.0.self_attn"(#loc18))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc60)
+      linalg.yield %219 : f32 loc(#loc60)
+    } -> tensor<3x4x37x8xf32> loc(#loc60)
     %59 = linalg.generic {indexing_maps = [#map7, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%55, %58 : tensor<3x4x37x8xf32>, tensor<3x4x37x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc17)), %in_114: f32 loc("model.layers.0.self_attn"(#loc17)), %out: f32 loc("model.layers.0.self_attn"(#loc17))):
-      %203 = arith.addf %in, %in_114 : f32 loc(#loc59)
-      linalg.yield %203 : f32 loc(#loc59)
-    } -> tensor<3x4x37x8xf32> loc(#loc59)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc18)), %in_114: f32 loc("model.layers.0.self_attn"(#loc18)), %out: f32 loc("model.layers.0.self_attn"(#loc18))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc60)
+      linalg.yield %219 : f32 loc(#loc60)
+    } -> tensor<3x4x37x8xf32> loc(#loc60)
     %60 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%transposed_45, %expanded_49 : tensor<3x2x37x8xf32>, tensor<1x1x37x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc15)), %in_114: f32 loc("model.layers.0.self_attn"(#loc17)), %out: f32 loc("model.layers.0.self_attn"(#loc17))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc59)
-      linalg.yield %203 : f32 loc(#loc59)
-    } -> tensor<3x2x37x8xf32> loc(#loc59)
-    %extracted_slice_53 = tensor.extract_slice %transposed_45[0, 0, 0, 0] [3, 2, 37, 4] [1, 1, 1, 1] : tensor<3x2x37x8xf32> to tensor<3x2x37x4xf32> loc(#loc59)
-    %extracted_slice_54 = tensor.extract_slice %transposed_45[0, 0, 0, 4] [3, 2, 37, 4] [1, 1, 1, 1] : tensor<3x2x37x8xf32> to tensor<3x2x37x4xf32> loc(#loc59)
-    %61 = tensor.empty() : tensor<3x2x37x4xf32> loc(#loc59)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc16)), %in_114: f32 loc("model.layers.0.self_attn"(#loc18)), %out: f32 loc("model.layers.0.self_attn"(#loc18))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc60)
+      linalg.yield %219 : f32 loc(#loc60)
+    } -> tensor<3x2x37x8xf32> loc(#loc60)
+    %extracted_slice_53 = tensor.extract_slice %transposed_45[0, 0, 0, 0] [3, 2, 37, 4] [1, 1, 1, 1] : tensor<3x2x37x8xf32> to tensor<3x2x37x4xf32> loc(#loc60)
+    %extracted_slice_54 = tensor.extract_slice %transposed_45[0, 0, 0, 4] [3, 2, 37, 4] [1, 1, 1, 1] : tensor<3x2x37x8xf32> to tensor<3x2x37x4xf32> loc(#loc60)
+    %61 = tensor.empty() : tensor<3x2x37x4xf32> loc(#loc60)
     %62 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%extracted_slice_54 : tensor<3x2x37x4xf32>) outs(%61 : tensor<3x2x37x4xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc17)), %out: f32 loc("model.layers.0.self_attn"(#loc17))):
-      %203 = arith.negf %in : f32 loc(#loc59)
-      linalg.yield %203 : f32 loc(#loc59)
-    } -> tensor<3x2x37x4xf32> loc(#loc59)
-    %concat_55 = tensor.concat dim(3) %62, %extracted_slice_53 : (tensor<3x2x37x4xf32>, tensor<3x2x37x4xf32>) -> tensor<3x2x37x8xf32> loc(#loc59)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc18)), %out: f32 loc("model.layers.0.self_attn"(#loc18))):
+      %219 = arith.negf %in : f32 loc(#loc60)
+      linalg.yield %219 : f32 loc(#loc60)
+    } -> tensor<3x2x37x4xf32> loc(#loc60)
+    %concat_55 = tensor.concat dim(3) %62, %extracted_slice_53 : (tensor<3x2x37x4xf32>, tensor<3x2x37x4xf32>) -> tensor<3x2x37x8xf32> loc(#loc60)
     %63 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%concat_55, %expanded_50 : tensor<3x2x37x8xf32>, tensor<1x1x37x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc17)), %in_114: f32 loc("model.layers.0.self_attn"(#loc17)), %out: f32 loc("model.layers.0.self_attn"(#loc17))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc59)
-      linalg.yield %203 : f32 loc(#loc59)
-    } -> tensor<3x2x37x8xf32> loc(#loc59)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc18)), %in_114: f32 loc("model.layers.0.self_attn"(#loc18)), %out: f32 loc("model.layers.0.self_attn"(#loc18))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc60)
+      linalg.yield %219 : f32 loc(#loc60)
+    } -> tensor<3x2x37x8xf32> loc(#loc60)
     %64 = linalg.generic {indexing_maps = [#map7, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%60, %63 : tensor<3x2x37x8xf32>, tensor<3x2x37x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc17)), %in_114: f32 loc("model.layers.0.self_attn"(#loc17)), %out: f32 loc("model.layers.0.self_attn"(#loc17))):
-      %203 = arith.addf %in, %in_114 : f32 loc(#loc59)
-      linalg.yield %203 : f32 loc(#loc59)
-    } -> tensor<3x2x37x8xf32> loc(#loc59)
-    %65 = tensor.empty() : tensor<3x2x2x37x8xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc18)), %in_114: f32 loc("model.layers.0.self_attn"(#loc18)), %out: f32 loc("model.layers.0.self_attn"(#loc18))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc60)
+      linalg.yield %219 : f32 loc(#loc60)
+    } -> tensor<3x2x37x8xf32> loc(#loc60)
+    %65 = tensor.empty() : tensor<3x2x2x37x8xf32> loc(#loc44)
     %66 = linalg.generic {indexing_maps = [#map15, #map16], iterator_types = ["parallel", "parallel", "parallel", "parallel", "parallel"]} ins(%64 : tensor<3x2x37x8xf32>) outs(%65 : tensor<3x2x2x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %out: f32 loc("model.layers.0.self_attn"(#loc5))):
-      linalg.yield %in : f32 loc(#loc43)
-    } -> tensor<3x2x2x37x8xf32> loc(#loc43)
-    %collapsed_56 = tensor.collapse_shape %66 [[0], [1, 2], [3], [4]] : tensor<3x2x2x37x8xf32> into tensor<3x4x37x8xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %out: f32 loc("model.layers.0.self_attn"(#loc6))):
+      linalg.yield %in : f32 loc(#loc44)
+    } -> tensor<3x2x2x37x8xf32> loc(#loc44)
+    %collapsed_56 = tensor.collapse_shape %66 [[0], [1, 2], [3], [4]] : tensor<3x2x2x37x8xf32> into tensor<3x4x37x8xf32> loc(#loc44)
     %67 = linalg.generic {indexing_maps = [#map15, #map16], iterator_types = ["parallel", "parallel", "parallel", "parallel", "parallel"]} ins(%transposed_48 : tensor<3x2x37x8xf32>) outs(%65 : tensor<3x2x2x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %out: f32 loc("model.layers.0.self_attn"(#loc5))):
-      linalg.yield %in : f32 loc(#loc43)
-    } -> tensor<3x2x2x37x8xf32> loc(#loc43)
-    %68 = tensor.empty() : tensor<3x4x8x37xf32> loc(#loc43)
-    %transposed_57 = linalg.transpose ins(%collapsed_56 : tensor<3x4x37x8xf32>) outs(%68 : tensor<3x4x8x37xf32>) permutation = [0, 1, 3, 2]  loc(#loc43)
-    %collapsed_58 = tensor.collapse_shape %59 [[0, 1], [2], [3]] : tensor<3x4x37x8xf32> into tensor<12x37x8xf32> loc(#loc43)
-    %collapsed_59 = tensor.collapse_shape %transposed_57 [[0, 1], [2], [3]] : tensor<3x4x8x37xf32> into tensor<12x8x37xf32> loc(#loc43)
-    %69 = tensor.empty() : tensor<12x37x37xf32> loc(#loc43)
-    %70 = linalg.fill ins(%cst : f32) outs(%69 : tensor<12x37x37xf32>) -> tensor<12x37x37xf32> loc(#loc43)
-    %71 = linalg.batch_matmul ins(%collapsed_58, %collapsed_59 : tensor<12x37x8xf32>, tensor<12x8x37xf32>) outs(%70 : tensor<12x37x37xf32>) -> tensor<12x37x37xf32> loc(#loc43)
-    %expanded_60 = tensor.expand_shape %71 [[0, 1], [2], [3]] output_shape [3, 4, 37, 37] : tensor<12x37x37xf32> into tensor<3x4x37x37xf32> loc(#loc43)
-    %72 = tensor.empty() : tensor<3x4x37x37xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %out: f32 loc("model.layers.0.self_attn"(#loc6))):
+      linalg.yield %in : f32 loc(#loc44)
+    } -> tensor<3x2x2x37x8xf32> loc(#loc44)
+    %68 = tensor.empty() : tensor<3x4x8x37xf32> loc(#loc44)
+    %transposed_57 = linalg.transpose ins(%collapsed_56 : tensor<3x4x37x8xf32>) outs(%68 : tensor<3x4x8x37xf32>) permutation = [0, 1, 3, 2]  loc(#loc44)
+    %collapsed_58 = tensor.collapse_shape %59 [[0, 1], [2], [3]] : tensor<3x4x37x8xf32> into tensor<12x37x8xf32> loc(#loc44)
+    %collapsed_59 = tensor.collapse_shape %transposed_57 [[0, 1], [2], [3]] : tensor<3x4x8x37xf32> into tensor<12x8x37xf32> loc(#loc44)
+    %69 = tensor.empty() : tensor<12x37x37xf32> loc(#loc44)
+    %70 = linalg.fill ins(%cst : f32) outs(%69 : tensor<12x37x37xf32>) -> tensor<12x37x37xf32> loc(#loc44)
+    %71 = linalg.batch_matmul ins(%collapsed_58, %collapsed_59 : tensor<12x37x8xf32>, tensor<12x8x37xf32>) outs(%70 : tensor<12x37x37xf32>) -> tensor<12x37x37xf32> loc(#loc44)
+    %expanded_60 = tensor.expand_shape %71 [[0, 1], [2], [3]] output_shape [3, 4, 37, 37] : tensor<12x37x37xf32> into tensor<3x4x37x37xf32> loc(#loc44)
+    %72 = tensor.empty() : tensor<3x4x37x37xf32> loc(#loc44)
     %73 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%expanded_60 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %out: f32 loc("model.layers.0.self_attn"(#loc5))):
-      %203 = arith.truncf %cst_27 : f64 to f32 loc(#loc43)
-      %204 = arith.mulf %in, %203 : f32 loc(#loc43)
-      linalg.yield %204 : f32 loc(#loc43)
-    } -> tensor<3x4x37x37xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %out: f32 loc("model.layers.0.self_attn"(#loc6))):
+      %219 = arith.truncf %cst_25 : f64 to f32 loc(#loc44)
+      %220 = arith.mulf %in, %219 : f32 loc(#loc44)
+      linalg.yield %220 : f32 loc(#loc44)
+    } -> tensor<3x4x37x37xf32> loc(#loc44)
     %74 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%73 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %out: f32 loc("model.layers.0.self_attn"(#loc5))):
-      %203 = arith.divf %in, %cst_37 : f32 loc(#loc43)
-      linalg.yield %203 : f32 loc(#loc43)
-    } -> tensor<3x4x37x37xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %out: f32 loc("model.layers.0.self_attn"(#loc6))):
+      %219 = arith.divf %in, %cst_36 : f32 loc(#loc44)
+      linalg.yield %219 : f32 loc(#loc44)
+    } -> tensor<3x4x37x37xf32> loc(#loc44)
     %75 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%74 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %out: f32 loc("model.layers.0.self_attn"(#loc5))):
-      %203 = math.tanh %in : f32 loc(#loc43)
-      linalg.yield %203 : f32 loc(#loc43)
-    } -> tensor<3x4x37x37xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %out: f32 loc("model.layers.0.self_attn"(#loc6))):
+      %219 = math.tanh %in : f32 loc(#loc44)
+      linalg.yield %219 : f32 loc(#loc44)
+    } -> tensor<3x4x37x37xf32> loc(#loc44)
     %76 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%75 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %out: f32 loc("model.layers.0.self_attn"(#loc5))):
-      %203 = arith.mulf %in, %cst_37 : f32 loc(#loc43)
-      linalg.yield %203 : f32 loc(#loc43)
-    } -> tensor<3x4x37x37xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %out: f32 loc("model.layers.0.self_attn"(#loc6))):
+      %219 = arith.mulf %in, %cst_36 : f32 loc(#loc44)
+      linalg.yield %219 : f32 loc(#loc44)
+    } -> tensor<3x4x37x37xf32> loc(#loc44)
     %77 = linalg.generic {indexing_maps = [#map7, #map17, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%76, %25 : tensor<3x4x37x37xf32>, tensor<3x1x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %in_114: f32 loc("model"(#loc1)), %out: f32 loc("model.layers.0.self_attn"(#loc5))):
-      %203 = arith.addf %in, %in_114 : f32 loc(#loc43)
-      linalg.yield %203 : f32 loc(#loc43)
-    } -> tensor<3x4x37x37xf32> loc(#loc43)
-    %78 = tensor.empty() : tensor<3x4x37xi64> loc(#loc43)
-    %79 = linalg.fill ins(%c0_i64 : i64) outs(%78 : tensor<3x4x37xi64>) -> tensor<3x4x37xi64> loc(#loc43)
-    %80 = tensor.empty() : tensor<3x4x37xf32> loc(#loc43)
-    %81 = linalg.fill ins(%cst_0 : f32) outs(%80 : tensor<3x4x37xf32>) -> tensor<3x4x37xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %in_114: f32 loc("model"(#loc1)), %out: f32 loc("model.layers.0.self_attn"(#loc6))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc44)
+      linalg.yield %219 : f32 loc(#loc44)
+    } -> tensor<3x4x37x37xf32> loc(#loc44)
+    %78 = tensor.empty() : tensor<3x4x37xi64> loc(#loc44)
+    %79 = linalg.fill ins(%c0_i64 : i64) outs(%78 : tensor<3x4x37xi64>) -> tensor<3x4x37xi64> loc(#loc44)
+    %80 = tensor.empty() : tensor<3x4x37xf32> loc(#loc44)
+    %81 = linalg.fill ins(%cst_0 : f32) outs(%80 : tensor<3x4x37xf32>) -> tensor<3x4x37xf32> loc(#loc44)
     %82:2 = linalg.generic {indexing_maps = [#map7, #map18, #map18], iterator_types = ["parallel", "parallel", "parallel", "reduction"]} ins(%77 : tensor<3x4x37x37xf32>) outs(%81, %79 : tensor<3x4x37xf32>, tensor<3x4x37xi64>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %out: f32 loc("model.layers.0.self_attn"(#loc5)), %out_114: i64 loc("model.layers.0.self_attn"(#loc5))):
-      %203 = linalg.index 3 : index loc(#loc43)
-      %204 = arith.index_cast %203 : index to i64 loc(#loc43)
-      %205 = arith.maximumf %in, %out : f32 loc(#loc43)
-      %206 = arith.cmpf ogt, %in, %out : f32 loc(#loc43)
-      %207 = arith.select %206, %204, %out_114 : i64 loc(#loc43)
-      linalg.yield %205, %207 : f32, i64 loc(#loc43)
-    } -> (tensor<3x4x37xf32>, tensor<3x4x37xi64>) loc(#loc43)
-    %expanded_61 = tensor.expand_shape %82#0 [[0], [1], [2, 3]] output_shape [3, 4, 37, 1] : tensor<3x4x37xf32> into tensor<3x4x37x1xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %out: f32 loc("model.layers.0.self_attn"(#loc6)), %out_114: i64 loc("model.layers.0.self_attn"(#loc6))):
+      %219 = linalg.index 3 : index loc(#loc44)
+      %220 = arith.index_cast %219 : index to i64 loc(#loc44)
+      %221 = arith.maximumf %in, %out : f32 loc(#loc44)
+      %222 = arith.cmpf ogt, %in, %out : f32 loc(#loc44)
+      %223 = arith.select %222, %220, %out_114 : i64 loc(#loc44)
+      linalg.yield %221, %223 : f32, i64 loc(#loc44)
+    } -> (tensor<3x4x37xf32>, tensor<3x4x37xi64>) loc(#loc44)
+    %expanded_61 = tensor.expand_shape %82#0 [[0], [1], [2, 3]] output_shape [3, 4, 37, 1] : tensor<3x4x37xf32> into tensor<3x4x37x1xf32> loc(#loc44)
     %83 = linalg.generic {indexing_maps = [#map7, #map6, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%77, %expanded_61 : tensor<3x4x37x37xf32>, tensor<3x4x37x1xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %in_114: f32 loc("model.layers.0.self_attn"(#loc5)), %out: f32 loc("model.layers.0.self_attn"(#loc5))):
-      %203 = arith.subf %in, %in_114 : f32 loc(#loc43)
-      linalg.yield %203 : f32 loc(#loc43)
-    } -> tensor<3x4x37x37xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %in_114: f32 loc("model.layers.0.self_attn"(#loc6)), %out: f32 loc("model.layers.0.self_attn"(#loc6))):
+      %219 = arith.subf %in, %in_114 : f32 loc(#loc44)
+      linalg.yield %219 : f32 loc(#loc44)
+    } -> tensor<3x4x37x37xf32> loc(#loc44)
     %84 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%83 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %out: f32 loc("model.layers.0.self_attn"(#loc5))):
-      %203 = math.exp %in : f32 loc(#loc43)
-      linalg.yield %203 : f32 loc(#loc43)
-    } -> tensor<3x4x37x37xf32> loc(#loc43)
-    %85 = tensor.empty() : tensor<3x4x37x1xf32> loc(#loc43)
-    %86 = linalg.fill ins(%cst : f32) outs(%85 : tensor<3x4x37x1xf32>) -> tensor<3x4x37x1xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %out: f32 loc("model.layers.0.self_attn"(#loc6))):
+      %219 = math.exp %in : f32 loc(#loc44)
+      linalg.yield %219 : f32 loc(#loc44)
+    } -> tensor<3x4x37x37xf32> loc(#loc44)
+    %85 = tensor.empty() : tensor<3x4x37x1xf32> loc(#loc44)
+    %86 = linalg.fill ins(%cst : f32) outs(%85 : tensor<3x4x37x1xf32>) -> tensor<3x4x37x1xf32> loc(#loc44)
     %87 = linalg.generic {indexing_maps = [#map7, #map6], iterator_types = ["parallel", "parallel", "parallel", "reduction"]} ins(%84 : tensor<3x4x37x37xf32>) outs(%86 : tensor<3x4x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %out: f32 loc("model.layers.0.self_attn"(#loc5))):
-      %203 = arith.addf %in, %out : f32 loc(#loc43)
-      linalg.yield %203 : f32 loc(#loc43)
-    } -> tensor<3x4x37x1xf32> loc(#loc43)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %out: f32 loc("model.layers.0.self_attn"(#loc6))):
+      %219 = arith.addf %in, %out : f32 loc(#loc44)
+      linalg.yield %219 : f32 loc(#loc44)
+    } -> tensor<3x4x37x1xf32> loc(#loc44)
     %88 = linalg.generic {indexing_maps = [#map7, #map6, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%84, %87 : tensor<3x4x37x37xf32>, tensor<3x4x37x1xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc5)), %in_114: f32 loc("model.layers.0.self_attn"(#loc5)), %out: f32 loc("model.layers.0.self_attn"(#loc5))):
-      %203 = arith.divf %in, %in_114 : f32 loc(#loc43)
-      linalg.yield %203 : f32 loc(#loc43)
-    } -> tensor<3x4x37x37xf32> loc(#loc43)
-    %collapsed_62 = tensor.collapse_shape %88 [[0, 1], [2], [3]] : tensor<3x4x37x37xf32> into tensor<12x37x37xf32> loc(#loc43)
-    %collapsed_63 = tensor.collapse_shape %67 [[0, 1, 2], [3], [4]] : tensor<3x2x2x37x8xf32> into tensor<12x37x8xf32> loc(#loc43)
-    %89 = tensor.empty() : tensor<12x37x8xf32> loc(#loc43)
-    %90 = linalg.fill ins(%cst : f32) outs(%89 : tensor<12x37x8xf32>) -> tensor<12x37x8xf32> loc(#loc43)
-    %91 = linalg.batch_matmul ins(%collapsed_62, %collapsed_63 : tensor<12x37x37xf32>, tensor<12x37x8xf32>) outs(%90 : tensor<12x37x8xf32>) -> tensor<12x37x8xf32> loc(#loc43)
-    %expanded_64 = tensor.expand_shape %91 [[0, 1], [2], [3]] output_shape [3, 4, 37, 8] : tensor<12x37x8xf32> into tensor<3x4x37x8xf32> loc(#loc43)
-    %92 = tensor.empty() : tensor<3x37x4x8xf32> loc(#loc43)
-    %transposed_65 = linalg.transpose ins(%expanded_64 : tensor<3x4x37x8xf32>) outs(%92 : tensor<3x37x4x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc43)
-    %transposed_66 = linalg.transpose ins(%cst_26 : tensor<32x32xf32>) outs(%44 : tensor<32x32xf32>) permutation = [1, 0]  loc(#loc42)
-    %collapsed_67 = tensor.collapse_shape %transposed_65 [[0, 1], [2, 3]] : tensor<3x37x4x8xf32> into tensor<111x32xf32> loc(#loc42)
-    %93 = linalg.matmul ins(%collapsed_67, %transposed_66 : tensor<111x32xf32>, tensor<32x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc42)
-    %expanded_68 = tensor.expand_shape %93 [[0, 1], [2]] output_shape [3, 37, 32] : tensor<111x32xf32> into tensor<3x37x32xf32> loc(#loc42)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn"(#loc6)), %in_114: f32 loc("model.layers.0.self_attn"(#loc6)), %out: f32 loc("model.layers.0.self_attn"(#loc6))):
+      %219 = arith.divf %in, %in_114 : f32 loc(#loc44)
+      linalg.yield %219 : f32 loc(#loc44)
+    } -> tensor<3x4x37x37xf32> loc(#loc44)
+    %collapsed_62 = tensor.collapse_shape %88 [[0, 1], [2], [3]] : tensor<3x4x37x37xf32> into tensor<12x37x37xf32> loc(#loc44)
+    %collapsed_63 = tensor.collapse_shape %67 [[0, 1, 2], [3], [4]] : tensor<3x2x2x37x8xf32> into tensor<12x37x8xf32> loc(#loc44)
+    %89 = tensor.empty() : tensor<12x37x8xf32> loc(#loc44)
+    %90 = linalg.fill ins(%cst : f32) outs(%89 : tensor<12x37x8xf32>) -> tensor<12x37x8xf32> loc(#loc44)
+    %91 = linalg.batch_matmul ins(%collapsed_62, %collapsed_63 : tensor<12x37x37xf32>, tensor<12x37x8xf32>) outs(%90 : tensor<12x37x8xf32>) -> tensor<12x37x8xf32> loc(#loc44)
+    %expanded_64 = tensor.expand_shape %91 [[0, 1], [2], [3]] output_shape [3, 4, 37, 8] : tensor<12x37x8xf32> into tensor<3x4x37x8xf32> loc(#loc44)
+    %92 = tensor.empty() : tensor<3x37x4x8xf32> loc(#loc44)
+    %transposed_65 = linalg.transpose ins(%expanded_64 : tensor<3x4x37x8xf32>) outs(%92 : tensor<3x37x4x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc44)
+    %transposed_66 = linalg.transpose ins(%cst_24 : tensor<32x32xf32>) outs(%44 : tensor<32x32xf32>) permutation = [1, 0]  loc(#loc43)
+    %collapsed_67 = tensor.collapse_shape %transposed_65 [[0, 1], [2, 3]] : tensor<3x37x4x8xf32> into tensor<111x32xf32> loc(#loc43)
+    %93 = linalg.matmul ins(%collapsed_67, %transposed_66 : tensor<111x32xf32>, tensor<32x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc43)
+    %expanded_68 = tensor.expand_shape %93 [[0, 1], [2]] output_shape [3, 37, 32] : tensor<111x32xf32> into tensor<3x37x32xf32> loc(#loc43)
     %94 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_68 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn.o_proj"(#loc4)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc6))):
-      %203 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc60)
-      linalg.yield %203 : f32 loc(#loc60)
-    } -> tensor<3x37x32xf32> loc(#loc60)
-    %95 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%94 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc6)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc6))):
-      %203 = arith.addf %in, %out : f32 loc(#loc60)
-      linalg.yield %203 : f32 loc(#loc60)
-    } -> tensor<3x37x1xf32> loc(#loc60)
-    %96 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%95 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc6)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc6))):
-      %203 = arith.divf %in, %cst_36 : f32 loc(#loc60)
-      linalg.yield %203 : f32 loc(#loc60)
-    } -> tensor<3x37x1xf32> loc(#loc60)
-    %97 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%96 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc6)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc6))):
-      %203 = arith.truncf %cst_32 : f64 to f32 loc(#loc60)
-      %204 = arith.addf %in, %203 : f32 loc(#loc60)
-      linalg.yield %204 : f32 loc(#loc60)
-    } -> tensor<3x37x1xf32> loc(#loc60)
-    %98 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%97 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc6)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc6))):
-      %203 = math.rsqrt %in : f32 loc(#loc60)
-      linalg.yield %203 : f32 loc(#loc60)
-    } -> tensor<3x37x1xf32> loc(#loc60)
-    %99 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_68, %98 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.self_attn.o_proj"(#loc4)), %in_114: f32 loc("model.layers.0.post_attention_layernorm"(#loc6)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc6))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc60)
-      linalg.yield %203 : f32 loc(#loc60)
-    } -> tensor<3x37x32xf32> loc(#loc60)
-    %100 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_25 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc3))):
-      %203 = arith.addf %in, %cst_3 : f32 loc(#loc41)
-      linalg.yield %203 : f32 loc(#loc41)
-    } -> tensor<32xf32> loc(#loc41)
-    %101 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%99, %100 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc6)), %in_114: f32 loc("model.layers.0.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc3))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc41)
-      linalg.yield %203 : f32 loc(#loc41)
-    } -> tensor<3x37x32xf32> loc(#loc41)
-    %102 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%2, %101 : tensor<3x37x32xf32>, tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.embed_tokens"(#loc8)), %in_114: f32 loc("model.layers.0.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.0"(#loc18))):
-      %203 = arith.addf %in, %in_114 : f32 loc(#loc61)
-      linalg.yield %203 : f32 loc(#loc61)
+    ^bb0(%in: f32 loc("model.layers.0.self_attn.o_proj"(#loc4)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc7))):
+      %219 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc61)
+      linalg.yield %219 : f32 loc(#loc61)
     } -> tensor<3x37x32xf32> loc(#loc61)
+    %95 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%94 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc7)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc7))):
+      %219 = arith.addf %in, %out : f32 loc(#loc61)
+      linalg.yield %219 : f32 loc(#loc61)
+    } -> tensor<3x37x1xf32> loc(#loc61)
+    %96 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%95 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc7)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc7))):
+      %219 = arith.divf %in, %cst_34 : f32 loc(#loc61)
+      linalg.yield %219 : f32 loc(#loc61)
+    } -> tensor<3x37x1xf32> loc(#loc61)
+    %97 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%96 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc7)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc7))):
+      %219 = arith.truncf %cst_30 : f64 to f32 loc(#loc61)
+      %220 = arith.addf %in, %219 : f32 loc(#loc61)
+      linalg.yield %220 : f32 loc(#loc61)
+    } -> tensor<3x37x1xf32> loc(#loc61)
+    %98 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%97 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc7)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc7))):
+      %219 = math.rsqrt %in : f32 loc(#loc61)
+      linalg.yield %219 : f32 loc(#loc61)
+    } -> tensor<3x37x1xf32> loc(#loc61)
+    %99 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_68, %98 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.self_attn.o_proj"(#loc4)), %in_114: f32 loc("model.layers.0.post_attention_layernorm"(#loc7)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc7))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc61)
+      linalg.yield %219 : f32 loc(#loc61)
+    } -> tensor<3x37x32xf32> loc(#loc61)
+    %100 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_23 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc3))):
+      %219 = arith.addf %in, %cst_35 : f32 loc(#loc42)
+      linalg.yield %219 : f32 loc(#loc42)
+    } -> tensor<32xf32> loc(#loc42)
+    %101 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%99, %100 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.post_attention_layernorm"(#loc7)), %in_114: f32 loc("model.layers.0.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.0.post_attention_layernorm"(#loc3))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc42)
+      linalg.yield %219 : f32 loc(#loc42)
+    } -> tensor<3x37x32xf32> loc(#loc42)
+    %102 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%2, %101 : tensor<3x37x32xf32>, tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.embed_tokens"(#loc9)), %in_114: f32 loc("model.layers.0.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.0"(#loc19))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc62)
+      linalg.yield %219 : f32 loc(#loc62)
+    } -> tensor<3x37x32xf32> loc(#loc62)
     %103 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%102 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0"(#loc18)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6))):
-      %203 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc62)
-      linalg.yield %203 : f32 loc(#loc62)
-    } -> tensor<3x37x32xf32> loc(#loc62)
+    ^bb0(%in: f32 loc("model.layers.0"(#loc19)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7))):
+      %219 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc63)
+      linalg.yield %219 : f32 loc(#loc63)
+    } -> tensor<3x37x32xf32> loc(#loc63)
     %104 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%103 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6))):
-      %203 = arith.addf %in, %out : f32 loc(#loc62)
-      linalg.yield %203 : f32 loc(#loc62)
-    } -> tensor<3x37x1xf32> loc(#loc62)
+    ^bb0(%in: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7))):
+      %219 = arith.addf %in, %out : f32 loc(#loc63)
+      linalg.yield %219 : f32 loc(#loc63)
+    } -> tensor<3x37x1xf32> loc(#loc63)
     %105 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%104 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6))):
-      %203 = arith.divf %in, %cst_36 : f32 loc(#loc62)
-      linalg.yield %203 : f32 loc(#loc62)
-    } -> tensor<3x37x1xf32> loc(#loc62)
+    ^bb0(%in: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7))):
+      %219 = arith.divf %in, %cst_34 : f32 loc(#loc63)
+      linalg.yield %219 : f32 loc(#loc63)
+    } -> tensor<3x37x1xf32> loc(#loc63)
     %106 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%105 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6))):
-      %203 = arith.truncf %cst_32 : f64 to f32 loc(#loc62)
-      %204 = arith.addf %in, %203 : f32 loc(#loc62)
-      linalg.yield %204 : f32 loc(#loc62)
-    } -> tensor<3x37x1xf32> loc(#loc62)
+    ^bb0(%in: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7))):
+      %219 = arith.truncf %cst_30 : f64 to f32 loc(#loc63)
+      %220 = arith.addf %in, %219 : f32 loc(#loc63)
+      linalg.yield %220 : f32 loc(#loc63)
+    } -> tensor<3x37x1xf32> loc(#loc63)
     %107 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%106 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6))):
-      %203 = math.rsqrt %in : f32 loc(#loc62)
-      linalg.yield %203 : f32 loc(#loc62)
-    } -> tensor<3x37x1xf32> loc(#loc62)
+    ^bb0(%in: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7))):
+      %219 = math.rsqrt %in : f32 loc(#loc63)
+      linalg.yield %219 : f32 loc(#loc63)
+    } -> tensor<3x37x1xf32> loc(#loc63)
     %108 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%102, %107 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0"(#loc18)), %in_114: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc62)
-      linalg.yield %203 : f32 loc(#loc62)
-    } -> tensor<3x37x32xf32> loc(#loc62)
-    %109 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_24 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0"(#loc19)), %in_114: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc63)
+      linalg.yield %219 : f32 loc(#loc63)
+    } -> tensor<3x37x32xf32> loc(#loc63)
+    %109 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_22 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
     ^bb0(%in: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc3))):
-      %203 = arith.addf %in, %cst_3 : f32 loc(#loc40)
-      linalg.yield %203 : f32 loc(#loc40)
-    } -> tensor<32xf32> loc(#loc40)
+      %219 = arith.addf %in, %cst_35 : f32 loc(#loc41)
+      linalg.yield %219 : f32 loc(#loc41)
+    } -> tensor<32xf32> loc(#loc41)
     %110 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%108, %109 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc6)), %in_114: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc3))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc40)
-      linalg.yield %203 : f32 loc(#loc40)
-    } -> tensor<3x37x32xf32> loc(#loc40)
-    %111 = tensor.empty() : tensor<32x48xf32> loc(#loc39)
-    %transposed_69 = linalg.transpose ins(%cst_23 : tensor<48x32xf32>) outs(%111 : tensor<32x48xf32>) permutation = [1, 0]  loc(#loc39)
-    %collapsed_70 = tensor.collapse_shape %110 [[0, 1], [2]] : tensor<3x37x32xf32> into tensor<111x32xf32> loc(#loc39)
-    %112 = tensor.empty() : tensor<111x48xf32> loc(#loc39)
-    %113 = linalg.fill ins(%cst : f32) outs(%112 : tensor<111x48xf32>) -> tensor<111x48xf32> loc(#loc39)
-    %114 = linalg.matmul ins(%collapsed_70, %transposed_69 : tensor<111x32xf32>, tensor<32x48xf32>) outs(%113 : tensor<111x48xf32>) -> tensor<111x48xf32> loc(#loc39)
-    %expanded_71 = tensor.expand_shape %114 [[0, 1], [2]] output_shape [3, 37, 48] : tensor<111x48xf32> into tensor<3x37x48xf32> loc(#loc39)
-    %115 = tensor.empty() : tensor<3x37x48xf32> loc(#loc63)
+    ^bb0(%in: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc7)), %in_114: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.0.pre_feedforward_layernorm"(#loc3))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc41)
+      linalg.yield %219 : f32 loc(#loc41)
+    } -> tensor<3x37x32xf32> loc(#loc41)
+    %111 = tensor.empty() : tensor<32x48xf32> loc(#loc40)
+    %transposed_69 = linalg.transpose ins(%cst_21 : tensor<48x32xf32>) outs(%111 : tensor<32x48xf32>) permutation = [1, 0]  loc(#loc40)
+    %collapsed_70 = tensor.collapse_shape %110 [[0, 1], [2]] : tensor<3x37x32xf32> into tensor<111x32xf32> loc(#loc40)
+    %112 = tensor.empty() : tensor<111x48xf32> loc(#loc40)
+    %113 = linalg.fill ins(%cst : f32) outs(%112 : tensor<111x48xf32>) -> tensor<111x48xf32> loc(#loc40)
+    %114 = linalg.matmul ins(%collapsed_70, %transposed_69 : tensor<111x32xf32>, tensor<32x48xf32>) outs(%113 : tensor<111x48xf32>) -> tensor<111x48xf32> loc(#loc40)
+    %expanded_71 = tensor.expand_shape %114 [[0, 1], [2]] output_shape [3, 37, 48] : tensor<111x48xf32> into tensor<3x37x48xf32> loc(#loc40)
+    %115 = tensor.empty() : tensor<3x37x48xf32> loc(#loc39)
     %116 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_71 : tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.mlp.gate_proj"(#loc4)), %out: f32 loc("model.layers.0.mlp.act_fn"(#loc19))):
-      %203 = math.fpowi %in, %c3_i64 : f32, i64 loc(#loc63)
-      %204 = arith.mulf %203, %cst_1 : f32 loc(#loc63)
-      %205 = arith.addf %in, %204 : f32 loc(#loc63)
-      %206 = arith.mulf %205, %cst_2 : f32 loc(#loc63)
-      %207 = math.tanh %206 : f32 loc(#loc63)
-      %208 = arith.addf %207, %cst_3 : f32 loc(#loc63)
-      %209 = arith.mulf %208, %cst_4 : f32 loc(#loc63)
-      %210 = arith.mulf %in, %209 : f32 loc(#loc63)
-      linalg.yield %210 : f32 loc(#loc63)
-    } -> tensor<3x37x48xf32> loc(#loc63)
-    %transposed_72 = linalg.transpose ins(%cst_22 : tensor<48x32xf32>) outs(%111 : tensor<32x48xf32>) permutation = [1, 0]  loc(#loc38)
-    %117 = linalg.matmul ins(%collapsed_70, %transposed_72 : tensor<111x32xf32>, tensor<32x48xf32>) outs(%113 : tensor<111x48xf32>) -> tensor<111x48xf32> loc(#loc38)
-    %expanded_73 = tensor.expand_shape %117 [[0, 1], [2]] output_shape [3, 37, 48] : tensor<111x48xf32> into tensor<3x37x48xf32> loc(#loc38)
-    %118 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%116, %expanded_73 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.mlp.act_fn"(#loc19)), %in_114: f32 loc("model.layers.0.mlp.up_proj"(#loc4)), %out: f32 loc("model.layers.0.mlp"(#loc20))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc64)
-      linalg.yield %203 : f32 loc(#loc64)
+    ^bb0(%in: f32 loc("model.layers.0.mlp.gate_proj"(#loc4)), %out: f32 loc("model.layers.0.mlp.act_fn"(#loc5))):
+      %219 = arith.truncf %cst_20 : f64 to f32 loc(#loc39)
+      %220 = arith.mulf %in, %219 : f32 loc(#loc39)
+      linalg.yield %220 : f32 loc(#loc39)
+    } -> tensor<3x37x48xf32> loc(#loc39)
+    %117 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%116, %expanded_71 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.mlp.act_fn"(#loc5)), %in_114: f32 loc("model.layers.0.mlp.gate_proj"(#loc4)), %out: f32 loc("model.layers.0.mlp.act_fn"(#loc5))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc39)
+      linalg.yield %219 : f32 loc(#loc39)
+    } -> tensor<3x37x48xf32> loc(#loc39)
+    %118 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%117, %expanded_71 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.mlp.act_fn"(#loc5)), %in_114: f32 loc("model.layers.0.mlp.gate_proj"(#loc4)), %out: f32 loc("model.layers.0.mlp.act_fn"(#loc5))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc39)
+      linalg.yield %219 : f32 loc(#loc39)
+    } -> tensor<3x37x48xf32> loc(#loc39)
+    %119 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_71, %118 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.mlp.gate_proj"(#loc4)), %in_114: f32 loc("model.layers.0.mlp.act_fn"(#loc5)), %out: f32 loc("model.layers.0.mlp.act_fn"(#loc5))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc39)
+      linalg.yield %219 : f32 loc(#loc39)
+    } -> tensor<3x37x48xf32> loc(#loc39)
+    %120 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%119 : tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.mlp.act_fn"(#loc5)), %out: f32 loc("model.layers.0.mlp.act_fn"(#loc5))):
+      %219 = arith.truncf %cst_19 : f64 to f32 loc(#loc39)
+      %220 = arith.mulf %in, %219 : f32 loc(#loc39)
+      linalg.yield %220 : f32 loc(#loc39)
+    } -> tensor<3x37x48xf32> loc(#loc39)
+    %121 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_71 : tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.mlp.gate_proj"(#loc4)), %out: f32 loc("model.layers.0.mlp.act_fn"(#loc5))):
+      %219 = arith.mulf %in, %cst_37 : f32 loc(#loc39)
+      linalg.yield %219 : f32 loc(#loc39)
+    } -> tensor<3x37x48xf32> loc(#loc39)
+    %122 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%120 : tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.mlp.act_fn"(#loc5)), %out: f32 loc("model.layers.0.mlp.act_fn"(#loc5))):
+      %219 = math.tanh %in : f32 loc(#loc39)
+      linalg.yield %219 : f32 loc(#loc39)
+    } -> tensor<3x37x48xf32> loc(#loc39)
+    %123 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%122 : tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.mlp.act_fn"(#loc5)), %out: f32 loc("model.layers.0.mlp.act_fn"(#loc5))):
+      %219 = arith.addf %in, %cst_35 : f32 loc(#loc39)
+      linalg.yield %219 : f32 loc(#loc39)
+    } -> tensor<3x37x48xf32> loc(#loc39)
+    %124 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%121, %123 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.mlp.act_fn"(#loc5)), %in_114: f32 loc("model.layers.0.mlp.act_fn"(#loc5)), %out: f32 loc("model.layers.0.mlp.act_fn"(#loc5))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc39)
+      linalg.yield %219 : f32 loc(#loc39)
+    } -> tensor<3x37x48xf32> loc(#loc39)
+    %transposed_72 = linalg.transpose ins(%cst_18 : tensor<48x32xf32>) outs(%111 : tensor<32x48xf32>) permutation = [1, 0]  loc(#loc38)
+    %125 = linalg.matmul ins(%collapsed_70, %transposed_72 : tensor<111x32xf32>, tensor<32x48xf32>) outs(%113 : tensor<111x48xf32>) -> tensor<111x48xf32> loc(#loc38)
+    %expanded_73 = tensor.expand_shape %125 [[0, 1], [2]] output_shape [3, 37, 48] : tensor<111x48xf32> into tensor<3x37x48xf32> loc(#loc38)
+    %126 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%124, %expanded_73 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.mlp.act_fn"(#loc5)), %in_114: f32 loc("model.layers.0.mlp.up_proj"(#loc4)), %out: f32 loc("model.layers.0.mlp"(#loc20))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc64)
+      linalg.yield %219 : f32 loc(#loc64)
     } -> tensor<3x37x48xf32> loc(#loc64)
-    %119 = tensor.empty() : tensor<48x32xf32> loc(#loc37)
-    %transposed_74 = linalg.transpose ins(%cst_21 : tensor<32x48xf32>) outs(%119 : tensor<48x32xf32>) permutation = [1, 0]  loc(#loc37)
-    %collapsed_75 = tensor.collapse_shape %118 [[0, 1], [2]] : tensor<3x37x48xf32> into tensor<111x48xf32> loc(#loc37)
-    %120 = linalg.matmul ins(%collapsed_75, %transposed_74 : tensor<111x48xf32>, tensor<48x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc37)
-    %expanded_76 = tensor.expand_shape %120 [[0, 1], [2]] output_shape [3, 37, 32] : tensor<111x32xf32> into tensor<3x37x32xf32> loc(#loc37)
-    %121 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_76 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.mlp.down_proj"(#loc4)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6))):
-      %203 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc65)
-      linalg.yield %203 : f32 loc(#loc65)
+    %127 = tensor.empty() : tensor<48x32xf32> loc(#loc37)
+    %transposed_74 = linalg.transpose ins(%cst_17 : tensor<32x48xf32>) outs(%127 : tensor<48x32xf32>) permutation = [1, 0]  loc(#loc37)
+    %collapsed_75 = tensor.collapse_shape %126 [[0, 1], [2]] : tensor<3x37x48xf32> into tensor<111x48xf32> loc(#loc37)
+    %128 = linalg.matmul ins(%collapsed_75, %transposed_74 : tensor<111x48xf32>, tensor<48x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc37)
+    %expanded_76 = tensor.expand_shape %128 [[0, 1], [2]] output_shape [3, 37, 32] : tensor<111x32xf32> into tensor<3x37x32xf32> loc(#loc37)
+    %129 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_76 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.mlp.down_proj"(#loc4)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7))):
+      %219 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc65)
+      linalg.yield %219 : f32 loc(#loc65)
     } -> tensor<3x37x32xf32> loc(#loc65)
-    %122 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%121 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6))):
-      %203 = arith.addf %in, %out : f32 loc(#loc65)
-      linalg.yield %203 : f32 loc(#loc65)
+    %130 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%129 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7))):
+      %219 = arith.addf %in, %out : f32 loc(#loc65)
+      linalg.yield %219 : f32 loc(#loc65)
     } -> tensor<3x37x1xf32> loc(#loc65)
-    %123 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%122 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6))):
-      %203 = arith.divf %in, %cst_36 : f32 loc(#loc65)
-      linalg.yield %203 : f32 loc(#loc65)
+    %131 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%130 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7))):
+      %219 = arith.divf %in, %cst_34 : f32 loc(#loc65)
+      linalg.yield %219 : f32 loc(#loc65)
     } -> tensor<3x37x1xf32> loc(#loc65)
-    %124 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%123 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6))):
-      %203 = arith.truncf %cst_32 : f64 to f32 loc(#loc65)
-      %204 = arith.addf %in, %203 : f32 loc(#loc65)
-      linalg.yield %204 : f32 loc(#loc65)
-    } -> tensor<3x37x1xf32> loc(#loc65)
-    %125 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%124 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6))):
-      %203 = math.rsqrt %in : f32 loc(#loc65)
-      linalg.yield %203 : f32 loc(#loc65)
-    } -> tensor<3x37x1xf32> loc(#loc65)
-    %126 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_76, %125 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.mlp.down_proj"(#loc4)), %in_114: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc65)
-      linalg.yield %203 : f32 loc(#loc65)
-    } -> tensor<3x37x32xf32> loc(#loc65)
-    %127 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_20 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc3))):
-      %203 = arith.addf %in, %cst_3 : f32 loc(#loc36)
-      linalg.yield %203 : f32 loc(#loc36)
-    } -> tensor<32xf32> loc(#loc36)
-    %128 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%126, %127 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc6)), %in_114: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc3))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc36)
-      linalg.yield %203 : f32 loc(#loc36)
-    } -> tensor<3x37x32xf32> loc(#loc36)
-    %129 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%102, %128 : tensor<3x37x32xf32>, tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0"(#loc18)), %in_114: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.0"(#loc21))):
-      %203 = arith.addf %in, %in_114 : f32 loc(#loc66)
-      linalg.yield %203 : f32 loc(#loc66)
-    } -> tensor<3x37x32xf32> loc(#loc66)
-    %130 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%129 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0"(#loc21)), %out: f32 loc("model.layers.1.input_layernorm"(#loc6))):
-      %203 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc67)
-      linalg.yield %203 : f32 loc(#loc67)
-    } -> tensor<3x37x32xf32> loc(#loc67)
-    %131 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%130 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.input_layernorm"(#loc6)), %out: f32 loc("model.layers.1.input_layernorm"(#loc6))):
-      %203 = arith.addf %in, %out : f32 loc(#loc67)
-      linalg.yield %203 : f32 loc(#loc67)
-    } -> tensor<3x37x1xf32> loc(#loc67)
     %132 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%131 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.input_layernorm"(#loc6)), %out: f32 loc("model.layers.1.input_layernorm"(#loc6))):
-      %203 = arith.divf %in, %cst_36 : f32 loc(#loc67)
-      linalg.yield %203 : f32 loc(#loc67)
-    } -> tensor<3x37x1xf32> loc(#loc67)
+    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7))):
+      %219 = arith.truncf %cst_30 : f64 to f32 loc(#loc65)
+      %220 = arith.addf %in, %219 : f32 loc(#loc65)
+      linalg.yield %220 : f32 loc(#loc65)
+    } -> tensor<3x37x1xf32> loc(#loc65)
     %133 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%132 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.input_layernorm"(#loc6)), %out: f32 loc("model.layers.1.input_layernorm"(#loc6))):
-      %203 = arith.truncf %cst_32 : f64 to f32 loc(#loc67)
-      %204 = arith.addf %in, %203 : f32 loc(#loc67)
-      linalg.yield %204 : f32 loc(#loc67)
-    } -> tensor<3x37x1xf32> loc(#loc67)
-    %134 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%133 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.input_layernorm"(#loc6)), %out: f32 loc("model.layers.1.input_layernorm"(#loc6))):
-      %203 = math.rsqrt %in : f32 loc(#loc67)
-      linalg.yield %203 : f32 loc(#loc67)
-    } -> tensor<3x37x1xf32> loc(#loc67)
-    %135 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%129, %134 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0"(#loc21)), %in_114: f32 loc("model.layers.1.input_layernorm"(#loc6)), %out: f32 loc("model.layers.1.input_layernorm"(#loc6))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc67)
-      linalg.yield %203 : f32 loc(#loc67)
+    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7))):
+      %219 = math.rsqrt %in : f32 loc(#loc65)
+      linalg.yield %219 : f32 loc(#loc65)
+    } -> tensor<3x37x1xf32> loc(#loc65)
+    %134 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_76, %133 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.mlp.down_proj"(#loc4)), %in_114: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc65)
+      linalg.yield %219 : f32 loc(#loc65)
+    } -> tensor<3x37x32xf32> loc(#loc65)
+    %135 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_16 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc3))):
+      %219 = arith.addf %in, %cst_35 : f32 loc(#loc36)
+      linalg.yield %219 : f32 loc(#loc36)
+    } -> tensor<32xf32> loc(#loc36)
+    %136 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%134, %135 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc7)), %in_114: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc3))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc36)
+      linalg.yield %219 : f32 loc(#loc36)
+    } -> tensor<3x37x32xf32> loc(#loc36)
+    %137 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%102, %136 : tensor<3x37x32xf32>, tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0"(#loc19)), %in_114: f32 loc("model.layers.0.post_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.0"(#loc21))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc66)
+      linalg.yield %219 : f32 loc(#loc66)
+    } -> tensor<3x37x32xf32> loc(#loc66)
+    %138 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%137 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0"(#loc21)), %out: f32 loc("model.layers.1.input_layernorm"(#loc7))):
+      %219 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc67)
+      linalg.yield %219 : f32 loc(#loc67)
     } -> tensor<3x37x32xf32> loc(#loc67)
-    %136 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_19 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
+    %139 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%138 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.input_layernorm"(#loc7)), %out: f32 loc("model.layers.1.input_layernorm"(#loc7))):
+      %219 = arith.addf %in, %out : f32 loc(#loc67)
+      linalg.yield %219 : f32 loc(#loc67)
+    } -> tensor<3x37x1xf32> loc(#loc67)
+    %140 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%139 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.input_layernorm"(#loc7)), %out: f32 loc("model.layers.1.input_layernorm"(#loc7))):
+      %219 = arith.divf %in, %cst_34 : f32 loc(#loc67)
+      linalg.yield %219 : f32 loc(#loc67)
+    } -> tensor<3x37x1xf32> loc(#loc67)
+    %141 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%140 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.input_layernorm"(#loc7)), %out: f32 loc("model.layers.1.input_layernorm"(#loc7))):
+      %219 = arith.truncf %cst_30 : f64 to f32 loc(#loc67)
+      %220 = arith.addf %in, %219 : f32 loc(#loc67)
+      linalg.yield %220 : f32 loc(#loc67)
+    } -> tensor<3x37x1xf32> loc(#loc67)
+    %142 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%141 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.input_layernorm"(#loc7)), %out: f32 loc("model.layers.1.input_layernorm"(#loc7))):
+      %219 = math.rsqrt %in : f32 loc(#loc67)
+      linalg.yield %219 : f32 loc(#loc67)
+    } -> tensor<3x37x1xf32> loc(#loc67)
+    %143 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%137, %142 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0"(#loc21)), %in_114: f32 loc("model.layers.1.input_layernorm"(#loc7)), %out: f32 loc("model.layers.1.input_layernorm"(#loc7))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc67)
+      linalg.yield %219 : f32 loc(#loc67)
+    } -> tensor<3x37x32xf32> loc(#loc67)
+    %144 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_15 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
     ^bb0(%in: f32 loc("model.layers.1.input_layernorm"(#loc3)), %out: f32 loc("model.layers.1.input_layernorm"(#loc3))):
-      %203 = arith.addf %in, %cst_3 : f32 loc(#loc35)
-      linalg.yield %203 : f32 loc(#loc35)
+      %219 = arith.addf %in, %cst_35 : f32 loc(#loc35)
+      linalg.yield %219 : f32 loc(#loc35)
     } -> tensor<32xf32> loc(#loc35)
-    %137 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%135, %136 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.input_layernorm"(#loc6)), %in_114: f32 loc("model.layers.1.input_layernorm"(#loc3)), %out: f32 loc("model.layers.1.input_layernorm"(#loc3))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc35)
-      linalg.yield %203 : f32 loc(#loc35)
+    %145 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%143, %144 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.input_layernorm"(#loc7)), %in_114: f32 loc("model.layers.1.input_layernorm"(#loc3)), %out: f32 loc("model.layers.1.input_layernorm"(#loc3))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc35)
+      linalg.yield %219 : f32 loc(#loc35)
     } -> tensor<3x37x32xf32> loc(#loc35)
-    %transposed_77 = linalg.transpose ins(%cst_18 : tensor<32x32xf32>) outs(%44 : tensor<32x32xf32>) permutation = [1, 0]  loc(#loc34)
-    %collapsed_78 = tensor.collapse_shape %137 [[0, 1], [2]] : tensor<3x37x32xf32> into tensor<111x32xf32> loc(#loc34)
-    %138 = linalg.matmul ins(%collapsed_78, %transposed_77 : tensor<111x32xf32>, tensor<32x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc34)
-    %expanded_79 = tensor.expand_shape %138 [[0, 1], [2, 3]] output_shape [3, 37, 4, 8] : tensor<111x32xf32> into tensor<3x37x4x8xf32> loc(#loc68)
+    %transposed_77 = linalg.transpose ins(%cst_14 : tensor<32x32xf32>) outs(%44 : tensor<32x32xf32>) permutation = [1, 0]  loc(#loc34)
+    %collapsed_78 = tensor.collapse_shape %145 [[0, 1], [2]] : tensor<3x37x32xf32> into tensor<111x32xf32> loc(#loc34)
+    %146 = linalg.matmul ins(%collapsed_78, %transposed_77 : tensor<111x32xf32>, tensor<32x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc34)
+    %expanded_79 = tensor.expand_shape %146 [[0, 1], [2, 3]] output_shape [3, 37, 4, 8] : tensor<111x32xf32> into tensor<3x37x4x8xf32> loc(#loc68)
     %transposed_80 = linalg.transpose ins(%expanded_79 : tensor<3x37x4x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc68)
-    %transposed_81 = linalg.transpose ins(%cst_17 : tensor<16x32xf32>) outs(%49 : tensor<32x16xf32>) permutation = [1, 0]  loc(#loc33)
-    %139 = linalg.matmul ins(%collapsed_78, %transposed_81 : tensor<111x32xf32>, tensor<32x16xf32>) outs(%51 : tensor<111x16xf32>) -> tensor<111x16xf32> loc(#loc33)
-    %expanded_82 = tensor.expand_shape %139 [[0, 1], [2, 3]] output_shape [3, 37, 2, 8] : tensor<111x16xf32> into tensor<3x37x2x8xf32> loc(#loc69)
+    %transposed_81 = linalg.transpose ins(%cst_13 : tensor<16x32xf32>) outs(%49 : tensor<32x16xf32>) permutation = [1, 0]  loc(#loc33)
+    %147 = linalg.matmul ins(%collapsed_78, %transposed_81 : tensor<111x32xf32>, tensor<32x16xf32>) outs(%51 : tensor<111x16xf32>) -> tensor<111x16xf32> loc(#loc33)
+    %expanded_82 = tensor.expand_shape %147 [[0, 1], [2, 3]] output_shape [3, 37, 2, 8] : tensor<111x16xf32> into tensor<3x37x2x8xf32> loc(#loc69)
     %transposed_83 = linalg.transpose ins(%expanded_82 : tensor<3x37x2x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc69)
-    %transposed_84 = linalg.transpose ins(%cst_16 : tensor<16x32xf32>) outs(%49 : tensor<32x16xf32>) permutation = [1, 0]  loc(#loc32)
-    %140 = linalg.matmul ins(%collapsed_78, %transposed_84 : tensor<111x32xf32>, tensor<32x16xf32>) outs(%51 : tensor<111x16xf32>) -> tensor<111x16xf32> loc(#loc32)
-    %expanded_85 = tensor.expand_shape %140 [[0, 1], [2, 3]] output_shape [3, 37, 2, 8] : tensor<111x16xf32> into tensor<3x37x2x8xf32> loc(#loc70)
+    %transposed_84 = linalg.transpose ins(%cst_12 : tensor<16x32xf32>) outs(%49 : tensor<32x16xf32>) permutation = [1, 0]  loc(#loc32)
+    %148 = linalg.matmul ins(%collapsed_78, %transposed_84 : tensor<111x32xf32>, tensor<32x16xf32>) outs(%51 : tensor<111x16xf32>) -> tensor<111x16xf32> loc(#loc32)
+    %expanded_85 = tensor.expand_shape %148 [[0, 1], [2, 3]] output_shape [3, 37, 2, 8] : tensor<111x16xf32> into tensor<3x37x2x8xf32> loc(#loc70)
     %transposed_86 = linalg.transpose ins(%expanded_85 : tensor<3x37x2x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc70)
-    %141 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%transposed_80, %expanded_49 : tensor<3x4x37x8xf32>, tensor<1x1x37x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc14)), %in_114: f32 loc("model.layers.1.self_attn"(#loc17)), %out: f32 loc("model.layers.1.self_attn"(#loc17))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc71)
-      linalg.yield %203 : f32 loc(#loc71)
+    %149 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%transposed_80, %expanded_49 : tensor<3x4x37x8xf32>, tensor<1x1x37x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc15)), %in_114: f32 loc("model.layers.1.self_attn"(#loc18)), %out: f32 loc("model.layers.1.self_attn"(#loc18))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc71)
+      linalg.yield %219 : f32 loc(#loc71)
     } -> tensor<3x4x37x8xf32> loc(#loc71)
     %extracted_slice_87 = tensor.extract_slice %transposed_80[0, 0, 0, 0] [3, 4, 37, 4] [1, 1, 1, 1] : tensor<3x4x37x8xf32> to tensor<3x4x37x4xf32> loc(#loc71)
     %extracted_slice_88 = tensor.extract_slice %transposed_80[0, 0, 0, 4] [3, 4, 37, 4] [1, 1, 1, 1] : tensor<3x4x37x8xf32> to tensor<3x4x37x4xf32> loc(#loc71)
-    %142 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%extracted_slice_88 : tensor<3x4x37x4xf32>) outs(%56 : tensor<3x4x37x4xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc17)), %out: f32 loc("model.layers.1.self_attn"(#loc17))):
-      %203 = arith.negf %in : f32 loc(#loc71)
-      linalg.yield %203 : f32 loc(#loc71)
+    %150 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%extracted_slice_88 : tensor<3x4x37x4xf32>) outs(%56 : tensor<3x4x37x4xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc18)), %out: f32 loc("model.layers.1.self_attn"(#loc18))):
+      %219 = arith.negf %in : f32 loc(#loc71)
+      linalg.yield %219 : f32 loc(#loc71)
     } -> tensor<3x4x37x4xf32> loc(#loc71)
-    %concat_89 = tensor.concat dim(3) %142, %extracted_slice_87 : (tensor<3x4x37x4xf32>, tensor<3x4x37x4xf32>) -> tensor<3x4x37x8xf32> loc(#loc71)
-    %143 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%concat_89, %expanded_50 : tensor<3x4x37x8xf32>, tensor<1x1x37x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc17)), %in_114: f32 loc("model.layers.1.self_attn"(#loc17)), %out: f32 loc("model.layers.1.self_attn"(#loc17))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc71)
-      linalg.yield %203 : f32 loc(#loc71)
+    %concat_89 = tensor.concat dim(3) %150, %extracted_slice_87 : (tensor<3x4x37x4xf32>, tensor<3x4x37x4xf32>) -> tensor<3x4x37x8xf32> loc(#loc71)
+    %151 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%concat_89, %expanded_50 : tensor<3x4x37x8xf32>, tensor<1x1x37x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc18)), %in_114: f32 loc("model.layers.1.self_attn"(#loc18)), %out: f32 loc("model.layers.1.self_attn"(#loc18))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc71)
+      linalg.yield %219 : f32 loc(#loc71)
     } -> tensor<3x4x37x8xf32> loc(#loc71)
-    %144 = linalg.generic {indexing_maps = [#map7, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%141, %143 : tensor<3x4x37x8xf32>, tensor<3x4x37x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc17)), %in_114: f32 loc("model.layers.1.self_attn"(#loc17)), %out: f32 loc("model.layers.1.self_attn"(#loc17))):
-      %203 = arith.addf %in, %in_114 : f32 loc(#loc71)
-      linalg.yield %203 : f32 loc(#loc71)
+    %152 = linalg.generic {indexing_maps = [#map7, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%149, %151 : tensor<3x4x37x8xf32>, tensor<3x4x37x8xf32>) outs(%48 : tensor<3x4x37x8xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc18)), %in_114: f32 loc("model.layers.1.self_attn"(#loc18)), %out: f32 loc("model.layers.1.self_attn"(#loc18))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc71)
+      linalg.yield %219 : f32 loc(#loc71)
     } -> tensor<3x4x37x8xf32> loc(#loc71)
-    %145 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%transposed_83, %expanded_49 : tensor<3x2x37x8xf32>, tensor<1x1x37x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc15)), %in_114: f32 loc("model.layers.1.self_attn"(#loc17)), %out: f32 loc("model.layers.1.self_attn"(#loc17))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc71)
-      linalg.yield %203 : f32 loc(#loc71)
+    %153 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%transposed_83, %expanded_49 : tensor<3x2x37x8xf32>, tensor<1x1x37x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc16)), %in_114: f32 loc("model.layers.1.self_attn"(#loc18)), %out: f32 loc("model.layers.1.self_attn"(#loc18))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc71)
+      linalg.yield %219 : f32 loc(#loc71)
     } -> tensor<3x2x37x8xf32> loc(#loc71)
     %extracted_slice_90 = tensor.extract_slice %transposed_83[0, 0, 0, 0] [3, 2, 37, 4] [1, 1, 1, 1] : tensor<3x2x37x8xf32> to tensor<3x2x37x4xf32> loc(#loc71)
     %extracted_slice_91 = tensor.extract_slice %transposed_83[0, 0, 0, 4] [3, 2, 37, 4] [1, 1, 1, 1] : tensor<3x2x37x8xf32> to tensor<3x2x37x4xf32> loc(#loc71)
-    %146 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%extracted_slice_91 : tensor<3x2x37x4xf32>) outs(%61 : tensor<3x2x37x4xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc17)), %out: f32 loc("model.layers.1.self_attn"(#loc17))):
-      %203 = arith.negf %in : f32 loc(#loc71)
-      linalg.yield %203 : f32 loc(#loc71)
+    %154 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%extracted_slice_91 : tensor<3x2x37x4xf32>) outs(%61 : tensor<3x2x37x4xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc18)), %out: f32 loc("model.layers.1.self_attn"(#loc18))):
+      %219 = arith.negf %in : f32 loc(#loc71)
+      linalg.yield %219 : f32 loc(#loc71)
     } -> tensor<3x2x37x4xf32> loc(#loc71)
-    %concat_92 = tensor.concat dim(3) %146, %extracted_slice_90 : (tensor<3x2x37x4xf32>, tensor<3x2x37x4xf32>) -> tensor<3x2x37x8xf32> loc(#loc71)
-    %147 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%concat_92, %expanded_50 : tensor<3x2x37x8xf32>, tensor<1x1x37x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc17)), %in_114: f32 loc("model.layers.1.self_attn"(#loc17)), %out: f32 loc("model.layers.1.self_attn"(#loc17))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc71)
-      linalg.yield %203 : f32 loc(#loc71)
+    %concat_92 = tensor.concat dim(3) %154, %extracted_slice_90 : (tensor<3x2x37x4xf32>, tensor<3x2x37x4xf32>) -> tensor<3x2x37x8xf32> loc(#loc71)
+    %155 = linalg.generic {indexing_maps = [#map7, #map14, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%concat_92, %expanded_50 : tensor<3x2x37x8xf32>, tensor<1x1x37x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc18)), %in_114: f32 loc("model.layers.1.self_attn"(#loc18)), %out: f32 loc("model.layers.1.self_attn"(#loc18))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc71)
+      linalg.yield %219 : f32 loc(#loc71)
     } -> tensor<3x2x37x8xf32> loc(#loc71)
-    %148 = linalg.generic {indexing_maps = [#map7, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%145, %147 : tensor<3x2x37x8xf32>, tensor<3x2x37x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc17)), %in_114: f32 loc("model.layers.1.self_attn"(#loc17)), %out: f32 loc("model.layers.1.self_attn"(#loc17))):
-      %203 = arith.addf %in, %in_114 : f32 loc(#loc71)
-      linalg.yield %203 : f32 loc(#loc71)
+    %156 = linalg.generic {indexing_maps = [#map7, #map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%153, %155 : tensor<3x2x37x8xf32>, tensor<3x2x37x8xf32>) outs(%53 : tensor<3x2x37x8xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc18)), %in_114: f32 loc("model.layers.1.self_attn"(#loc18)), %out: f32 loc("model.layers.1.self_attn"(#loc18))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc71)
+      linalg.yield %219 : f32 loc(#loc71)
     } -> tensor<3x2x37x8xf32> loc(#loc71)
-    %149 = linalg.generic {indexing_maps = [#map15, #map16], iterator_types = ["parallel", "parallel", "parallel", "parallel", "parallel"]} ins(%148 : tensor<3x2x37x8xf32>) outs(%65 : tensor<3x2x2x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %out: f32 loc("model.layers.1.self_attn"(#loc5))):
+    %157 = linalg.generic {indexing_maps = [#map15, #map16], iterator_types = ["parallel", "parallel", "parallel", "parallel", "parallel"]} ins(%156 : tensor<3x2x37x8xf32>) outs(%65 : tensor<3x2x2x37x8xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %out: f32 loc("model.layers.1.self_attn"(#loc6))):
       linalg.yield %in : f32 loc(#loc72)
     } -> tensor<3x2x2x37x8xf32> loc(#loc72)
-    %collapsed_93 = tensor.collapse_shape %149 [[0], [1, 2], [3], [4]] : tensor<3x2x2x37x8xf32> into tensor<3x4x37x8xf32> loc(#loc72)
-    %150 = linalg.generic {indexing_maps = [#map15, #map16], iterator_types = ["parallel", "parallel", "parallel", "parallel", "parallel"]} ins(%transposed_86 : tensor<3x2x37x8xf32>) outs(%65 : tensor<3x2x2x37x8xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %out: f32 loc("model.layers.1.self_attn"(#loc5))):
+    %collapsed_93 = tensor.collapse_shape %157 [[0], [1, 2], [3], [4]] : tensor<3x2x2x37x8xf32> into tensor<3x4x37x8xf32> loc(#loc72)
+    %158 = linalg.generic {indexing_maps = [#map15, #map16], iterator_types = ["parallel", "parallel", "parallel", "parallel", "parallel"]} ins(%transposed_86 : tensor<3x2x37x8xf32>) outs(%65 : tensor<3x2x2x37x8xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %out: f32 loc("model.layers.1.self_attn"(#loc6))):
       linalg.yield %in : f32 loc(#loc72)
     } -> tensor<3x2x2x37x8xf32> loc(#loc72)
     %transposed_94 = linalg.transpose ins(%collapsed_93 : tensor<3x4x37x8xf32>) outs(%68 : tensor<3x4x8x37xf32>) permutation = [0, 1, 3, 2]  loc(#loc72)
-    %collapsed_95 = tensor.collapse_shape %144 [[0, 1], [2], [3]] : tensor<3x4x37x8xf32> into tensor<12x37x8xf32> loc(#loc72)
+    %collapsed_95 = tensor.collapse_shape %152 [[0, 1], [2], [3]] : tensor<3x4x37x8xf32> into tensor<12x37x8xf32> loc(#loc72)
     %collapsed_96 = tensor.collapse_shape %transposed_94 [[0, 1], [2], [3]] : tensor<3x4x8x37xf32> into tensor<12x8x37xf32> loc(#loc72)
-    %151 = linalg.batch_matmul ins(%collapsed_95, %collapsed_96 : tensor<12x37x8xf32>, tensor<12x8x37xf32>) outs(%70 : tensor<12x37x37xf32>) -> tensor<12x37x37xf32> loc(#loc72)
-    %expanded_97 = tensor.expand_shape %151 [[0, 1], [2], [3]] output_shape [3, 4, 37, 37] : tensor<12x37x37xf32> into tensor<3x4x37x37xf32> loc(#loc72)
-    %152 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%expanded_97 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %out: f32 loc("model.layers.1.self_attn"(#loc5))):
-      %203 = arith.truncf %cst_27 : f64 to f32 loc(#loc72)
-      %204 = arith.mulf %in, %203 : f32 loc(#loc72)
-      linalg.yield %204 : f32 loc(#loc72)
+    %159 = linalg.batch_matmul ins(%collapsed_95, %collapsed_96 : tensor<12x37x8xf32>, tensor<12x8x37xf32>) outs(%70 : tensor<12x37x37xf32>) -> tensor<12x37x37xf32> loc(#loc72)
+    %expanded_97 = tensor.expand_shape %159 [[0, 1], [2], [3]] output_shape [3, 4, 37, 37] : tensor<12x37x37xf32> into tensor<3x4x37x37xf32> loc(#loc72)
+    %160 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%expanded_97 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %out: f32 loc("model.layers.1.self_attn"(#loc6))):
+      %219 = arith.truncf %cst_25 : f64 to f32 loc(#loc72)
+      %220 = arith.mulf %in, %219 : f32 loc(#loc72)
+      linalg.yield %220 : f32 loc(#loc72)
     } -> tensor<3x4x37x37xf32> loc(#loc72)
-    %153 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%152 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %out: f32 loc("model.layers.1.self_attn"(#loc5))):
-      %203 = arith.divf %in, %cst_37 : f32 loc(#loc72)
-      linalg.yield %203 : f32 loc(#loc72)
+    %161 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%160 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %out: f32 loc("model.layers.1.self_attn"(#loc6))):
+      %219 = arith.divf %in, %cst_36 : f32 loc(#loc72)
+      linalg.yield %219 : f32 loc(#loc72)
     } -> tensor<3x4x37x37xf32> loc(#loc72)
-    %154 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%153 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %out: f32 loc("model.layers.1.self_attn"(#loc5))):
-      %203 = math.tanh %in : f32 loc(#loc72)
-      linalg.yield %203 : f32 loc(#loc72)
+    %162 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%161 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %out: f32 loc("model.layers.1.self_attn"(#loc6))):
+      %219 = math.tanh %in : f32 loc(#loc72)
+      linalg.yield %219 : f32 loc(#loc72)
     } -> tensor<3x4x37x37xf32> loc(#loc72)
-    %155 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%154 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %out: f32 loc("model.layers.1.self_attn"(#loc5))):
-      %203 = arith.mulf %in, %cst_37 : f32 loc(#loc72)
-      linalg.yield %203 : f32 loc(#loc72)
+    %163 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%162 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %out: f32 loc("model.layers.1.self_attn"(#loc6))):
+      %219 = arith.mulf %in, %cst_36 : f32 loc(#loc72)
+      linalg.yield %219 : f32 loc(#loc72)
     } -> tensor<3x4x37x37xf32> loc(#loc72)
-    %156 = linalg.generic {indexing_maps = [#map7, #map17, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%155, %17 : tensor<3x4x37x37xf32>, tensor<3x1x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %in_114: f32 loc("model"(#loc2)), %out: f32 loc("model.layers.1.self_attn"(#loc5))):
-      %203 = arith.addf %in, %in_114 : f32 loc(#loc72)
-      linalg.yield %203 : f32 loc(#loc72)
+    %164 = linalg.generic {indexing_maps = [#map7, #map17, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%163, %17 : tensor<3x4x37x37xf32>, tensor<3x1x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %in_114: f32 loc("model"(#loc2)), %out: f32 loc("model.layers.1.self_attn"(#loc6))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc72)
+      linalg.yield %219 : f32 loc(#loc72)
     } -> tensor<3x4x37x37xf32> loc(#loc72)
-    %157:2 = linalg.generic {indexing_maps = [#map7, #map18, #map18], iterator_types = ["parallel", "parallel", "parallel", "reduction"]} ins(%156 : tensor<3x4x37x37xf32>) outs(%81, %79 : tensor<3x4x37xf32>, tensor<3x4x37xi64>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %out: f32 loc("model.layers.1.self_attn"(#loc5)), %out_114: i64 loc("model.layers.1.self_attn"(#loc5))):
-      %203 = linalg.index 3 : index loc(#loc72)
-      %204 = arith.index_cast %203 : index to i64 loc(#loc72)
-      %205 = arith.maximumf %in, %out : f32 loc(#loc72)
-      %206 = arith.cmpf ogt, %in, %out : f32 loc(#loc72)
-      %207 = arith.select %206, %204, %out_114 : i64 loc(#loc72)
-      linalg.yield %205, %207 : f32, i64 loc(#loc72)
+    %165:2 = linalg.generic {indexing_maps = [#map7, #map18, #map18], iterator_types = ["parallel", "parallel", "parallel", "reduction"]} ins(%164 : tensor<3x4x37x37xf32>) outs(%81, %79 : tensor<3x4x37xf32>, tensor<3x4x37xi64>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %out: f32 loc("model.layers.1.self_attn"(#loc6)), %out_114: i64 loc("model.layers.1.self_attn"(#loc6))):
+      %219 = linalg.index 3 : index loc(#loc72)
+      %220 = arith.index_cast %219 : index to i64 loc(#loc72)
+      %221 = arith.maximumf %in, %out : f32 loc(#loc72)
+      %222 = arith.cmpf ogt, %in, %out : f32 loc(#loc72)
+      %223 = arith.select %222, %220, %out_114 : i64 loc(#loc72)
+      linalg.yield %221, %223 : f32, i64 loc(#loc72)
     } -> (tensor<3x4x37xf32>, tensor<3x4x37xi64>) loc(#loc72)
-    %expanded_98 = tensor.expand_shape %157#0 [[0], [1], [2, 3]] output_shape [3, 4, 37, 1] : tensor<3x4x37xf32> into tensor<3x4x37x1xf32> loc(#loc72)
-    %158 = linalg.generic {indexing_maps = [#map7, #map6, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%156, %expanded_98 : tensor<3x4x37x37xf32>, tensor<3x4x37x1xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %in_114: f32 loc("model.layers.1.self_attn"(#loc5)), %out: f32 loc("model.layers.1.self_attn"(#loc5))):
-      %203 = arith.subf %in, %in_114 : f32 loc(#loc72)
-      linalg.yield %203 : f32 loc(#loc72)
+    %expanded_98 = tensor.expand_shape %165#0 [[0], [1], [2, 3]] output_shape [3, 4, 37, 1] : tensor<3x4x37xf32> into tensor<3x4x37x1xf32> loc(#loc72)
+    %166 = linalg.generic {indexing_maps = [#map7, #map6, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%164, %expanded_98 : tensor<3x4x37x37xf32>, tensor<3x4x37x1xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %in_114: f32 loc("model.layers.1.self_attn"(#loc6)), %out: f32 loc("model.layers.1.self_attn"(#loc6))):
+      %219 = arith.subf %in, %in_114 : f32 loc(#loc72)
+      linalg.yield %219 : f32 loc(#loc72)
     } -> tensor<3x4x37x37xf32> loc(#loc72)
-    %159 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%158 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %out: f32 loc("model.layers.1.self_attn"(#loc5))):
-      %203 = math.exp %in : f32 loc(#loc72)
-      linalg.yield %203 : f32 loc(#loc72)
+    %167 = linalg.generic {indexing_maps = [#map7, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%166 : tensor<3x4x37x37xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %out: f32 loc("model.layers.1.self_attn"(#loc6))):
+      %219 = math.exp %in : f32 loc(#loc72)
+      linalg.yield %219 : f32 loc(#loc72)
     } -> tensor<3x4x37x37xf32> loc(#loc72)
-    %160 = linalg.generic {indexing_maps = [#map7, #map6], iterator_types = ["parallel", "parallel", "parallel", "reduction"]} ins(%159 : tensor<3x4x37x37xf32>) outs(%86 : tensor<3x4x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %out: f32 loc("model.layers.1.self_attn"(#loc5))):
-      %203 = arith.addf %in, %out : f32 loc(#loc72)
-      linalg.yield %203 : f32 loc(#loc72)
+    %168 = linalg.generic {indexing_maps = [#map7, #map6], iterator_types = ["parallel", "parallel", "parallel", "reduction"]} ins(%167 : tensor<3x4x37x37xf32>) outs(%86 : tensor<3x4x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %out: f32 loc("model.layers.1.self_attn"(#loc6))):
+      %219 = arith.addf %in, %out : f32 loc(#loc72)
+      linalg.yield %219 : f32 loc(#loc72)
     } -> tensor<3x4x37x1xf32> loc(#loc72)
-    %161 = linalg.generic {indexing_maps = [#map7, #map6, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%159, %160 : tensor<3x4x37x37xf32>, tensor<3x4x37x1xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc5)), %in_114: f32 loc("model.layers.1.self_attn"(#loc5)), %out: f32 loc("model.layers.1.self_attn"(#loc5))):
-      %203 = arith.divf %in, %in_114 : f32 loc(#loc72)
-      linalg.yield %203 : f32 loc(#loc72)
+    %169 = linalg.generic {indexing_maps = [#map7, #map6, #map7], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%167, %168 : tensor<3x4x37x37xf32>, tensor<3x4x37x1xf32>) outs(%72 : tensor<3x4x37x37xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn"(#loc6)), %in_114: f32 loc("model.layers.1.self_attn"(#loc6)), %out: f32 loc("model.layers.1.self_attn"(#loc6))):
+      %219 = arith.divf %in, %in_114 : f32 loc(#loc72)
+      linalg.yield %219 : f32 loc(#loc72)
     } -> tensor<3x4x37x37xf32> loc(#loc72)
-    %collapsed_99 = tensor.collapse_shape %161 [[0, 1], [2], [3]] : tensor<3x4x37x37xf32> into tensor<12x37x37xf32> loc(#loc72)
-    %collapsed_100 = tensor.collapse_shape %150 [[0, 1, 2], [3], [4]] : tensor<3x2x2x37x8xf32> into tensor<12x37x8xf32> loc(#loc72)
-    %162 = linalg.batch_matmul ins(%collapsed_99, %collapsed_100 : tensor<12x37x37xf32>, tensor<12x37x8xf32>) outs(%90 : tensor<12x37x8xf32>) -> tensor<12x37x8xf32> loc(#loc72)
-    %expanded_101 = tensor.expand_shape %162 [[0, 1], [2], [3]] output_shape [3, 4, 37, 8] : tensor<12x37x8xf32> into tensor<3x4x37x8xf32> loc(#loc72)
+    %collapsed_99 = tensor.collapse_shape %169 [[0, 1], [2], [3]] : tensor<3x4x37x37xf32> into tensor<12x37x37xf32> loc(#loc72)
+    %collapsed_100 = tensor.collapse_shape %158 [[0, 1, 2], [3], [4]] : tensor<3x2x2x37x8xf32> into tensor<12x37x8xf32> loc(#loc72)
+    %170 = linalg.batch_matmul ins(%collapsed_99, %collapsed_100 : tensor<12x37x37xf32>, tensor<12x37x8xf32>) outs(%90 : tensor<12x37x8xf32>) -> tensor<12x37x8xf32> loc(#loc72)
+    %expanded_101 = tensor.expand_shape %170 [[0, 1], [2], [3]] output_shape [3, 4, 37, 8] : tensor<12x37x8xf32> into tensor<3x4x37x8xf32> loc(#loc72)
     %transposed_102 = linalg.transpose ins(%expanded_101 : tensor<3x4x37x8xf32>) outs(%92 : tensor<3x37x4x8xf32>) permutation = [0, 2, 1, 3]  loc(#loc72)
-    %transposed_103 = linalg.transpose ins(%cst_15 : tensor<32x32xf32>) outs(%44 : tensor<32x32xf32>) permutation = [1, 0]  loc(#loc31)
+    %transposed_103 = linalg.transpose ins(%cst_11 : tensor<32x32xf32>) outs(%44 : tensor<32x32xf32>) permutation = [1, 0]  loc(#loc31)
     %collapsed_104 = tensor.collapse_shape %transposed_102 [[0, 1], [2, 3]] : tensor<3x37x4x8xf32> into tensor<111x32xf32> loc(#loc31)
-    %163 = linalg.matmul ins(%collapsed_104, %transposed_103 : tensor<111x32xf32>, tensor<32x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc31)
-    %expanded_105 = tensor.expand_shape %163 [[0, 1], [2]] output_shape [3, 37, 32] : tensor<111x32xf32> into tensor<3x37x32xf32> loc(#loc31)
-    %164 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_105 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn.o_proj"(#loc4)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc6))):
-      %203 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc73)
-      linalg.yield %203 : f32 loc(#loc73)
+    %171 = linalg.matmul ins(%collapsed_104, %transposed_103 : tensor<111x32xf32>, tensor<32x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc31)
+    %expanded_105 = tensor.expand_shape %171 [[0, 1], [2]] output_shape [3, 37, 32] : tensor<111x32xf32> into tensor<3x37x32xf32> loc(#loc31)
+    %172 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_105 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn.o_proj"(#loc4)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc7))):
+      %219 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc73)
+      linalg.yield %219 : f32 loc(#loc73)
     } -> tensor<3x37x32xf32> loc(#loc73)
-    %165 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%164 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc6)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc6))):
-      %203 = arith.addf %in, %out : f32 loc(#loc73)
-      linalg.yield %203 : f32 loc(#loc73)
+    %173 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%172 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc7)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc7))):
+      %219 = arith.addf %in, %out : f32 loc(#loc73)
+      linalg.yield %219 : f32 loc(#loc73)
     } -> tensor<3x37x1xf32> loc(#loc73)
-    %166 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%165 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc6)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc6))):
-      %203 = arith.divf %in, %cst_36 : f32 loc(#loc73)
-      linalg.yield %203 : f32 loc(#loc73)
+    %174 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%173 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc7)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc7))):
+      %219 = arith.divf %in, %cst_34 : f32 loc(#loc73)
+      linalg.yield %219 : f32 loc(#loc73)
     } -> tensor<3x37x1xf32> loc(#loc73)
-    %167 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%166 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc6)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc6))):
-      %203 = arith.truncf %cst_32 : f64 to f32 loc(#loc73)
-      %204 = arith.addf %in, %203 : f32 loc(#loc73)
-      linalg.yield %204 : f32 loc(#loc73)
-    } -> tensor<3x37x1xf32> loc(#loc73)
-    %168 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%167 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc6)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc6))):
-      %203 = math.rsqrt %in : f32 loc(#loc73)
-      linalg.yield %203 : f32 loc(#loc73)
-    } -> tensor<3x37x1xf32> loc(#loc73)
-    %169 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_105, %168 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.self_attn.o_proj"(#loc4)), %in_114: f32 loc("model.layers.1.post_attention_layernorm"(#loc6)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc6))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc73)
-      linalg.yield %203 : f32 loc(#loc73)
-    } -> tensor<3x37x32xf32> loc(#loc73)
-    %170 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_14 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc3))):
-      %203 = arith.addf %in, %cst_3 : f32 loc(#loc30)
-      linalg.yield %203 : f32 loc(#loc30)
-    } -> tensor<32xf32> loc(#loc30)
-    %171 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%169, %170 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc6)), %in_114: f32 loc("model.layers.1.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc3))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc30)
-      linalg.yield %203 : f32 loc(#loc30)
-    } -> tensor<3x37x32xf32> loc(#loc30)
-    %172 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%129, %171 : tensor<3x37x32xf32>, tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.0"(#loc21)), %in_114: f32 loc("model.layers.1.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.1"(#loc18))):
-      %203 = arith.addf %in, %in_114 : f32 loc(#loc74)
-      linalg.yield %203 : f32 loc(#loc74)
-    } -> tensor<3x37x32xf32> loc(#loc74)
-    %173 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%172 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1"(#loc18)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6))):
-      %203 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc75)
-      linalg.yield %203 : f32 loc(#loc75)
-    } -> tensor<3x37x32xf32> loc(#loc75)
-    %174 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%173 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6))):
-      %203 = arith.addf %in, %out : f32 loc(#loc75)
-      linalg.yield %203 : f32 loc(#loc75)
-    } -> tensor<3x37x1xf32> loc(#loc75)
     %175 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%174 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6))):
-      %203 = arith.divf %in, %cst_36 : f32 loc(#loc75)
-      linalg.yield %203 : f32 loc(#loc75)
-    } -> tensor<3x37x1xf32> loc(#loc75)
+    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc7)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc7))):
+      %219 = arith.truncf %cst_30 : f64 to f32 loc(#loc73)
+      %220 = arith.addf %in, %219 : f32 loc(#loc73)
+      linalg.yield %220 : f32 loc(#loc73)
+    } -> tensor<3x37x1xf32> loc(#loc73)
     %176 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%175 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6))):
-      %203 = arith.truncf %cst_32 : f64 to f32 loc(#loc75)
-      %204 = arith.addf %in, %203 : f32 loc(#loc75)
-      linalg.yield %204 : f32 loc(#loc75)
-    } -> tensor<3x37x1xf32> loc(#loc75)
-    %177 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%176 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6))):
-      %203 = math.rsqrt %in : f32 loc(#loc75)
-      linalg.yield %203 : f32 loc(#loc75)
-    } -> tensor<3x37x1xf32> loc(#loc75)
-    %178 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%172, %177 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1"(#loc18)), %in_114: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc75)
-      linalg.yield %203 : f32 loc(#loc75)
+    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc7)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc7))):
+      %219 = math.rsqrt %in : f32 loc(#loc73)
+      linalg.yield %219 : f32 loc(#loc73)
+    } -> tensor<3x37x1xf32> loc(#loc73)
+    %177 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_105, %176 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.self_attn.o_proj"(#loc4)), %in_114: f32 loc("model.layers.1.post_attention_layernorm"(#loc7)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc7))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc73)
+      linalg.yield %219 : f32 loc(#loc73)
+    } -> tensor<3x37x32xf32> loc(#loc73)
+    %178 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_10 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc3))):
+      %219 = arith.addf %in, %cst_35 : f32 loc(#loc30)
+      linalg.yield %219 : f32 loc(#loc30)
+    } -> tensor<32xf32> loc(#loc30)
+    %179 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%177, %178 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.post_attention_layernorm"(#loc7)), %in_114: f32 loc("model.layers.1.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.1.post_attention_layernorm"(#loc3))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc30)
+      linalg.yield %219 : f32 loc(#loc30)
+    } -> tensor<3x37x32xf32> loc(#loc30)
+    %180 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%137, %179 : tensor<3x37x32xf32>, tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.0"(#loc21)), %in_114: f32 loc("model.layers.1.post_attention_layernorm"(#loc3)), %out: f32 loc("model.layers.1"(#loc19))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc74)
+      linalg.yield %219 : f32 loc(#loc74)
+    } -> tensor<3x37x32xf32> loc(#loc74)
+    %181 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%180 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1"(#loc19)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7))):
+      %219 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc75)
+      linalg.yield %219 : f32 loc(#loc75)
     } -> tensor<3x37x32xf32> loc(#loc75)
-    %179 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_13 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
+    %182 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%181 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7))):
+      %219 = arith.addf %in, %out : f32 loc(#loc75)
+      linalg.yield %219 : f32 loc(#loc75)
+    } -> tensor<3x37x1xf32> loc(#loc75)
+    %183 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%182 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7))):
+      %219 = arith.divf %in, %cst_34 : f32 loc(#loc75)
+      linalg.yield %219 : f32 loc(#loc75)
+    } -> tensor<3x37x1xf32> loc(#loc75)
+    %184 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%183 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7))):
+      %219 = arith.truncf %cst_30 : f64 to f32 loc(#loc75)
+      %220 = arith.addf %in, %219 : f32 loc(#loc75)
+      linalg.yield %220 : f32 loc(#loc75)
+    } -> tensor<3x37x1xf32> loc(#loc75)
+    %185 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%184 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7))):
+      %219 = math.rsqrt %in : f32 loc(#loc75)
+      linalg.yield %219 : f32 loc(#loc75)
+    } -> tensor<3x37x1xf32> loc(#loc75)
+    %186 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%180, %185 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1"(#loc19)), %in_114: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc75)
+      linalg.yield %219 : f32 loc(#loc75)
+    } -> tensor<3x37x32xf32> loc(#loc75)
+    %187 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_9 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
     ^bb0(%in: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc3))):
-      %203 = arith.addf %in, %cst_3 : f32 loc(#loc29)
-      linalg.yield %203 : f32 loc(#loc29)
+      %219 = arith.addf %in, %cst_35 : f32 loc(#loc29)
+      linalg.yield %219 : f32 loc(#loc29)
     } -> tensor<32xf32> loc(#loc29)
-    %180 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%178, %179 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc6)), %in_114: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc3))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc29)
-      linalg.yield %203 : f32 loc(#loc29)
+    %188 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%186, %187 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc7)), %in_114: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.1.pre_feedforward_layernorm"(#loc3))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc29)
+      linalg.yield %219 : f32 loc(#loc29)
     } -> tensor<3x37x32xf32> loc(#loc29)
-    %transposed_106 = linalg.transpose ins(%cst_12 : tensor<48x32xf32>) outs(%111 : tensor<32x48xf32>) permutation = [1, 0]  loc(#loc28)
-    %collapsed_107 = tensor.collapse_shape %180 [[0, 1], [2]] : tensor<3x37x32xf32> into tensor<111x32xf32> loc(#loc28)
-    %181 = linalg.matmul ins(%collapsed_107, %transposed_106 : tensor<111x32xf32>, tensor<32x48xf32>) outs(%113 : tensor<111x48xf32>) -> tensor<111x48xf32> loc(#loc28)
-    %expanded_108 = tensor.expand_shape %181 [[0, 1], [2]] output_shape [3, 37, 48] : tensor<111x48xf32> into tensor<3x37x48xf32> loc(#loc28)
-    %182 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_108 : tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.mlp.gate_proj"(#loc4)), %out: f32 loc("model.layers.1.mlp.act_fn"(#loc19))):
-      %203 = math.fpowi %in, %c3_i64 : f32, i64 loc(#loc76)
-      %204 = arith.mulf %203, %cst_1 : f32 loc(#loc76)
-      %205 = arith.addf %in, %204 : f32 loc(#loc76)
-      %206 = arith.mulf %205, %cst_2 : f32 loc(#loc76)
-      %207 = math.tanh %206 : f32 loc(#loc76)
-      %208 = arith.addf %207, %cst_3 : f32 loc(#loc76)
-      %209 = arith.mulf %208, %cst_4 : f32 loc(#loc76)
-      %210 = arith.mulf %in, %209 : f32 loc(#loc76)
-      linalg.yield %210 : f32 loc(#loc76)
+    %transposed_106 = linalg.transpose ins(%cst_8 : tensor<48x32xf32>) outs(%111 : tensor<32x48xf32>) permutation = [1, 0]  loc(#loc28)
+    %collapsed_107 = tensor.collapse_shape %188 [[0, 1], [2]] : tensor<3x37x32xf32> into tensor<111x32xf32> loc(#loc28)
+    %189 = linalg.matmul ins(%collapsed_107, %transposed_106 : tensor<111x32xf32>, tensor<32x48xf32>) outs(%113 : tensor<111x48xf32>) -> tensor<111x48xf32> loc(#loc28)
+    %expanded_108 = tensor.expand_shape %189 [[0, 1], [2]] output_shape [3, 37, 48] : tensor<111x48xf32> into tensor<3x37x48xf32> loc(#loc28)
+    %190 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_108 : tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.gate_proj"(#loc4)), %out: f32 loc("model.layers.1.mlp.act_fn"(#loc5))):
+      %219 = arith.truncf %cst_20 : f64 to f32 loc(#loc76)
+      %220 = arith.mulf %in, %219 : f32 loc(#loc76)
+      linalg.yield %220 : f32 loc(#loc76)
     } -> tensor<3x37x48xf32> loc(#loc76)
-    %transposed_109 = linalg.transpose ins(%cst_11 : tensor<48x32xf32>) outs(%111 : tensor<32x48xf32>) permutation = [1, 0]  loc(#loc27)
-    %183 = linalg.matmul ins(%collapsed_107, %transposed_109 : tensor<111x32xf32>, tensor<32x48xf32>) outs(%113 : tensor<111x48xf32>) -> tensor<111x48xf32> loc(#loc27)
-    %expanded_110 = tensor.expand_shape %183 [[0, 1], [2]] output_shape [3, 37, 48] : tensor<111x48xf32> into tensor<3x37x48xf32> loc(#loc27)
-    %184 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%182, %expanded_110 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.mlp.act_fn"(#loc19)), %in_114: f32 loc("model.layers.1.mlp.up_proj"(#loc4)), %out: f32 loc("model.layers.1.mlp"(#loc20))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc77)
-      linalg.yield %203 : f32 loc(#loc77)
+    %191 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%190, %expanded_108 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.act_fn"(#loc5)), %in_114: f32 loc("model.layers.1.mlp.gate_proj"(#loc4)), %out: f32 loc("model.layers.1.mlp.act_fn"(#loc5))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc76)
+      linalg.yield %219 : f32 loc(#loc76)
+    } -> tensor<3x37x48xf32> loc(#loc76)
+    %192 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%191, %expanded_108 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.act_fn"(#loc5)), %in_114: f32 loc("model.layers.1.mlp.gate_proj"(#loc4)), %out: f32 loc("model.layers.1.mlp.act_fn"(#loc5))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc76)
+      linalg.yield %219 : f32 loc(#loc76)
+    } -> tensor<3x37x48xf32> loc(#loc76)
+    %193 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_108, %192 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.gate_proj"(#loc4)), %in_114: f32 loc("model.layers.1.mlp.act_fn"(#loc5)), %out: f32 loc("model.layers.1.mlp.act_fn"(#loc5))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc76)
+      linalg.yield %219 : f32 loc(#loc76)
+    } -> tensor<3x37x48xf32> loc(#loc76)
+    %194 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%193 : tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.act_fn"(#loc5)), %out: f32 loc("model.layers.1.mlp.act_fn"(#loc5))):
+      %219 = arith.truncf %cst_19 : f64 to f32 loc(#loc76)
+      %220 = arith.mulf %in, %219 : f32 loc(#loc76)
+      linalg.yield %220 : f32 loc(#loc76)
+    } -> tensor<3x37x48xf32> loc(#loc76)
+    %195 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_108 : tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.gate_proj"(#loc4)), %out: f32 loc("model.layers.1.mlp.act_fn"(#loc5))):
+      %219 = arith.mulf %in, %cst_37 : f32 loc(#loc76)
+      linalg.yield %219 : f32 loc(#loc76)
+    } -> tensor<3x37x48xf32> loc(#loc76)
+    %196 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%194 : tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.act_fn"(#loc5)), %out: f32 loc("model.layers.1.mlp.act_fn"(#loc5))):
+      %219 = math.tanh %in : f32 loc(#loc76)
+      linalg.yield %219 : f32 loc(#loc76)
+    } -> tensor<3x37x48xf32> loc(#loc76)
+    %197 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%196 : tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.act_fn"(#loc5)), %out: f32 loc("model.layers.1.mlp.act_fn"(#loc5))):
+      %219 = arith.addf %in, %cst_35 : f32 loc(#loc76)
+      linalg.yield %219 : f32 loc(#loc76)
+    } -> tensor<3x37x48xf32> loc(#loc76)
+    %198 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%195, %197 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.act_fn"(#loc5)), %in_114: f32 loc("model.layers.1.mlp.act_fn"(#loc5)), %out: f32 loc("model.layers.1.mlp.act_fn"(#loc5))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc76)
+      linalg.yield %219 : f32 loc(#loc76)
+    } -> tensor<3x37x48xf32> loc(#loc76)
+    %transposed_109 = linalg.transpose ins(%cst_7 : tensor<48x32xf32>) outs(%111 : tensor<32x48xf32>) permutation = [1, 0]  loc(#loc27)
+    %199 = linalg.matmul ins(%collapsed_107, %transposed_109 : tensor<111x32xf32>, tensor<32x48xf32>) outs(%113 : tensor<111x48xf32>) -> tensor<111x48xf32> loc(#loc27)
+    %expanded_110 = tensor.expand_shape %199 [[0, 1], [2]] output_shape [3, 37, 48] : tensor<111x48xf32> into tensor<3x37x48xf32> loc(#loc27)
+    %200 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%198, %expanded_110 : tensor<3x37x48xf32>, tensor<3x37x48xf32>) outs(%115 : tensor<3x37x48xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.act_fn"(#loc5)), %in_114: f32 loc("model.layers.1.mlp.up_proj"(#loc4)), %out: f32 loc("model.layers.1.mlp"(#loc20))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc77)
+      linalg.yield %219 : f32 loc(#loc77)
     } -> tensor<3x37x48xf32> loc(#loc77)
-    %transposed_111 = linalg.transpose ins(%cst_10 : tensor<32x48xf32>) outs(%119 : tensor<48x32xf32>) permutation = [1, 0]  loc(#loc26)
-    %collapsed_112 = tensor.collapse_shape %184 [[0, 1], [2]] : tensor<3x37x48xf32> into tensor<111x48xf32> loc(#loc26)
-    %185 = linalg.matmul ins(%collapsed_112, %transposed_111 : tensor<111x48xf32>, tensor<48x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc26)
-    %expanded_113 = tensor.expand_shape %185 [[0, 1], [2]] output_shape [3, 37, 32] : tensor<111x32xf32> into tensor<3x37x32xf32> loc(#loc26)
-    %186 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_113 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.mlp.down_proj"(#loc4)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6))):
-      %203 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc78)
-      linalg.yield %203 : f32 loc(#loc78)
+    %transposed_111 = linalg.transpose ins(%cst_6 : tensor<32x48xf32>) outs(%127 : tensor<48x32xf32>) permutation = [1, 0]  loc(#loc26)
+    %collapsed_112 = tensor.collapse_shape %200 [[0, 1], [2]] : tensor<3x37x48xf32> into tensor<111x48xf32> loc(#loc26)
+    %201 = linalg.matmul ins(%collapsed_112, %transposed_111 : tensor<111x48xf32>, tensor<48x32xf32>) outs(%46 : tensor<111x32xf32>) -> tensor<111x32xf32> loc(#loc26)
+    %expanded_113 = tensor.expand_shape %201 [[0, 1], [2]] output_shape [3, 37, 32] : tensor<111x32xf32> into tensor<3x37x32xf32> loc(#loc26)
+    %202 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_113 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.down_proj"(#loc4)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7))):
+      %219 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc78)
+      linalg.yield %219 : f32 loc(#loc78)
     } -> tensor<3x37x32xf32> loc(#loc78)
-    %187 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%186 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6))):
-      %203 = arith.addf %in, %out : f32 loc(#loc78)
-      linalg.yield %203 : f32 loc(#loc78)
+    %203 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%202 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7))):
+      %219 = arith.addf %in, %out : f32 loc(#loc78)
+      linalg.yield %219 : f32 loc(#loc78)
     } -> tensor<3x37x1xf32> loc(#loc78)
-    %188 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%187 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6))):
-      %203 = arith.divf %in, %cst_36 : f32 loc(#loc78)
-      linalg.yield %203 : f32 loc(#loc78)
+    %204 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%203 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7))):
+      %219 = arith.divf %in, %cst_34 : f32 loc(#loc78)
+      linalg.yield %219 : f32 loc(#loc78)
     } -> tensor<3x37x1xf32> loc(#loc78)
-    %189 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%188 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6))):
-      %203 = arith.truncf %cst_32 : f64 to f32 loc(#loc78)
-      %204 = arith.addf %in, %203 : f32 loc(#loc78)
-      linalg.yield %204 : f32 loc(#loc78)
+    %205 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%204 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7))):
+      %219 = arith.truncf %cst_30 : f64 to f32 loc(#loc78)
+      %220 = arith.addf %in, %219 : f32 loc(#loc78)
+      linalg.yield %220 : f32 loc(#loc78)
     } -> tensor<3x37x1xf32> loc(#loc78)
-    %190 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%189 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6))):
-      %203 = math.rsqrt %in : f32 loc(#loc78)
-      linalg.yield %203 : f32 loc(#loc78)
+    %206 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%205 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7))):
+      %219 = math.rsqrt %in : f32 loc(#loc78)
+      linalg.yield %219 : f32 loc(#loc78)
     } -> tensor<3x37x1xf32> loc(#loc78)
-    %191 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_113, %190 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.mlp.down_proj"(#loc4)), %in_114: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc78)
-      linalg.yield %203 : f32 loc(#loc78)
+    %207 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%expanded_113, %206 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.mlp.down_proj"(#loc4)), %in_114: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc78)
+      linalg.yield %219 : f32 loc(#loc78)
     } -> tensor<3x37x32xf32> loc(#loc78)
-    %192 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_9 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
+    %208 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_5 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
     ^bb0(%in: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc3))):
-      %203 = arith.addf %in, %cst_3 : f32 loc(#loc25)
-      linalg.yield %203 : f32 loc(#loc25)
+      %219 = arith.addf %in, %cst_35 : f32 loc(#loc25)
+      linalg.yield %219 : f32 loc(#loc25)
     } -> tensor<32xf32> loc(#loc25)
-    %193 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%191, %192 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc6)), %in_114: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc3))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc25)
-      linalg.yield %203 : f32 loc(#loc25)
+    %209 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%207, %208 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc7)), %in_114: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc3))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc25)
+      linalg.yield %219 : f32 loc(#loc25)
     } -> tensor<3x37x32xf32> loc(#loc25)
-    %194 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%172, %193 : tensor<3x37x32xf32>, tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1"(#loc18)), %in_114: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.1"(#loc21))):
-      %203 = arith.addf %in, %in_114 : f32 loc(#loc79)
-      linalg.yield %203 : f32 loc(#loc79)
+    %210 = linalg.generic {indexing_maps = [#map1, #map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%180, %209 : tensor<3x37x32xf32>, tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1"(#loc19)), %in_114: f32 loc("model.layers.1.post_feedforward_layernorm"(#loc3)), %out: f32 loc("model.layers.1"(#loc21))):
+      %219 = arith.addf %in, %in_114 : f32 loc(#loc79)
+      linalg.yield %219 : f32 loc(#loc79)
     } -> tensor<3x37x32xf32> loc(#loc79)
-    %195 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%194 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1"(#loc21)), %out: f32 loc("model.norm"(#loc6))):
-      %203 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc80)
-      linalg.yield %203 : f32 loc(#loc80)
+    %211 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%210 : tensor<3x37x32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1"(#loc21)), %out: f32 loc("model.norm"(#loc7))):
+      %219 = math.fpowi %in, %c2_i64 : f32, i64 loc(#loc80)
+      linalg.yield %219 : f32 loc(#loc80)
     } -> tensor<3x37x32xf32> loc(#loc80)
-    %196 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%195 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.norm"(#loc6)), %out: f32 loc("model.norm"(#loc6))):
-      %203 = arith.addf %in, %out : f32 loc(#loc80)
-      linalg.yield %203 : f32 loc(#loc80)
+    %212 = linalg.generic {indexing_maps = [#map1, #map12], iterator_types = ["parallel", "parallel", "reduction"]} ins(%211 : tensor<3x37x32xf32>) outs(%35 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.norm"(#loc7)), %out: f32 loc("model.norm"(#loc7))):
+      %219 = arith.addf %in, %out : f32 loc(#loc80)
+      linalg.yield %219 : f32 loc(#loc80)
     } -> tensor<3x37x1xf32> loc(#loc80)
-    %197 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%196 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.norm"(#loc6)), %out: f32 loc("model.norm"(#loc6))):
-      %203 = arith.divf %in, %cst_36 : f32 loc(#loc80)
-      linalg.yield %203 : f32 loc(#loc80)
+    %213 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%212 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.norm"(#loc7)), %out: f32 loc("model.norm"(#loc7))):
+      %219 = arith.divf %in, %cst_34 : f32 loc(#loc80)
+      linalg.yield %219 : f32 loc(#loc80)
     } -> tensor<3x37x1xf32> loc(#loc80)
-    %198 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%197 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.norm"(#loc6)), %out: f32 loc("model.norm"(#loc6))):
-      %203 = arith.truncf %cst_32 : f64 to f32 loc(#loc80)
-      %204 = arith.addf %in, %203 : f32 loc(#loc80)
-      linalg.yield %204 : f32 loc(#loc80)
+    %214 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%213 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.norm"(#loc7)), %out: f32 loc("model.norm"(#loc7))):
+      %219 = arith.truncf %cst_30 : f64 to f32 loc(#loc80)
+      %220 = arith.addf %in, %219 : f32 loc(#loc80)
+      linalg.yield %220 : f32 loc(#loc80)
     } -> tensor<3x37x1xf32> loc(#loc80)
-    %199 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%198 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
-    ^bb0(%in: f32 loc("model.norm"(#loc6)), %out: f32 loc("model.norm"(#loc6))):
-      %203 = math.rsqrt %in : f32 loc(#loc80)
-      linalg.yield %203 : f32 loc(#loc80)
+    %215 = linalg.generic {indexing_maps = [#map1, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%214 : tensor<3x37x1xf32>) outs(%34 : tensor<3x37x1xf32>) {
+    ^bb0(%in: f32 loc("model.norm"(#loc7)), %out: f32 loc("model.norm"(#loc7))):
+      %219 = math.rsqrt %in : f32 loc(#loc80)
+      linalg.yield %219 : f32 loc(#loc80)
     } -> tensor<3x37x1xf32> loc(#loc80)
-    %200 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%194, %199 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.layers.1"(#loc21)), %in_114: f32 loc("model.norm"(#loc6)), %out: f32 loc("model.norm"(#loc6))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc80)
-      linalg.yield %203 : f32 loc(#loc80)
+    %216 = linalg.generic {indexing_maps = [#map1, #map12, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%210, %215 : tensor<3x37x32xf32>, tensor<3x37x1xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.layers.1"(#loc21)), %in_114: f32 loc("model.norm"(#loc7)), %out: f32 loc("model.norm"(#loc7))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc80)
+      linalg.yield %219 : f32 loc(#loc80)
     } -> tensor<3x37x32xf32> loc(#loc80)
-    %201 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_8 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
+    %217 = linalg.generic {indexing_maps = [#map3, #map3], iterator_types = ["parallel"]} ins(%cst_4 : tensor<32xf32>) outs(%41 : tensor<32xf32>) {
     ^bb0(%in: f32 loc("model.norm"(#loc3)), %out: f32 loc("model.norm"(#loc3))):
-      %203 = arith.addf %in, %cst_3 : f32 loc(#loc24)
-      linalg.yield %203 : f32 loc(#loc24)
+      %219 = arith.addf %in, %cst_35 : f32 loc(#loc24)
+      linalg.yield %219 : f32 loc(#loc24)
     } -> tensor<32xf32> loc(#loc24)
-    %202 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%200, %201 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
-    ^bb0(%in: f32 loc("model.norm"(#loc6)), %in_114: f32 loc("model.norm"(#loc3)), %out: f32 loc("model.norm"(#loc3))):
-      %203 = arith.mulf %in, %in_114 : f32 loc(#loc24)
-      linalg.yield %203 : f32 loc(#loc24)
+    %218 = linalg.generic {indexing_maps = [#map1, #map13, #map1], iterator_types = ["parallel", "parallel", "parallel"]} ins(%216, %217 : tensor<3x37x32xf32>, tensor<32xf32>) outs(%0 : tensor<3x37x32xf32>) {
+    ^bb0(%in: f32 loc("model.norm"(#loc7)), %in_114: f32 loc("model.norm"(#loc3)), %out: f32 loc("model.norm"(#loc3))):
+      %219 = arith.mulf %in, %in_114 : f32 loc(#loc24)
+      linalg.yield %219 : f32 loc(#loc24)
     } -> tensor<3x37x32xf32> loc(#loc24)
-    return %202 : tensor<3x37x32xf32> loc(#loc)
+    return %218 : tensor<3x37x32xf32> loc(#loc)
   } loc(#loc)
 } loc(#loc)
-#loc16 = loc("transformers/models/gemma2/modeling_gemma2.py":254:0)
+#loc17 = loc("transformers/models/gemma2/modeling_gemma2.py":254:0)
 #loc32 = loc("model.layers.1.self_attn.v_proj"(#loc4))
 #loc33 = loc("model.layers.1.self_attn.k_proj"(#loc4))
 #loc34 = loc("model.layers.1.self_attn.q_proj"(#loc4))
-#loc44 = loc("model.layers.0.self_attn.v_proj"(#loc4))
-#loc45 = loc("model.layers.0.self_attn.k_proj"(#loc4))
-#loc46 = loc("model.layers.0.self_attn.q_proj"(#loc4))
-#loc58 = loc("model.layers.0.self_attn"(#loc16))
-#loc70 = loc("model.layers.1.self_attn"(#loc16))
+#loc45 = loc("model.layers.0.self_attn.v_proj"(#loc4))
+#loc46 = loc("model.layers.0.self_attn.k_proj"(#loc4))
+#loc47 = loc("model.layers.0.self_attn.q_proj"(#loc4))
+#loc59 = loc("model.layers.0.self_attn"(#loc17))
+#loc70 = loc("model.layers.1.self_attn"(#loc17))
 
 {-#
   dialect_resources: {

@@ -36,6 +36,9 @@ private:
   std::map<std::string, std::string> values;
 };
 
+// NOLINTNEXTLINE(bugprone-random-generator-seed): every run should time the same problem.
+std::mt19937 generator;
+
 /// Memory that lasts as long as the program. Like NumPy, this asks for huge pages.
 void *allocate(size_t bytes) {
   void *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -48,7 +51,6 @@ void *allocate(size_t bytes) {
 /// A [outer, heads, tokens, width] view of normal random numbers, which repeat at an odd period.
 flashrt_view randomView(flashrt_dtype dtype, int64_t outer, int64_t heads, int64_t tokens,
                         int64_t width, bool tokensFirst) {
-  static std::mt19937 generator;
   const int64_t size = dtype == FLASHRT_F32 ? 4 : 2, count = outer * heads * tokens * width;
   const int64_t period = std::min<int64_t>(count, 65521);
   char *data = static_cast<char *>(allocate(count * size));
@@ -69,7 +71,7 @@ void addShuffledPages(flashrt_attention_params &params) {
   params.page_count = params.batch * perSequence;
   auto *table = static_cast<int64_t *>(allocate((params.page_count + 1) * sizeof(int64_t)));
   std::iota(table, table + params.page_count, 0);
-  std::shuffle(table, table + params.page_count, std::mt19937());
+  std::shuffle(table, table + params.page_count, generator);
   table[params.page_count] = params.key_length;
   params.page_table = {table, FLASHRT_I64, 0, {perSequence, 1}};
   params.key_lengths = {table + params.page_count, FLASHRT_I64};

@@ -5,9 +5,8 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import fields, replace
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -78,23 +77,32 @@ def describe_machine(threads: int, peers: list[str]) -> str:
     return ", ".join(parts + [f"{peer} {version(peer)}" for peer in peers])
 
 
-def measure(
+def take_turns(
     timer: str, shape: Shape, peers: list[str], args: argparse.Namespace
-) -> dict[str, float]:
-    """Contenders take turns, so that a busy spell on the machine does not fall on one alone."""
-    turns: dict[str, Callable[[], float]] = {"flash": partial(flash_ms, timer, shape, args.runs)}
+) -> Iterator[tuple[str, float]]:
+    yield "flash", flash_ms(timer, shape, args.runs)
     for peer in peers:
         if run := PEERS[peer][1](shape):
-            turns[peer] = partial(median_ms, run, args.runs)
+            yield peer, median_ms(run, args.runs)
     if "torch" in peers:
-        turns["limit"] = partial(limit_ms, shape, args.runs, shape.threads == args.threads)
-    best: dict[str, float] = {}
-    for _ in range(args.rounds):
-        for who, turn in turns.items():
-            best[who] = min(turn(), best.get(who, float("inf")))
-            print(".", end="", file=sys.stderr, flush=True)
-    print(file=sys.stderr)
-    return best
+        yield "limit", limit_ms(shape, args.runs, shape.threads == args.threads)
+
+
+def measure(
+    timer: str, shapes: dict[str, Shape], peers: list[str], args: argparse.Namespace
+) -> list[report.Result]:
+    """Each round visits every shape and contender, so that a busy spell falls on none alone."""
+    results = [report.Result(name, shape, {}) for name, shape in shapes.items()]
+    for number in range(1, args.rounds + 1):
+        print(f"round {number} of {args.rounds}:", end="", file=sys.stderr)
+        try:
+            for result in results:
+                print("", result.name, end="", file=sys.stderr, flush=True)
+                for who, time in take_turns(timer, result.shape, peers, args):
+                    result.ms[who] = min(time, result.ms.get(who, time))
+        finally:
+            print(file=sys.stderr)
+    return results
 
 
 def run_all(timer: str, args: argparse.Namespace) -> None:
@@ -108,10 +116,7 @@ def run_all(timer: str, args: argparse.Namespace) -> None:
     if not args.no_peers and (missing := [peer for peer in PEERS if peer not in peers]):
         print(f"{sys.executable} lacks {' and '.join(missing)}; going on", file=sys.stderr)
 
-    results = []
-    for index, (name, shape) in enumerate(shapes.items(), 1):
-        print(f"[{index}/{len(shapes)}] {name} ", end="", file=sys.stderr, flush=True)
-        results.append(report.Result(name, shape, measure(timer, shape, peers, args)))
+    results = measure(timer, shapes, peers, args)
     machine = describe_machine(args.threads, peers)
     print(f"{machine}\n\n{report.table(results)}")
     for path, render in outputs:

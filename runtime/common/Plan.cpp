@@ -21,7 +21,8 @@ constexpr int64_t leastItemsPerWorker = 2;
 constexpr int64_t leastPartSteps = 2;
 
 double costOf(const WorkItem &item) {
-  return double(item.rows.size() + fetchRows) * double(item.keys.size() + setUpKeys);
+  return double(item.kvHeads.size() * (item.rows.size() + fetchRows)) *
+         double(item.keys.size() + setUpKeys);
 }
 
 /// The length of the pieces when `total` is cut into at most `pieces`, rounded up to whole steps.
@@ -32,7 +33,7 @@ int64_t pieceLength(int64_t total, int64_t pieces, int64_t step) {
 WorkItem makeTile(const Problem &problem, int64_t b, const Sequence &sequence, Range rows) {
   const int64_t group = problem.groupSize();
   const Range queries{rows.begin / group, ceilDiv(rows.end, group)};
-  return {b, 0, rows, keysSeenByAny(problem, sequence, queries)};
+  return {b, {0, 1}, rows, keysSeenByAny(problem, sequence, queries)};
 }
 
 /// Cuts a sequence's rows into tiles that cost about `budget` at most, dearest first.
@@ -52,11 +53,23 @@ void appendTiles(const Problem &problem, const WorkItem &whole, const TileLimits
   std::ranges::sort(tiles, std::greater(), costOf);
 }
 
+int64_t mostParts(const WorkItem &tile, const TileLimits &limits) {
+  const int64_t shortest = leastPartSteps * limits.keyStep;
+  return shortest > 0 ? std::max(tile.keys.size() / shortest, int64_t{1}) : 1;
+}
+
+/// How many KV heads a sequence's tiles cover: as many as still allow parts within the budget.
+int64_t bundleSize(const WorkItem &whole, const TileLimits &limits, double budget) {
+  if (whole.rows.size() > limits.fewRows)
+    return 1;
+  const auto affordable = int64_t(budget * double(mostParts(whole, limits)) / costOf(whole));
+  return clampIndex(affordable, 1, limits.maxBundleRows / whole.rows.size());
+}
+
 /// Adds the tile, split along its keys if it is over budget and its rows could not be cut further.
 void appendParts(WorkItem tile, const TileLimits &limits, double budget, Plan &plan) {
   const Range keys = tile.keys;
-  const int64_t most = limits.keyStep > 0 ? keys.size() / (leastPartSteps * limits.keyStep) : 1;
-  const int64_t wanted = std::min(int64_t(costOf(tile) / budget), most);
+  const int64_t wanted = std::min(int64_t(costOf(tile) / budget), mostParts(tile, limits));
   if (wanted < 2 || tile.rows.size() > limits.rowStep) {
     plan.items.push_back(tile);
     return;
@@ -66,7 +79,7 @@ void appendParts(WorkItem tile, const TileLimits &limits, double budget, Plan &p
   for (int64_t key = keys.begin; key < keys.end; key += length, ++tile.part) {
     tile.keys = {key, std::min(key + length, keys.end)};
     tile.firstPartial = plan.partialRows;
-    plan.partialRows += tile.rows.size();
+    plan.partialRows += tile.kvHeads.size() * tile.rows.size();
     plan.items.push_back(tile);
   }
 }
@@ -96,9 +109,10 @@ Plan makePlan(const Problem &problem, const TileLimits &limits, int64_t workers)
   std::vector<WorkItem> tiles;
   for (const WorkItem &whole : sequences) {
     appendTiles(problem, whole, limits, budget, tiles);
-    for (int64_t g = 0; g < problem.kv_heads; ++g) {
+    const int64_t bundle = bundleSize(whole, limits, budget);
+    for (int64_t g = 0; g < problem.kv_heads; g += bundle) {
       for (WorkItem tile : tiles) {
-        tile.kvHead = g;
+        tile.kvHeads = {g, std::min(g + bundle, problem.kv_heads)};
         appendParts(tile, limits, budget, plan);
       }
     }

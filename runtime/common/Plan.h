@@ -8,12 +8,12 @@
 
 namespace flashrt {
 
-/// Some rows of one sequence and KV head, over some of their keys. The query heads of a group are
-/// interleaved, so that they share one pass over the keys: row r is query r / groupSize of the
-/// group's head r % groupSize.
+/// Some rows of one sequence, for each of some KV heads, over some of their keys. The query heads
+/// of a group are interleaved, so that they share one pass over the keys: row r is query r /
+/// groupSize of the group's head r % groupSize.
 struct WorkItem {
   int64_t sequence;
-  int64_t kvHead;
+  Range kvHeads; // Only one, unless the rows are few.
   Range rows;
   Range keys;
   /// Items with the same rows follow each other, as parts whose results are to be merged.
@@ -29,6 +29,9 @@ struct TileLimits {
   int64_t goodRows; // Tiles of fewer are slow, and made only to keep every worker busy.
   int64_t rowStep;  // Tiles are multiples of this, but for a sequence's last.
   int64_t keyStep;  // Likewise for parts; zero if keys are not to be split.
+  // A tile of at most `fewRows` may be bundled over KV heads, to at most `maxBundleRows` in all.
+  int64_t fewRows = 0;
+  int64_t maxBundleRows = 0;
 };
 
 struct Plan {

@@ -16,7 +16,15 @@ static_assert(findKernel(Target::Cpu, {FLASHRT_F32, maxWidth, maxWidth})->maxKey
 TileLimits tileLimits(const Problem &problem, const InstructionSet &set) {
   constexpr int64_t floats = 72 << 10, goodRows = 192;
   const int64_t rows = floats / (problem.key_width + problem.value_width);
-  return {clampIndex(rows, goodRows, maxTileRows), goodRows, set.stripRows, blockKeys};
+  TileLimits limits{clampIndex(rows, goodRows, maxTileRows), goodRows, set.stripRows, blockKeys};
+
+  // Where heads alternate in memory, as in pages, the hardware's prefetcher runs on from one into
+  // the next. Decoding, which waits for memory, should then use what it fetched.
+  if (std::abs(problem.key.strides[1]) < blockKeys * problem.key_width) {
+    limits.fewRows = fewRows;
+    limits.maxBundleRows = maxBundleRows;
+  }
+  return limits;
 }
 
 class CpuBackend final : public Backend {

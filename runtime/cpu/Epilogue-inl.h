@@ -6,7 +6,7 @@
 #define FLASHRT_CPU_EPILOGUE_INL_H
 #endif
 
-#include "cpu/Head-inl.h"
+#include "cpu/Operands-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
@@ -29,10 +29,11 @@ HWY_INLINE void mergeParts(const Partial *parts, int count, int64_t pitch, int w
 /// Serves one call on one thread.
 class Epilogue {
 public:
-  HWY_INLINE void write(const Head &head, Row row, RowStats stats, const float *sum) {
-    const Problem &problem = head.problem;
+  HWY_INLINE void write(const SequenceOperands &operands, Row row, RowStats stats,
+                        const float *sum) {
+    const Problem &problem = operands.problem;
     if (stats.mass == 0)
-      sum = emptyRow(head);
+      sum = emptyRow(operands, operands.kvHeadOf(row));
     float share = 1;
     if (const flashrt_view &sinks = problem.sinks; sinks.data) {
       const float sink = static_cast<const float *>(sinks.data)[offsetOf(sinks, row.head)];
@@ -41,27 +42,28 @@ public:
       stats = {peak, stats.mass * share + weigh(sink, peak)};
     }
     const float factor = stats.mass == 0 ? 1 : share / stats.mass;
-    writeRow(head.outputFormat, sum, factor, head.locate(problem.output, row));
+    writeRow(operands.outputFormat, sum, factor, operands.locate(problem.output, row));
     if (problem.lse.data)
-      *reinterpret_cast<float *>(head.locate(problem.lse, row)) = stats.peak + std::log(stats.mass);
+      *reinterpret_cast<float *>(operands.locate(problem.lse, row)) =
+          stats.peak + std::log(stats.mass);
   }
 
 private:
-  /// The output of a row that sees no key. It is kept until another head needs its own.
-  HWY_NOINLINE const float *emptyRow(const Head &head) {
-    if (head.b == emptySequence && head.g == emptyHead)
+  /// The output of a row that sees no key. It is kept until another KV group needs its own.
+  HWY_NOINLINE const float *emptyRow(const SequenceOperands &operands, int64_t g) {
+    if (operands.b == emptySequence && g == emptyHead)
       return empty;
-    emptySequence = head.b;
-    emptyHead = head.g;
-    const int width = head.valueFormat.paddedWidth();
+    emptySequence = operands.b;
+    emptyHead = g;
+    const int width = operands.valueFormat.paddedWidth();
     std::fill_n(empty, width, 0.0F);
-    if (head.problem.empty_rows != FLASHRT_EMPTY_ROWS_MEAN)
+    if (operands.problem.empty_rows != FLASHRT_EMPTY_ROWS_MEAN)
       return empty;
-    for (int64_t key = 0, count = head.sequence.keys.count; key < count; ++key) {
+    for (int64_t key = 0, count = operands.sequence.keys.count; key < count; ++key) {
       const char *address = nullptr;
       HWY_ALIGN float value[maxWidth];
-      head.locate(head.problem.value, {key, key + 1}, &address);
-      readRows(head.valueFormat, &address, 1, value, 0);
+      operands.locate(operands.problem.value, g, {key, key + 1}, &address);
+      readRows(operands.valueFormat, &address, 1, value, 0);
       addRow(value, 1 / float(count), width, empty);
     }
     return empty;

@@ -23,22 +23,24 @@ Range firstBlock(Range keys) { return {keys.begin, std::min(keys.begin + blockKe
 
 /// The main loop. Each strip of rows visits only the keys from the first that it sees to the last.
 template <typename Tile>
-HWY_NOINLINE void attend(Tile &tile, const Head &head, Rows rows, Range keys, Hiding hiding) {
-  const Problem &problem = head.problem;
+HWY_NOINLINE void attend(Tile &tile, const SequenceOperands &operands, Rows rows, Range keys,
+                         Hiding hiding) {
+  const Problem &problem = operands.problem;
   Sight<Tile::stripRows> sight;
-  tile.begin(head, rows);
+  tile.begin(operands, rows);
   while (!keys.empty()) {
     const Range block = firstBlock(keys);
     keys.begin = block.end;
-    BlockMask mask(head, block, !hiding.excludes());
+    BlockMask mask(operands, block, !hiding.excludes());
     bool loaded = false;
-    for (size_t first = 0; first < rows.size(); first += Tile::stripRows) {
-      mask.look(rows.subspan(first, std::min<size_t>(Tile::stripRows, rows.size() - first)), sight);
+    for (int first = 0, count = 0; first < int(rows.size()); first += count) {
+      count = tile.stripSize(first);
+      mask.look(rows.subspan(first, count), sight);
       if (sight.keys.empty())
         continue;
       if (!std::exchange(loaded, true))
         tile.loadBlock(mask.keys(), firstBlock(keys));
-      tile.score(int(first), sight.keys);
+      tile.score(first, sight.keys);
       if (problem.cap != 0)
         tile.cap(problem.cap);
       if (hasTerms(problem))
@@ -75,52 +77,54 @@ public:
 private:
   void run(size_t index, const WorkItem *next) {
     const WorkItem &item = job.plan.items[index];
-    const Head head{problem, item.sequence, item.kvHead};
-    const Rows rows = head.listRows(item.rows, scratch.rows);
-    if (rows.size() > ShortTile::stripRows)
-      lookAhead(head, item, next);
+    const SequenceOperands operands{problem, item.sequence};
+    const Rows rows = operands.listRows(item, scratch.rows);
+    isTall = item.rows.size() > fewRows;
+    if (isTall)
+      lookAhead(operands, item, next);
     starved.reset();
     auto conclude = [&](int row, RowStats stats, const float *sum) {
       if (problem.empty_rows >= FLASHRT_EMPTY_ROWS_FILL && stats.peak <= FLASHRT_STARVED_SCORE)
         starved.set(row);
       else
-        epilogue.write(head, rows[row], stats, sum);
+        epilogue.write(operands, rows[row], stats, sum);
     };
     if (item.parts == 1)
-      compute(head, rows, item.keys, {}, conclude);
+      compute(operands, rows, item.keys, {}, conclude);
     else
-      computePart(index, head, rows, conclude);
+      computePart(index, operands, rows, conclude);
     if (starved.any())
-      feedStarvedRows(head, rows);
+      feedStarvedRows(operands, rows);
   }
 
-  void lookAhead(const Head &head, const WorkItem &item, const WorkItem *next) {
+  void lookAhead(const SequenceOperands &operands, const WorkItem &item, const WorkItem *next) {
     PrefetchQueue &queue = scratch.tall.lookahead.nextItem;
     queue.clear();
-    queue.addRows(head, problem.output, head.outputFormat, item.rows);
+    queue.addRows(operands, problem.output, operands.outputFormat, item);
     if (!next)
       return;
-    const Head nextHead{problem, next->sequence, next->kvHead};
-    queue.addRows(nextHead, problem.query, nextHead.queryFormat, next->rows);
-    queue.addKeys(nextHead, firstBlock(next->keys));
+    const SequenceOperands nextOperands{problem, next->sequence};
+    queue.addRows(nextOperands, problem.query, nextOperands.queryFormat, *next);
+    queue.addKeys(nextOperands, next->kvHeads.begin, firstBlock(next->keys));
   }
 
   /// Calls `emit(row, stats, sum)` with each row's result over `keys`.
   template <typename Emit>
-  void compute(const Head &head, Rows rows, Range keys, Hiding hiding, const Emit &emit) {
+  void compute(const SequenceOperands &operands, Rows rows, Range keys, Hiding hiding,
+               const Emit &emit) {
     auto use = [&](auto &tile) {
-      attend(tile, head, rows, keys, hiding);
+      attend(tile, operands, rows, keys, hiding);
       tile.finish(emit);
     };
-    rows.size() <= ShortTile::stripRows ? use(scratch.few) : use(scratch.tall);
+    isTall ? use(scratch.tall) : use(scratch.few);
   }
 
   /// Sets the part's results aside. Whoever finishes a tile's last part merges and emits them all.
   template <typename Emit>
-  void computePart(size_t index, const Head &head, Rows rows, const Emit &emit) {
+  void computePart(size_t index, const SequenceOperands &operands, Rows rows, const Emit &emit) {
     const WorkItem &item = job.plan.items[index];
-    const int width = head.valueFormat.paddedWidth();
-    compute(head, rows, item.keys, {}, [&](int row, RowStats stats, const float *sum) {
+    const int width = operands.valueFormat.paddedWidth();
+    compute(operands, rows, item.keys, {}, [&](int row, RowStats stats, const float *sum) {
       Partial &partial = job.partials[item.firstPartial + row];
       partial.stats = stats;
       std::copy_n(sum, width, partial.sum);
@@ -137,17 +141,17 @@ private:
   }
 
   /// Runs the starved rows again over all keys, giving the hidden ones their finite scores.
-  void feedStarvedRows(const Head &head, Rows rows) {
+  void feedStarvedRows(const SequenceOperands &operands, Rows rows) {
     size_t first = 0, end = rows.size();
     while (!starved[first])
       ++first;
     while (!starved[end - 1])
       --end;
     const Hiding hiding{problem.hidden_score, problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY};
-    compute(head, rows.subspan(first, end - first), {0, head.sequence.keys.count}, hiding,
+    compute(operands, rows.subspan(first, end - first), {0, operands.sequence.keys.count}, hiding,
             [&](int row, RowStats stats, const float *sum) {
               if (starved[first + row])
-                epilogue.write(head, rows[first + row], stats, sum);
+                epilogue.write(operands, rows[first + row], stats, sum);
             });
   }
 
@@ -155,6 +159,7 @@ private:
   const Problem &problem;
   Scratch &scratch;
   Epilogue epilogue;
+  bool isTall = false;
   std::bitset<maxTileRows> starved;
 };
 

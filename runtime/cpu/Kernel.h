@@ -11,6 +11,11 @@ namespace flashrt::cpu {
 constexpr int maxWidth = 256;
 constexpr int maxTileRows = 576;
 
+/// With more rows than this for a KV head, the tall tile is faster than the short one.
+constexpr int fewRows = 12;
+/// The rows of a short tile, over all its KV heads.
+constexpr int maxBundleRows = 8 * fewRows;
+
 /// The keys in one step of the main loop.
 constexpr int blockKeys = 128;
 

@@ -7,7 +7,7 @@
 #define FLASHRT_CPU_LOOKAHEAD_INL_H
 #endif
 
-#include "cpu/Head-inl.h"
+#include "cpu/Operands-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
@@ -17,28 +17,32 @@ public:
   void clear() { next = end = 0; }
 
   /// Adds rows of query or output.
-  void addRows(const Head &head, const flashrt_view &view, RowFormat format, Range rows) {
-    const int64_t group = head.problem.groupSize();
+  void addRows(const SequenceOperands &operands, const flashrt_view &view, RowFormat format,
+               const WorkItem &item) {
+    const Range rows = item.rows;
+    const int64_t group = operands.problem.groupSize();
     for (int64_t row = rows.begin; row < std::min(rows.end, rows.begin + group); ++row)
-      add(head.locate(view, Row{head.g * group + row % group, row / group}),
+      add(operands.locate(view, Row{item.kvHeads.begin * group + row % group, row / group}),
           ceilDiv(rows.end - row, group), view, format);
   }
 
   /// Adds rows of key and value.
-  void addKeys(const Head &head, Range keys) {
+  void addKeys(const SequenceOperands &operands, int64_t g, Range keys) {
     auto addRuns = [&](const flashrt_view &view, RowFormat format) {
-      head.forEachRun(view, keys,
-                      [&](const char *first, int64_t count) { add(first, count, view, format); });
+      operands.forEachRun(view, g, keys, [&](const char *first, int64_t count) {
+        add(first, count, view, format);
+      });
     };
-    addRuns(head.problem.key, head.keyFormat);
-    addRuns(head.problem.value, head.valueFormat);
+    addRuns(operands.problem.key, operands.keyFormat);
+    addRuns(operands.problem.value, operands.valueFormat);
   }
 
   /// Adds the bias of `rows` for `keys`.
-  void addBias(const Head &head, Rows rows, Range keys) {
-    const flashrt_view &bias = head.problem.bias;
+  void addBias(const SequenceOperands &operands, Rows rows, Range keys) {
+    const flashrt_view &bias = operands.problem.bias;
     for (const Row row : rows)
-      add(addressOf(bias, head.b, row.head, row.query, keys.begin), 1, bias, {bias, keys.size()});
+      add(addressOf(bias, operands.b, row.head, row.query, keys.begin), 1, bias,
+          {bias, keys.size()});
   }
 
   HWY_INLINE void issue(int rows) {

@@ -6,7 +6,7 @@
 #define FLASHRT_CPU_SCORES_INL_H
 #endif
 
-#include "cpu/Head-inl.h"
+#include "cpu/Operands-inl.h"
 
 #include <hwy/contrib/math/math-inl.h>
 
@@ -26,18 +26,18 @@ HWY_INLINE bool hasTerms(const Problem &problem) {
 }
 
 /// Stores what bias and ALiBi add to a row's score for each of `keys`.
-HWY_INLINE void computeTerms(const Head &head, Row row, Range keys, float *terms) {
-  const Problem &problem = head.problem;
+HWY_INLINE void computeTerms(const SequenceOperands &operands, Row row, Range keys, float *terms) {
+  const Problem &problem = operands.problem;
   const int count = int(keys.size());
   if (problem.bias.data) {
-    const char *bias = addressOf(problem.bias, head.b, row.head, row.query, keys.begin);
+    const char *bias = addressOf(problem.bias, operands.b, row.head, row.query, keys.begin);
     readRows({problem.bias, count}, &bias, 1, terms, 0);
   }
   if (!problem.slopes.data)
     return;
-  const float slope =
-      static_cast<const float *>(problem.slopes.data)[offsetOf(problem.slopes, head.b, row.head)];
-  Vector ahead = hn::Iota(f32, float(keys.begin - row.query - head.sequence.offset));
+  const float slope = static_cast<const float *>(
+      problem.slopes.data)[offsetOf(problem.slopes, operands.b, row.head)];
+  Vector ahead = hn::Iota(f32, float(keys.begin - row.query - operands.sequence.offset));
   for (int key = 0; key < count; key += lanes, ahead = hn::Add(ahead, splat(lanes))) {
     const Vector bias = problem.bias.data ? load(terms + key) : splat(0);
     store(hn::NegMulAdd(splat(slope), hn::Abs(ahead), bias), terms + key);

@@ -15,30 +15,43 @@ namespace flashrt::cpu::HWY_NAMESPACE {
 
 class ShortTile {
 public:
-  /// With more rows than this, the tall tile is faster.
-  static constexpr int stripRows = 12;
+  static constexpr int stripRows = fewRows;
 
-  void begin(const Head &newHead, Rows newRows) {
-    head = &newHead;
-    rows = newRows;
-    rowCount = int(rows.size());
-    head->readQueries(rows, queries);
-    for (int row = 0; row < rowCount; ++row) {
-      stats[row] = {-INFINITY, 0};
-      std::fill_n(sums[row], head->valueFormat.paddedWidth(), 0.0F);
+  /// The rows may span several KV heads, each of which makes a strip.
+  void begin(const SequenceOperands &newOperands, Rows newRows) {
+    operands = &newOperands;
+    allRows = newRows;
+    for (size_t row = 0; row < allRows.size(); ++row) {
+      operands->readQueries(allRows.subspan(row, 1),
+                            allQueries + row * operands->queryFormat.paddedWidth());
+      allStats[row] = {-INFINITY, 0};
+      std::fill_n(allSums[row], operands->valueFormat.paddedWidth(), 0.0F);
     }
+  }
+
+  int stripSize(int first) const {
+    const int64_t nextGroup =
+        (operands->kvHeadOf(allRows[first]) + 1) * operands->problem.groupSize();
+    const Rows rest = allRows.subspan(first);
+    return int(std::ranges::find_if(rest, [&](Row row) { return row.head >= nextGroup; }) -
+               rest.begin());
   }
 
   void loadBlock(Range /*keys*/, Range next) { nextKeys = next; }
 
   /// Starts a step, which the calls below continue. Each product prefetches the operand of the
   /// next, element for element, so that memory is never idle and pages cost nothing.
-  void score(int /*first*/, Range newKeys) {
+  void score(int firstRow, Range newKeys) {
+    rowCount = stripSize(firstRow);
+    rows = allRows.subspan(firstRow);
+    queries = allQueries + firstRow * operands->queryFormat.paddedWidth();
+    stats = allStats + firstRow;
+    sums = allSums + firstRow;
     keys = newKeys;
     keyCount = int(keys.size());
-    locate(head->problem.key, keys, keyRows);
-    locate(head->problem.value, keys, valueRows);
-    const RowFormat format = head->keyFormat;
+    locate(operands->problem.key, rows[0], keys, keyRows);
+    locate(operands->problem.value, rows[0], keys, valueRows);
+    const RowFormat format = operands->keyFormat;
     forEachRowGroup(format, keyRows, [&]<typename Element>(Element, auto count, int first) {
       multiplyKeys<Element, count>(first, format.paddedWidth());
     });
@@ -52,7 +65,7 @@ public:
   void addTerms() {
     HWY_ALIGN float terms[blockKeys];
     for (int row = 0; row < rowCount; ++row) {
-      computeTerms(*head, rows[row], keys, terms);
+      computeTerms(*operands, rows[row], keys, terms);
       addRow(terms, 1, keyCount, scores[row]);
     }
   }
@@ -69,9 +82,11 @@ public:
   void accumulate() {
     for (int row = 0; row < rowCount; ++row)
       updateSoftmax(row);
-    if (!nextKeys.empty())
-      locate(head->problem.key, nextKeys, keyRows);
-    const RowFormat format = head->valueFormat;
+    if (rowCount < int(rows.size()))
+      locate(operands->problem.key, rows[rowCount], keys, keyRows);
+    else if (!nextKeys.empty())
+      locate(operands->problem.key, allRows[0], nextKeys, keyRows);
+    const RowFormat format = operands->valueFormat;
     forEachRowGroup(format, valueRows, [&]<typename Element>(Element, auto count, int first) {
       constexpr int vectors = has32Registers ? 4 : 2;
       const int width = format.paddedWidth();
@@ -84,16 +99,16 @@ public:
   /// Calls `emit(row, stats, sum)` for each row.
   template <typename Emit>
   void finish(const Emit &emit) {
-    for (int row = 0; row < rowCount; ++row)
-      emit(row, stats[row], sums[row]);
+    for (int row = 0; row < int(allRows.size()); ++row)
+      emit(row, allStats[row], allSums[row]);
   }
 
 private:
   using Addresses = const char *[blockKeys];
 
   /// The list's unused entries repeat the last key, so that products may overhang the range.
-  void locate(const flashrt_view &view, Range range, Addresses &addresses) const {
-    head->locate(view, range, addresses);
+  void locate(const flashrt_view &view, Row row, Range range, Addresses &addresses) const {
+    operands->locate(view, operands->kvHeadOf(row), range, addresses);
     std::fill(addresses + range.size(), addresses + blockKeys, addresses[range.size() - 1]);
   }
 
@@ -187,17 +202,23 @@ private:
     });
   }
 
-  const Head *head;
+  const SequenceOperands *operands;
+  Rows allRows;
+  Range nextKeys;
+  RowStats allStats[maxBundleRows];
+  alignas(64) float allQueries[maxBundleRows * maxWidth];
+  alignas(64) float allSums[maxBundleRows][maxWidth];
+
+  // The current step. Its rows are the first `rowCount` of these.
   Rows rows;
-  Range keys, nextKeys;
+  const float *queries;
+  RowStats *stats;
+  float (*sums)[maxWidth];
+  Range keys;
   int rowCount, keyCount;
   Addresses keyRows, valueRows;
-  RowStats stats[stripRows];
-  float decays[stripRows]; // What the latest step scales earlier sums by.
-
+  float decays[stripRows]; // What the step scales earlier sums by.
   alignas(64) float scores[stripRows][blockKeys + lanes];
-  alignas(64) float queries[stripRows * maxWidth];
-  alignas(64) float sums[stripRows][maxWidth];
   alignas(64) float widened[blockKeys * maxWidth];
 };
 

@@ -55,15 +55,16 @@ public:
 
   Lookahead lookahead;
 
-  void begin(const Head &newHead, Rows newRows) {
-    head = &newHead;
+  /// The rows share one KV head.
+  void begin(const SequenceOperands &newOperands, Rows newRows) {
+    operands = &newOperands;
     rows = newRows;
-    keyWidth = head->keyFormat.paddedWidth();
-    valueWidth = head->valueFormat.paddedWidth();
+    keyWidth = operands->keyFormat.paddedWidth();
+    valueWidth = operands->valueFormat.paddedWidth();
     const int count = int(rows.size());
     for (int first = 0; first < count; first += lanes) {
       const int present = std::min(lanes, count - first);
-      head->readQueries(rows.subspan(first, present), square);
+      operands->readQueries(rows.subspan(first, present), square);
       std::fill(square + present * keyWidth, square + lanes * keyWidth, 0.0F);
       float *transposed = columnsOf(queries, first, keyWidth);
       for (int d = 0; d < keyWidth; d += lanes)
@@ -76,34 +77,38 @@ public:
     lookahead.blockRate = 1 + 2 * blockKeys / (strips * (blockKeys + valueWidth) / tileColumns);
   }
 
+  int stripSize(int first) const { return std::min(stripRows, int(rows.size()) - first); }
+
   /// Widens a block of K and V into panels, in which the products find every element at a constant
   /// offset whatever the type, strides and pages. All strips share the cost.
   void loadBlock(Range keys, Range next) {
     const char *addresses[blockKeys];
+    const int64_t g = operands->kvHeadOf(rows[0]);
     firstKey = keys.begin;
     nextKeys = next;
-    head->locate(head->problem.key, keys, addresses);
-    readRows(head->keyFormat, addresses, keys.size(), keyPanels, panelWidth, panelPitch);
-    head->locate(head->problem.value, keys, addresses);
-    readRows(head->valueFormat, addresses, keys.size(), valuePanels, panelWidth, panelPitch);
+    operands->locate(operands->problem.key, g, keys, addresses);
+    readRows(operands->keyFormat, addresses, keys.size(), keyPanels, panelWidth, panelPitch);
+    operands->locate(operands->problem.value, g, keys, addresses);
+    readRows(operands->valueFormat, addresses, keys.size(), valuePanels, panelWidth, panelPitch);
     lookahead.nextBlock.clear();
-    lookahead.nextBlock.addKeys(*head, next);
+    lookahead.nextBlock.addKeys(*operands, g, next);
   }
 
   /// Starts a step for the strip of rows from `first`. The calls below continue it.
   void score(int first, Range keys) {
-    strip = {first, std::min(stripRows, int(rows.size()) - first), keys, int(keys.size())};
+    strip = {first, stripSize(first), keys, int(keys.size())};
     withConstant<stripVectors>(strip.vectors(), [&](auto vectors) { multiplyKeys<vectors>(); });
   }
 
   void cap(float limit) { capScores(scores, strip.keyCount * stripRows, limit); }
 
   void addTerms() {
-    if (head->problem.bias.data)
+    if (operands->problem.bias.data)
       prefetchBias();
     for (int first = 0; first < strip.rowCount; first += lanes) {
       for (int row = 0; row < std::min(lanes, strip.rowCount - first); ++row)
-        computeTerms(*head, rows[strip.first + first + row], strip.keys, square + row * blockKeys);
+        computeTerms(*operands, rows[strip.first + first + row], strip.keys,
+                     square + row * blockKeys);
       for (int key = 0; key < strip.keyCount; key += lanes) {
         HWY_ALIGN float terms[lanes * lanes];
         transpose(square + key, blockKeys, terms, lanes);
@@ -167,7 +172,7 @@ private:
     const bool isLast = strip.first + stripRows >= int(rows.size());
     const Rows next = rows.subspan(isLast ? 0 : strip.first + stripRows);
     lookahead.nextStrip.clear();
-    lookahead.nextStrip.addBias(*head, next.first(std::min<size_t>(stripRows, next.size())),
+    lookahead.nextStrip.addBias(*operands, next.first(std::min<size_t>(stripRows, next.size())),
                                 isLast ? nextKeys : strip.keys);
   }
 
@@ -219,7 +224,7 @@ private:
     float *stripSums = sums + strip.first * valueWidth;
     const float *values = valuePanels + (strip.keys.begin - firstKey) * panelWidth;
     const int count = strip.keyCount;
-    for (int d = 0, width = head->valueFormat.width; d < width; d += tileColumns) {
+    for (int d = 0, width = operands->valueFormat.width; d < width; d += tileColumns) {
       lookahead.advance();
       RegisterTile<Vectors> tile;
       const float *panel = values + inPanels(d, panelPitch);
@@ -241,7 +246,7 @@ private:
     int vectors() const { return (rowCount + lanes - 1) / lanes; }
   };
 
-  const Head *head;
+  const SequenceOperands *operands;
   Rows rows;
   int keyWidth, valueWidth; // Padded.
   int64_t firstKey;         // Of the panels.

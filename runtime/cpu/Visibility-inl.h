@@ -6,7 +6,7 @@
 #define FLASHRT_CPU_VISIBILITY_INL_H
 #endif
 
-#include "cpu/Head-inl.h"
+#include "cpu/Operands-inl.h"
 
 #include <optional>
 
@@ -60,11 +60,11 @@ struct Sight {
 class BlockMask {
 public:
   /// With `keepHidden`, no key is left out of a sight, even if no row sees it.
-  BlockMask(const Head &head, Range block, bool keepHidden)
-      : head(head), problem(head.problem), block(block), keepHidden(keepHidden),
+  BlockMask(const SequenceOperands &operands, Range block, bool keepHidden)
+      : operands(operands), problem(operands.problem), block(block), keepHidden(keepHidden),
         valid(lowBits(block.size())) {
     if (const flashrt_view &view = problem.key_valid; view.data)
-      valid = packFlags(addressOf(view, head.b, block.begin, 0), view.strides[1], block.size());
+      valid = packFlags(addressOf(view, operands.b, block.begin, 0), view.strides[1], block.size());
   }
 
   /// Includes the keys of every sight.
@@ -73,9 +73,9 @@ public:
   template <int MaxRows>
   void look(Rows rows, Sight<MaxRows> &sight) {
     const Range queries{rows.front().query, rows.back().query + 1};
-    sight.keys = spanOf(valid & bitsOf(keysSeenByAny(problem, head.sequence, queries)));
+    sight.keys = spanOf(valid & bitsOf(keysSeenByAny(problem, operands.sequence, queries)));
     sight.partlyHidden =
-        bitsOf(sight.keys) & ~(valid & bitsOf(keysSeenByAll(problem, head.sequence, queries)));
+        bitsOf(sight.keys) & ~(valid & bitsOf(keysSeenByAll(problem, operands.sequence, queries)));
     const bool dependsOnRow =
         problem.query_valid.data || problem.key_segments.data || problem.mask.data;
     if (sight.keys.empty() || (sight.partlyHidden == 0 && !dependsOnRow))
@@ -108,15 +108,15 @@ private:
   }
 
   KeyBits seenBy(Row row) {
-    if (problem.query_valid.data && !loadFlag(problem.query_valid, head.b, row.query))
+    if (problem.query_valid.data && !loadFlag(problem.query_valid, operands.b, row.query))
       return 0;
     KeyBits seen =
-        valid & bitsOf(keysSeenByAny(problem, head.sequence, {row.query, row.query + 1}));
+        valid & bitsOf(keysSeenByAny(problem, operands.sequence, {row.query, row.query + 1}));
     if (problem.key_segments.data)
-      seen &= keysInSegment(loadIndex(problem.query_segments, head.b, row.query));
+      seen &= keysInSegment(loadIndex(problem.query_segments, operands.b, row.query));
     if (const flashrt_view &view = problem.mask; view.data && seen != 0)
-      seen &= packFlags(addressOf(view, head.b, row.head, row.query, block.begin), view.strides[3],
-                        block.size());
+      seen &= packFlags(addressOf(view, operands.b, row.head, row.query, block.begin),
+                        view.strides[3], block.size());
     return seen;
   }
 
@@ -127,12 +127,12 @@ private:
       inLastSegment = 0;
       for (int64_t key = block.end - 1; key >= block.begin; --key)
         inLastSegment =
-            inLastSegment << 1 | (loadIndex(problem.key_segments, head.b, key) == segment);
+            inLastSegment << 1 | (loadIndex(problem.key_segments, operands.b, key) == segment);
     }
     return inLastSegment;
   }
 
-  const Head &head;
+  const SequenceOperands &operands;
   const Problem &problem;
   const Range block;
   const bool keepHidden;

@@ -92,6 +92,31 @@ void addSplit(Suite &suite) {
   c.pageSize = 16;
   addCase(suite, "split/paged", c);
 
+  addCase(suite, "split/paged-kv-heads",
+          {.heads = 15,
+           .kvHeads = 5,
+           .queryLengths = {1, 4},
+           .keyLengths = {1100, 30},
+           .width = 16,
+           .pageSize = 16,
+           .causal = true,
+           .bottomRight = true,
+           .alibi = true,
+           .threads = 2});
+  for (flashrt_empty_rows mode : {FLASHRT_EMPTY_ROWS_MEAN, FLASHRT_EMPTY_ROWS_FILL})
+    addCase(suite, "split/some-kv-heads-empty/" + std::to_string(mode),
+            {.heads = 22,
+             .kvHeads = 11,
+             .queries = 5,
+             .keys = 600,
+             .width = 8,
+             .mask = [](At at) { return at.h % 7 != 3 && at.j % 200 > at.h; },
+             .emptyRows = mode,
+             .hiddenScore = lowest,
+             .storage = {.order = {0, 2, 1, 3}},
+             .threads = 2},
+            true);
+
   Case starved{.batch = 2,
                .heads = 4,
                .kvHeads = 1,

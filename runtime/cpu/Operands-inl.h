@@ -1,10 +1,9 @@
-// Where one sequence's rows and keys lie, for one KV head. Dense, packed and paged problems differ
-// in nothing else.
-#if defined(FLASHRT_CPU_HEAD_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef FLASHRT_CPU_HEAD_INL_H
-#undef FLASHRT_CPU_HEAD_INL_H
+// Where one sequence's rows and keys lie. Dense, packed and paged problems differ in nothing else.
+#if defined(FLASHRT_CPU_OPERANDS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLASHRT_CPU_OPERANDS_INL_H
+#undef FLASHRT_CPU_OPERANDS_INL_H
 #else
-#define FLASHRT_CPU_HEAD_INL_H
+#define FLASHRT_CPU_OPERANDS_INL_H
 #endif
 
 #include "cpu/Elements-inl.h"
@@ -21,25 +20,30 @@ struct Row {
 };
 using Rows = std::span<const Row>;
 
-struct Head {
+struct SequenceOperands {
   const Problem &problem;
-  const int64_t b, g;
+  const int64_t b;
   const Sequence sequence = sequenceOf(problem, b);
   const RowFormat queryFormat{problem.query, problem.key_width};
   const RowFormat keyFormat{problem.key, problem.key_width};
   const RowFormat valueFormat{problem.value, problem.value_width};
   const RowFormat outputFormat{problem.output, problem.value_width};
 
-  /// Spells out a range of interleaved rows.
-  Rows listRows(Range range, Row *rows) const {
+  int64_t kvHeadOf(Row row) const { return row.head / problem.groupSize(); }
+
+  /// Spells out an item's rows, one KV head after the other.
+  Rows listRows(const WorkItem &item, Row *rows) const {
     const int64_t group = problem.groupSize();
-    Row row{g * group + range.begin % group, range.begin / group};
-    for (int64_t index = 0; index < range.size(); ++index) {
-      rows[index] = row;
-      if (++row.head == (g + 1) * group)
-        row = {g * group, row.query + 1};
+    Row *next = rows;
+    for (int64_t g = item.kvHeads.begin; g < item.kvHeads.end; ++g) {
+      Row row{g * group + item.rows.begin % group, item.rows.begin / group};
+      for (int64_t index = 0; index < item.rows.size(); ++index) {
+        *next++ = row;
+        if (++row.head == (g + 1) * group)
+          row = {g * group, row.query + 1};
+      }
     }
-    return {rows, size_t(range.size())};
+    return {rows, next};
   }
 
   /// A row of query, output or lse.
@@ -49,7 +53,8 @@ struct Head {
 
   /// Calls `visit(first, count)` for each run of evenly spaced rows of key or value.
   template <typename Visit>
-  HWY_INLINE void forEachRun(const flashrt_view &view, Range keys, const Visit &visit) const {
+  HWY_INLINE void forEachRun(const flashrt_view &view, int64_t g, Range keys,
+                             const Visit &visit) const {
     if (keys.empty())
       return;
     if (!problem.paged())
@@ -64,9 +69,9 @@ struct Head {
   }
 
   /// Lists the rows of key or value for a range of keys.
-  void locate(const flashrt_view &view, Range keys, const char **rows) const {
+  void locate(const flashrt_view &view, int64_t g, Range keys, const char **rows) const {
     const int64_t step = view.strides[2] * elementSize(view.dtype);
-    forEachRun(view, keys, [&](const char *first, int64_t count) {
+    forEachRun(view, g, keys, [&](const char *first, int64_t count) {
       for (int64_t index = 0; index < count; ++index)
         *rows++ = first + index * step;
     });
@@ -89,4 +94,4 @@ struct Head {
 } // namespace flashrt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#endif // FLASHRT_CPU_HEAD_INL_H
+#endif // FLASHRT_CPU_OPERANDS_INL_H

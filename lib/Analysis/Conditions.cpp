@@ -84,7 +84,7 @@ Expr ExprBuilder::equal(Expr a, Expr b) {
     if (zero->isInteger(0) && isa_and_nonnull<arith::SubIOp>(difference->prototype))
       return equal(difference->operand(0), difference->operand(1));
 
-  auto isLinear = [](Expr e) { return !e->hasDivision && !e->isPartial; };
+  auto isLinear = [](Expr e) { return !e->hasDivision && (e->isPosition || !e->isPartial); };
   if ((a->vars || b->vars) && isLinear(a) && isLinear(b) && (a->isPosition || b->isPosition))
     return all({negate(less(a, b)), negate(less(b, a))});
   return make(Kind::Equal, booleanType, {a, b});

@@ -37,7 +37,7 @@ bool implies(Expr condition, Expr consequence) {
 class MaskingMatcher {
 public:
   MaskingMatcher(MatchContext &cx, const Roles &roles, const Weights &weights, const Scores &scores)
-      : cx(cx), b(cx.b), roles(roles), weights(weights), precision(scores.precision),
+      : cx(cx), b(cx.b), roles(roles), weights(weights), precision(scores.precision), addsInF32(scores.addsInF32),
         added(recoverTerm(scores.added)), kept(recoverCondition(scores.kept)),
         zeroedBy(recoverCondition(weights.zeroedBy)) {}
 
@@ -53,6 +53,7 @@ private:
 
   bool hides(double term) const { return term <= roundTo(kHidingTerm, precision); }
   double reach(double term) const;
+  Expr magnified(Expr term);
   bool swallows(double term) const { return reach(term) >= 8; }
 
   FailureOr<Masking> tryMasks(ArrayRef<Expr> conditions);
@@ -63,6 +64,7 @@ private:
   const Roles &roles;
   const Weights &weights;
   Type precision;
+  bool addsInF32;
   Expr added, kept, zeroedBy;
 };
 
@@ -141,6 +143,18 @@ double MaskingMatcher::reach(double term) const {
   return std::isinf(term) ? kInfinity : std::ldexp(1.0, std::ilogb(term) - digits - 1);
 }
 
+/// Scales up the values of a term that swallow scores in the source's 16-bit type, until they do so
+/// in f32. For f16 this maps its lowest value to f32's, so sums overflow in both alike.
+Expr MaskingMatcher::magnified(Expr term) {
+  const bool isHalf = precision.isF16();
+  auto real = [&](double x) { return b.real(x, cx.f32); };
+  Expr narrow = b.cast(b.cast(term, precision), cx.f32);
+  Expr swallowsOnlyThere =
+      b.all({b.compare(arith::CmpFPredicate::OLE, narrow, real(isHalf ? -0x1p15 : -0x1p13)),
+             b.compare(arith::CmpFPredicate::OGT, narrow, real(-0x1p40))});
+  return b.select(swallowsOnlyThere, b.apply(Kind::Mul, narrow, real(isHalf ? 0x1p112 : 0x1p87)), term);
+}
+
 LogicalResult MaskingMatcher::explainEmptyRows(Expr condition, Masking &masking) {
   Addends hidden(assume(added, condition, false)), visible(masking.bias);
   const double score = hidden.constant;
@@ -187,8 +201,7 @@ FailureOr<Masking> MaskingMatcher::tryMasks(ArrayRef<Expr> conditions) {
     return cx.miss("a later select brings back keys that a mask hid");
 
   const bool biasHides = hides(cx.bounds.of(masking.bias).lo);
-  const bool excludes =
-      llvm::all_of(conditions, [&](Expr e) { return hiddenScore(e) == -kInfinity; });
+  const bool excludes = weights.isUnshifted || llvm::all_of(conditions, [&](Expr e) { return hiddenScore(e) == -kInfinity; });
   const bool sinkTakesAll = weights.sink && !hides(cx.bounds.of(weights.sink).lo);
   const bool noRowIsEmpty = masking.visibility.everyRowSeesAKey && !biasHides;
   const bool zeroedAfter = !biasHides && implies(zeroedBy, visible);
@@ -198,20 +211,25 @@ FailureOr<Masking> MaskingMatcher::tryMasks(ArrayRef<Expr> conditions) {
                    "expressed; combine them first, or use minus infinity");
 
   if (!implies(visible, zeroedBy) || (masking.emptyRows != EmptyRows::Zero && !zeroedBy->isTrue()))
-    return cx.miss(
-        "a mask is applied to its result without normalising again; mask the scores instead");
-  if (weights.losesLargeSums &&
-      (masking.emptyRows != EmptyRows::Zero || findNode(masking.bias, [&](Expr e) {
-         return e->is(Kind::Real) && std::isfinite(e->real) && hides(-std::abs(e->real));
-       })))
+    return cx.miss("some of its results are set to zero without normalising again; mask the scores instead");
+  const bool biasIsMask = findNode(masking.bias, [&](Expr e) {
+    return e->is(Kind::Real) && std::isfinite(e->real) && hides(-std::abs(e->real));
+  });
+  if (weights.losesLargeSums && (masking.emptyRows != EmptyRows::Zero || biasIsMask))
     return cx.miss("it goes through a log-sum-exp that loses the sum on rows that a finite mask "
                    "hides whole; mask with minus infinity, or divide by the sum");
 
+  const bool magnifies = precision != cx.f32 && !addsInF32;
+  if (magnifies)
+    masking.hiddenScore = magnified(b.real(masking.hiddenScore, cx.f32))->real;
   const bool hiddenKeysCount =
       masking.emptyRows == EmptyRows::Fill || masking.emptyRows == EmptyRows::Penalty;
   simplifyBias(cx, roles, masking,
                /*mayShiftRows=*/!weights.sink &&
                    (!hiddenKeysCount || masking.hiddenScore <= kSwallowingTerm));
+  if (masking.bias && magnifies &&
+      (biasIsMask || (hiddenKeysCount && !roles.isPairwise(masking.bias))))
+    masking.bias = magnified(masking.bias);
   return masking;
 }
 

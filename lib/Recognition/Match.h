@@ -90,6 +90,9 @@ struct Weights {
   Expr rowGate = nullptr, rowFactor = nullptr;
   bool dropsNaN = false;
 
+  /// Nothing is taken off the logits, so a key with a hiding term has no weight in any row.
+  bool isUnshifted = false;
+
   /// The maximum was added back to the log of the sum, which a maximum of great size swallows.
   bool losesLargeSums = false;
   Type precision; ///< The narrowest type that the probabilities pass through.
@@ -110,6 +113,7 @@ struct Scores {
   Expr kept = nullptr;
   Expr added = nullptr; ///< In f32, with selects and sums outermost.
   Type precision;       ///< The narrowest type in which a term is added.
+  bool addsInF32 = false;
 };
 
 FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef<Expr> keys);

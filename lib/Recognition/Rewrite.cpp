@@ -123,7 +123,10 @@ Destination Rewriter::followCopies() {
       break;
     Operation *user = current.tensor.getParentBlock()->findAncestorOpInBlock(**users.begin());
     std::optional<SmallVector<Axis>> axes = user ? axesAfter(user, current) : std::nullopt;
-    if (!axes)
+    // A cast back to a wider type must keep the rounding before it.
+    const Type type = getElementTypeOrSelf(current.tensor);
+    if (!axes || narrower(getElementTypeOrSelf(user->getResult(0)), type) !=
+                     getElementTypeOrSelf(user->getResult(0)))
       break;
     current = {user->getResult(0), std::move(*axes)};
     if (isa<linalg::LinalgOp>(user))

@@ -53,6 +53,18 @@ static VarSet comparedWithKeys(Expr added, VarSet keyVars) {
   return compared;
 }
 
+/// The variables of the conditions in an added term, and of its stored masks.
+static VarSet variablesOfMasks(MatchContext &cx, Expr added) {
+  VarSet vars = 0;
+  walk(added, [&](Expr e) {
+    if (e->type.isInteger(1) || (e->is(Kind::Load) && StoredTensor::get(e) &&
+                                 cx.bounds.of(e).lo <= kHidingTerm))
+      vars |= e->vars;
+    return !e->type.isInteger(1) && !e->is(Kind::Load);
+  });
+  return vars;
+}
+
 FailureOr<Roles> assignRoles(MatchContext &cx, const Frame &frame, ArrayRef<Expr> keys,
                              const Weights &weights, const Scores &scores) {
   ExprBuilder &b = cx.b;
@@ -76,10 +88,6 @@ FailureOr<Roles> assignRoles(MatchContext &cx, const Frame &frame, ArrayRef<Expr
 
   // Queries, or heads within a group?
   const QueryStorage storage(cx, scores.query);
-  auto axisWith = [&](Expr var) {
-    return *llvm::find_if(frame.getAxes(),
-                          [&](const Axis &a) { return var->dependsOn(varsOf(a)); });
-  };
   const VarSet compared = comparedWithKeys(scores.added, varsOf(keys)) & varsOf(rows);
   const VarSet headMarks = varsOf(shared) | varsOf(roles.depth);
   Axis longest;
@@ -105,19 +113,19 @@ FailureOr<Roles> assignRoles(MatchContext &cx, const Frame &frame, ArrayRef<Expr
     if (!llvm::is_contained(roles.queries, var))
       roles.group.push_back(var);
 
-  // Sequences, or KV heads? The innermost of several is the head.
-  auto isLoneHead = [&](Expr var) {
-    if (!roles.group.empty())
-      return storage.isFoldedWith(var, varsOf(roles.group)) ||
-             (storage.axisOf(var) > 0 && (varsOf(axisWith(var)) & varsOf(roles.group)));
-    return storage.axisOf(var) > 0 &&
-           (storage.isFoldedWith(var, varsOf(roles.depth)) || !scores.added->dependsOn(var->vars));
+  // Sequences, or KV heads? Masks differ by sequence, and a head is stored inside its sequence.
+  const VarSet maskVars = variablesOfMasks(cx, scores.added);
+  auto headLikeness = [&](Expr var) {
+    return std::tuple(storage.isFoldedWith(var, varsOf(roles.group)), !var->dependsOn(maskVars),
+                      storage.axisOf(var));
   };
   Expr head = nullptr;
   for (Expr var : shared)
-    if (!head || storage.axisOf(var) >= storage.axisOf(head))
+    if (!head || headLikeness(var) >= headLikeness(head))
       head = var;
-  if (shared.size() == 1 && !isLoneHead(head))
+  if (shared.size() == 1 && !storage.isFoldedWith(head, varsOf(roles.group)) &&
+      (head->dependsOn(maskVars) || storage.axisOf(head) == 0 ||
+       (!roles.group.empty() && storage.axisOf(head) + 1 < storage.axisOf(roles.group[0]))))
     head = nullptr;
   for (Expr var : shared)
     (var == head || var->dependsOn(sinkVars) ? roles.keyHeads : roles.batch).push_back(var);

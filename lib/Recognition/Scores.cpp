@@ -47,6 +47,7 @@ public:
 
 private:
   LogicalResult openProduct(Expr product);
+  bool isFedBy(Expr reduction, Expr product);
   LogicalResult step(Expr e, unsigned along);
   LogicalResult multiply(Kind kind, Expr factor);
   void multiply(double factor);
@@ -61,6 +62,7 @@ private:
   ExprBuilder &b;
   VarSet keyVars;
   Scores scores;
+  bool sourceDropsNaN = false;
 };
 
 } // namespace
@@ -132,6 +134,14 @@ LogicalResult ScoreMatcher::openProduct(Expr product) {
   return success();
 }
 
+bool ScoreMatcher::isFedBy(Expr reduction, Expr product) {
+  const SmallVector<Expr> extents = cx.analysis.reducedExtents(reduction);
+  if (extents.size() > Frame::kMaxLoops)
+    return true;
+  Expr term = cx.analysis.reducedTerm(reduction, Frame::declare(b, extents, Frame::kSpareSlots));
+  return !term || findNode(term, [&](Expr e) { return e->value == product->value; });
+}
+
 void ScoreMatcher::multiply(double factor) {
   scores.scale *= factor;
   if (scores.cap)
@@ -151,6 +161,9 @@ LogicalResult ScoreMatcher::multiply(Kind kind, Expr factor) {
     return success();
   }
   if (Expr condition = kind == Kind::Mul ? asIndicator(b, factor) : nullptr) {
+    if (sourceDropsNaN && std::isinf(cx.bounds.of(scores.added).magnitude()))
+      return cx.miss("a mask multiplies scores that may be infinite, and the NaN that this gives is "
+                     "then turned into zeros; select with the mask instead");
     replaceUnless(condition, b.real(0, cx.f32));
     return success();
   }
@@ -186,6 +199,7 @@ LogicalResult ScoreMatcher::step(Expr e, unsigned along) {
     return success();
   case Kind::Add:
     scores.precision = narrower(scores.precision, e->type);
+    scores.addsInF32 |= e->type == cx.f32;
     scores.added = b.apply(Kind::Add, scores.added, asTerm(e->operand(1 - along)));
     return success();
   case Kind::Mul:
@@ -220,6 +234,7 @@ FailureOr<Scores> ScoreMatcher::match(const Weights &weights, Expr product) {
   scores.runtimeScale = b.real(1, cx.f32);
   scores.kept = b.boolean(true);
   scores.precision = cx.f32;
+  sourceDropsNaN = weights.dropsNaN;
   if (failed(openProduct(product)))
     return failure();
 
@@ -237,6 +252,10 @@ FailureOr<Scores> ScoreMatcher::match(const Weights &weights, Expr product) {
     if (failed(step(e, along)))
       return failure();
   }
+
+  // Such a maximum would cancel a mask, after the mask has swallowed the score.
+  if (findNode(scores.added, [&](Expr e) { return isReduction(e, Combiner::Max) && isFedBy(e, product); }))
+    return cx.miss("a maximum of its scores is taken off them that is not the maximum of each row");
 
   multiply(weights.logitScale);
   replaceUnless(weights.gate, b.real(-kInfinity, cx.f32));

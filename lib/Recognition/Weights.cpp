@@ -41,6 +41,7 @@ private:
   LogicalResult stripShifts();
   bool isRowMax(Expr shift, Expr logits);
   bool isEmptyRowGuard(Expr gate);
+  bool isNaNGuard(Expr gate);
   LogicalResult sortOtherFactors(Factors &factors);
 
   LogicalResult missWrongAxis() {
@@ -280,6 +281,17 @@ bool WeightsMatcher::isEmptyRowGuard(Expr gate) {
   });
 }
 
+/// Whether a gate closes only where the probability is NaN. Under a maximum, whole rows are.
+bool WeightsMatcher::isNaNGuard(Expr gate) {
+  if (!gate->is(Kind::Compare) || gate->operand(0) != gate->operand(1) || !holds(gate, 0, 0) ||
+      (exponential && !rowMax))
+    return false;
+  const Factors tested(b, gate->operand(0), [](Expr) { return true; });
+  auto isOwn = [&](Expr factor) { return factor == exponential || factor == normaliser; };
+  return llvm::all_of(tested.above, isOwn) && llvm::all_of(tested.below, isOwn) &&
+         contains(gate, normaliser);
+}
+
 LogicalResult WeightsMatcher::sortOtherFactors(Factors &factors) {
   if (!llvm::all_of(sumGates, [&](Expr gate) { return llvm::is_contained(factors.gates, gate); }))
     return cx.miss("keys are left out of its sum but not out of the product with the values");
@@ -289,11 +301,7 @@ LogicalResult WeightsMatcher::sortOtherFactors(Factors &factors) {
   for (Expr gate : factors.gates) {
     if (llvm::is_contained(sumGates, gate) || (!gate->dependsOn(keyVars) && isEmptyRowGuard(gate)))
       continue;
-    if (gate->is(Kind::Compare) && gate->operand(0) == gate->operand(1) && holds(gate, 0, 0) &&
-        llvm::is_contained({exponential, normaliser},
-                           stripCasts(stripCasts(gate->operand(0))->is(Kind::Div)
-                                          ? stripCasts(gate->operand(0))->operand(0)
-                                          : gate->operand(0))))
+    if (isNaNGuard(gate))
       weights.dropsNaN |= !holds(gate, NAN, NAN);
     else if (!gate->dependsOn(keyVars))
       rowGates.push_back(gate);
@@ -388,6 +396,8 @@ FailureOr<Weights> WeightsMatcher::match(Expr term, Value softmax) {
   }
   if (failed(stripShifts()))
     return failure();
+  weights.isUnshifted = exponential && stages.size() == 1 &&
+                        !findNode(stages[0], [](Expr e) { return isReduction(e, Combiner::Max); });
   if (guardsSum && (!rowMax || weights.sink))
     return cx.miss("its sum is guarded against being small, and the row's maximum is not taken off "
                    "first, so the guard may change ordinary rows");

@@ -84,6 +84,13 @@ class Exchange(FaultTest):
     def test_lanes_of_one_warp_race(self):
         self.stops({"bar.warp.sync -1;": ""}, "shared-memory race", "ld.shared")
 
+    def test_lane_overwrites_what_its_whole_warp_read(self):
+        both = "ld.shared.u32 %mirror, [tile]; setp.eq.u32 %odd, %thread, 0;"
+        edits = {"ret;": f"bar.sync 0; setp.lt.u32 %odd, %thread, 32; @%odd {both} STORE; ret;"}
+        store = "@%odd st.shared.u32 [tile], 5"
+        self.passes(edits=edits | {"STORE": f"bar.warp.sync -1; {store}"})
+        self.stops(edits | {"STORE": store}, "this write after a read", store)
+
     def test_barrier_never_fills(self):
         edits = {"bar.sync 0; // filled": "bar.sync 0, 96;"}
         self.assertIn("barrier 0 has 64 of 96", self.stops(edits, "deadlock", "bar.sync"))

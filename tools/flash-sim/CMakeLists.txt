@@ -11,6 +11,7 @@ add_library(flash-sim-driver SHARED
   driver/Memory.cpp
   driver/Statistics.cpp
   driver/Stream.cpp
+  driver/TensorMap.cpp
   instructions/AsyncCopy.cpp
   instructions/Barrier.cpp
   instructions/Collective.cpp

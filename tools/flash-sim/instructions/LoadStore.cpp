@@ -2,6 +2,7 @@
 
 #include "instructions/Lanewise.h"
 #include "instructions/Memory.h"
+#include "machine/Simd.h"
 
 #include <cstring>
 
@@ -11,6 +12,23 @@ namespace {
 constexpr uint32_t kMaxAccessBytes = 16;
 
 enum class Use { Read, Write, Update };
+
+/// Lanes often share addresses. Two of them leave the record as any larger number would.
+void recordReads(SharedMemory &shared, Accessor by, const uint32_t *addresses, LaneMask mask,
+                 uint32_t size) {
+  while (mask) {
+    const uint32_t address = addresses[firstLane(mask)];
+    const LaneMask readers = mask & simd::equalBits(addresses, address);
+    const LaneMask others = readers & (readers - 1);
+    by.access.lane = firstLane(readers);
+    shared.read(by, address, size);
+    if (others) {
+      by.access.lane = firstLane(others);
+      shared.read(by, address, size);
+    }
+    mask &= ~readers;
+  }
+}
 
 /// Calls `visit(lane, pointer)` for the lanes in `mask`, whose addresses are all in shared memory.
 /// For a write, `values` holds what each lane will store.
@@ -26,20 +44,16 @@ accessShared(Warp &warp, const Instruction &in, LaneMask mask, uint32_t size,
   checkSharedRequest(warp, addresses, mask, size);
 
   Accessor by = warp.accessor(0);
-  uint32_t previous = ~0u, repeats = 0;
-  for (; mask; mask &= mask - 1) {
-    const int lane = firstLane(mask);
-    by.access.lane = lane;
-    if constexpr (How == Use::Read) {
-      // A broadcast's first two lanes leave the record as all of them would.
-      repeats = std::exchange(previous, addresses[lane]) == addresses[lane] ? repeats + 1 : 0;
-      if (repeats < 2)
-        shared.read(by, addresses[lane], size);
-    } else {
+  if constexpr (How == Use::Read) {
+    recordReads(shared, by, addresses, mask, size);
+    forLanes(mask, [&](int lane) { visit(lane, shared.data(addresses[lane])); });
+  } else {
+    forLanes(mask, [&](int lane) {
+      by.access.lane = lane;
       by.value = How == Use::Write ? values[lane] : nullptr;
       shared.write(by, addresses[lane], size);
-    }
-    visit(lane, shared.data(addresses[lane]));
+      visit(lane, shared.data(addresses[lane]));
+    });
   }
 }
 

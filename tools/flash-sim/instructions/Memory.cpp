@@ -14,7 +14,7 @@ std::byte *locate(Warp &warp, int lane, Space space, uint64_t address, uint32_t 
     const Allocation *allocation = globalMemory().find(address, size);
     if (!allocation)
       warp.fault(lane, {"out-of-bounds access: ", globalMemory().describe(address, size)});
-    warp.block.lastAllocation = *allocation;
+    warp.block.allocations.entryFor(address) = *allocation;
     return allocation->at(address);
   }
   const bool local = space == Space::Local;

@@ -32,7 +32,7 @@ std::byte *locate(Warp &warp, int lane, Space space, uint64_t address, uint32_t 
 
 inline std::byte *locateGlobal(Warp &warp, int lane, uint64_t address, uint32_t size,
                                uint32_t alignment) {
-  const Allocation &last = warp.block.lastAllocation;
+  const Allocation &last = warp.block.allocations.entryFor(address);
   if (last.holds(address, size) && !(address & (alignment - 1))) [[likely]]
     return last.at(address);
   return locate(warp, lane, Space::Global, address, size, alignment);

@@ -92,7 +92,7 @@ public:
   Dim3 position = {};
   SharedMemory shared;
   std::vector<Warp> warps;
-  Allocation lastAllocation; ///< A cache of GlobalMemory::find.
+  AllocationCache allocations;
 
   std::array<NamedBarrier, 16> barriers;
   std::map<uint32_t, Mbarrier> mbarriers; ///< By address.

@@ -11,8 +11,6 @@ namespace flashsim {
 namespace {
 
 constexpr uint64_t kTileBytes = 4 << 20;
-/// Wide enough that an index which wrapped at 32 bits does not land in a neighbour.
-constexpr uint64_t kGapBytes = uint64_t(1) << 36;
 /// All that the driver promises, so allocations have no more.
 constexpr uint64_t kAlignment = 256;
 

@@ -22,6 +22,19 @@ struct Allocation {
   std::byte *at(uint64_t where) const { return data + (where - address); }
 };
 
+/// Allocations lie this far apart, so that an index which wrapped at 32 bits finds no neighbour.
+inline constexpr uint64_t kGapBytes = uint64_t(1) << 36;
+
+/// Remembers what GlobalMemory::find returned during one launch.
+class AllocationCache {
+public:
+  Allocation &entryFor(uint64_t address) { return entries[address / (2 * kGapBytes) % kEntries]; }
+
+private:
+  static constexpr size_t kEntries = 32;
+  Allocation entries[kEntries];
+};
+
 class GlobalMemory {
 public:
   /// Returns null if the host has no room. A large allocation costs only the pages written.

@@ -106,6 +106,14 @@ inline uint32_t signBits(const uint32_t *words) {
   return bits;
 }
 
+/// Which of 32 words equal `value`.
+inline uint32_t equalBits(const uint32_t *words, uint32_t value) {
+  uint32_t equal[32];
+  for (int i = 0; i < 32; ++i)
+    equal[i] = -uint32_t(words[i] == value);
+  return signBits(equal);
+}
+
 /// Transposes 4 rows of 8 words into 8 rows of 4, taking the columns in the order 0 4 1 5 2 6 3 7.
 inline void transposeWords(const uint32_t *from, uint32_t *to) {
   const auto source = [](int i) { return 8 * (i % 4) + 4 * (i / 4 % 2) + i / 8; };

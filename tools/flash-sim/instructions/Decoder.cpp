@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 
 namespace flashsim {
 
@@ -137,24 +138,24 @@ Reg Decoder::result(const Operand &operand, Type type) {
   return reg;
 }
 
-static const Operand &element(const Operand &operand, size_t index, size_t count) {
+static std::span<const Operand> elements(const Operand &operand, size_t count) {
   const bool isList = operand.kind == Operand::List;
   if ((isList ? operand.items.size() : 1) != count)
     Decoder::reject({"an operand must have ", count, " elements"});
-  return isList ? operand.items[index] : operand;
+  return {isList ? operand.items.data() : &operand, count};
 }
 
 Decoder::Regs Decoder::sources(const Operand &operand, size_t count, Type type) {
   Regs regs;
-  for (size_t i = 0; i < count; ++i)
-    regs.push_back(source(element(operand, i, count), type));
+  for (const Operand &element : elements(operand, count))
+    regs.push_back(source(element, type));
   return regs;
 }
 
 Decoder::Regs Decoder::results(const Operand &operand, size_t count, Type type) {
   Regs regs;
-  for (size_t i = 0; i < count; ++i)
-    regs.push_back(result(element(operand, i, count), type));
+  for (const Operand &element : elements(operand, count))
+    regs.push_back(result(element, type));
   return regs;
 }
 

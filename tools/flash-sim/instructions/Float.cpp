@@ -36,7 +36,7 @@ template <class T>
 T minimum(T a, T b) {
   using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
   const T either = std::bit_cast<T>(std::bit_cast<Bits>(a) | std::bit_cast<Bits>(b));
-  return a == b ? either : a < b || b != b ? a : b;
+  return a == b ? either : a < b || std::isnan(b) ? a : b;
 }
 
 struct Operation {

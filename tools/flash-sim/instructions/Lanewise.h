@@ -62,7 +62,7 @@ Handler lanewise(Function) {
 /// Calls `choose` with a value of the unsigned type that is as wide as `type`.
 template <class Choose>
 Handler byWidth(Type type, Choose choose) {
-  return type.bits == 64 ? choose(uint64_t()) : choose(uint32_t());
+  return type.bits == 64 ? choose(uint64_t{0}) : choose(uint32_t{0});
 }
 
 /// Calls `choose` with a value of the C++ integer type that matches `type`.
@@ -70,10 +70,10 @@ template <class Choose>
 Handler byIntegerType(Type type, Choose choose) {
   const bool isSigned = type.kind == Type::Signed;
   if (type.bits == 64)
-    return isSigned ? choose(int64_t()) : choose(uint64_t());
+    return isSigned ? choose(int64_t{0}) : choose(uint64_t{0});
   if (type.bits == 32)
-    return isSigned ? choose(int32_t()) : choose(uint32_t());
-  return isSigned ? choose(int16_t()) : choose(uint16_t());
+    return isSigned ? choose(int32_t{0}) : choose(uint32_t{0});
+  return isSigned ? choose(int16_t{0}) : choose(uint16_t{0});
 }
 
 /// Emits `d = handler(a, b, ...)` with the statement's own operands, `sources` of them of `type`.

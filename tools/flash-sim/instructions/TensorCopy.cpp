@@ -147,7 +147,9 @@ void load(Warp &warp, const Instruction &in, LaneMask mask) {
     TensorCopy copy = prepare(warp, in, lane, true);
     copy.signal = warp.lanes(in.operands[3])[lane] + warp.lanes(in.operands[4])[lane];
     Mbarrier &barrier = findMbarrier(warp, lane, copy.signal);
-    if (!barrier.agent && (barrier.agent = kFirstTensorLoad + block.loadAgents++) >= kAgents)
+    if (!barrier.agent)
+      barrier.agent = kFirstTensorLoad + block.loadAgents++;
+    if (barrier.agent >= kAgents)
       warp.fault(lane, {"the simulator follows TMA loads on at most ", kAgents - kFirstTensorLoad,
                         " mbarriers"});
     Accessor by = warp.accessor(lane);
@@ -163,8 +165,9 @@ void store(Warp &warp, const Instruction &in, LaneMask mask) {
   forLanes(mask, [&](int lane) {
     TensorCopy copy = prepare(warp, in, lane, false);
     TensorStores &stores = block.tensorStores[copy.thread];
-    if (!stores.agent &&
-        (stores.agent = kFirstTensorStore + block.tensorStores.size() - 1) >= kFirstTensorLoad)
+    if (!stores.agent)
+      stores.agent = kFirstTensorStore + block.tensorStores.size() - 1;
+    if (stores.agent >= kFirstTensorLoad)
       warp.fault(lane, {"the simulator follows the TMA stores of at most ",
                         kFirstTensorLoad - kFirstTensorStore, " threads"});
     copy.signal = stores.committed + 1;

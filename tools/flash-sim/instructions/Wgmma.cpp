@@ -198,7 +198,7 @@ void wait(Warp &warp, const Instruction &in, LaneMask) {
 
 void decodeMultiply(Decoder &d) {
   const std::string shape(d.takePrefixed("m64n").value_or(""));
-  const int columns = std::atoi(shape.c_str());
+  const int columns = std::strtol(shape.c_str(), nullptr, 10);
   const Type result = d.takeType(), a = d.takeType(), b = d.takeType();
   if (!shape.ends_with("k16") || columns < 8 || columns > kMaxColumns || columns % 8 ||
       result != kF32 || !a.isHalf() || a != b)

@@ -75,10 +75,11 @@ void GlobalMemory::release(uint64_t address) {
 }
 
 const Allocation *GlobalMemory::find(uint64_t address, uint64_t bytes) const {
-  auto after = allocations.upper_bound(address);
-  if (after == allocations.begin() || !(--after)->second.holds(address, bytes))
+  const auto after = allocations.upper_bound(address);
+  if (after == allocations.begin())
     return nullptr;
-  return &after->second;
+  const Allocation &nearest = std::prev(after)->second;
+  return nearest.holds(address, bytes) ? &nearest : nullptr;
 }
 
 std::string GlobalMemory::describe(uint64_t address, uint64_t bytes) const {

@@ -150,7 +150,9 @@ private:
         elements = qualifier[1] - '0';
       } else if (const std::optional<Type> type = parseType(qualifier)) {
         result.type = *type;
-      } else if (!(pointee |= qualifier == "ptr")) {
+      } else if (qualifier == "ptr") {
+        pointee = true;
+      } else if (!pointee) {
         throw PtxError(cat({"unknown qualifier .", qualifier}));
       }
     }
@@ -229,7 +231,7 @@ private:
 
   Statement statement() {
     Statement result;
-    const char *start = peek().data();
+    const auto start = peek().begin();
     if (accept("{")) {
       result.kind = Statement::OpenScope;
     } else if (accept("}")) {
@@ -249,7 +251,7 @@ private:
         do
           result.operands.push_back(operand());
         while (accept(","));
-      result.text = {start, expect(";").data()};
+      result.text = {start, expect(";").begin()};
     }
     return result;
   }

@@ -6,11 +6,28 @@
 #include <algorithm>
 
 namespace flashrt::cuda {
+namespace {
+
+KeyLayout keyLayoutOf(const Problem &problem) {
+  // The stride of an axis with one element may be any number, so this must not overflow.
+  const auto inBytes = [](const flashrt_view &view, int axis) {
+    return int64_t(uint64_t(view.strides[axis]) * elementSize(view.dtype));
+  };
+  const bool paged = problem.paged();
+  return {{inBytes(problem.key, 2), inBytes(problem.key, 0)},
+          {inBytes(problem.value, 2), inBytes(problem.value, 0)},
+          paged,
+          Divisor::of(paged ? problem.page_size : 1),
+          paged ? uint32_t(problem.page_count - 1) : 0,
+          problem.atoms ? int64_t{sizeof(int32_t)} : inBytes(problem.page_table, 1)};
+}
+
+} // namespace
 
 Status Plan::prepare(const Problem &problem, const CardProperties &card, uint64_t workspaceSize) {
   FLASHRT_TRY(chooseVariant(problem, card, variant));
   args.problem = problem;
-  args.pageSize = Divisor::of(problem.paged() ? problem.page_size : 1);
+  args.keyLayout = keyLayoutOf(problem);
   FLASHRT_TRY(scheduleTiles(card));
 
   if (variant->isHopper()) {

@@ -134,7 +134,7 @@ int Variant::sharedBytes() const {
   const auto rowBytes = [](int width) { return 128 * int(ceilDiv(width, 64)); }; // Whole panels.
   const int stage = tiling.keys * (rowBytes(tiling.keyWidth) + rowBytes(tiling.valueWidth));
   return tiling.rows * rowBytes(tiling.keyWidth) + tiling.stages * stage +
-         (isHopper() ? kHopperControlBytes : 0);
+         (tiling.general ? 0 : kControlBytes);
 }
 
 Status chooseVariant(const Problem &problem, const CardProperties &card, const Variant *&chosen) {

@@ -92,9 +92,9 @@ def print_row(problem: Problem, kernels: dict[str, str]) -> bool:
     for name, backend in PEERS.items():
         try:
             rates[name] = problem.teraflops(problem.peer(backend))
-            print(f"{rates[name]:>20.0f}", end="")
+            print(f"{rates[name]:>22.0f}", end="")
         except RuntimeError:
-            print(f"{'-':>20}", end="")
+            print(f"{'-':>22}", end="")
     for kernel in kernels.values():
         attention = problem.ours(kernel)
         if not problem.is_right(attention()):
@@ -103,7 +103,7 @@ def print_row(problem: Problem, kernels: dict[str, str]) -> bool:
             rate = problem.teraflops(attention)
             flash = rates.get("torch-flash")
             cell = f"{rate:.0f}" + (f" ({rate / flash:.2f}x)" if flash else "")
-        print(f"{cell:>20}", end="")
+        print(f"{cell:>22}", end="")
     print(flush=True)
     return right
 
@@ -125,7 +125,7 @@ def main() -> None:
         if torch.cuda.get_device_capability() == (9, 0):
             names = re.findall(rf"X\((hopper_{width}\w*),", TILINGS.read_text())
             kernels |= {name: name for name in (names if options.sweep else names[:1])}
-        print("\nwidth  tokens  causal" + "".join(f"{name:>20}" for name in (*PEERS, *kernels)))
+        print("\nwidth  tokens  causal" + "".join(f"{name:>22}" for name in (*PEERS, *kernels)))
         for causal in (False, True):
             for length in LENGTHS:
                 print(f"{width:>5}{length:>8}{'yes' if causal else 'no':>8}", end="", flush=True)

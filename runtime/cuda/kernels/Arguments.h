@@ -66,11 +66,27 @@ struct Partials {
 
 constexpr int kMergeWarps = 4;
 
+/// The problem's facts about K and V, in the form in which the main loop uses them. Whatever it had
+/// to derive, it would hold in a register.
+struct KeyLayout {
+  struct Strides {
+    int64_t row; ///< In bytes, as are the other strides here.
+    int64_t page;
+  };
+
+  Strides key;
+  Strides value;
+  bool paged;
+  Divisor pageSize;
+  uint32_t lastPage;
+  int64_t pageIdStride;
+};
+
 struct Arguments {
   Problem problem;
   Schedule schedule;
   Partials partials;
-  Divisor pageSize;
+  KeyLayout keyLayout;
   /// Redo only the rows that `partials.peaks` shows to be starved, as `empty_rows` asks.
   bool onlyStarvedRows;
 };

@@ -4,6 +4,7 @@
 //   score(tile, key, active)     computes Q . K^T for the tile at `key`, if the warp is active,
 //                                and readies that tile of V; the whole block calls it;
 //   accumulate(sums, weights)    adds weights . V;
+//   recallWork()                 gives the work item again, wherever the engine has kept it;
 //   store(sums, target)          writes the warp's row l where lane l says, unless that is null.
 #ifndef FLASHRT_CUDA_KERNELS_FORWARD_CUH
 #define FLASHRT_CUDA_KERNELS_FORWARD_CUH
@@ -62,17 +63,21 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
       if (!active)
         continue;
       rule.apply(tile, work, firstRow, key);
-      mask.apply(tile, key);
+      if (mask.cuts(key))
+        mask.apply(tile, engine.recallWork(), key);
       softmax.absorb(tile);
       softmax.rescale(sums);
       engine.accumulate(sums, tile);
     }
 
+    const WorkItem done = engine.recallWork();
     if (args.partials.splits > 1)
-      return storePartial(sums, softmax, work, firstRow, engine.firstColumn(), blockIdx.y);
-    normalize(sums, softmax, work, firstRow, engine.firstColumn() == 0 ? chosen : RowSet{},
+      return storePartial(sums, softmax, done, firstRow, engine.firstColumn(), blockIdx.y);
+    if (!kGeneral) // The same rows as before, which is cheaper than to remember them.
+      chosen = RowSet::where<kRows>(done, firstRow, [](int) { return true; });
+    normalize(sums, softmax, done, firstRow, engine.firstColumn() == 0 ? chosen : RowSet{},
               again && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN);
-    char *target = work.address(problem.output, work.row(firstRow + laneIndex()), engine.bytes());
+    char *target = done.address(problem.output, done.row(firstRow + laneIndex()), engine.bytes());
     engine.store(sums, chosen.hasLaneRow() ? target : nullptr);
 
     if (!kGeneral || again || problem.empty_rows == FLASHRT_EMPTY_ROWS_ZERO)

@@ -169,13 +169,12 @@ private:
       const KeySpan span{uniform(given.keys.begin), uniform(given.keys.end)};
 
       // Only boundary tiles and the epilogue need the work item, so it stays in shared memory.
-      using WarpMask = Mask<16, kKeys, false>;
-      const KeySpan clear = WarpMask({args, given.place}, firstRow, span).clearKeys();
+      const Mask<16, kKeys, false> mask({args, given.place}, firstRow, span);
       Softmax<16> softmax(rule.unit());
       const auto weigh = [&](Scores &scores, int key) {
         rule.scaleAndCap(scores);
-        if (!clear.covers(key, kKeys))
-          WarpMask({args, given.place}, firstRow, given.keys).apply(scores, key);
+        if (mask.cuts(key))
+          mask.apply(scores, {args, given.place}, key);
         softmax.absorb(scores);
       };
 
@@ -288,7 +287,7 @@ private:
   static constexpr int kKeyBarriersAt = kQueryBarriersAt + QueryRing::kBarrierBytes;
   static constexpr int kValueBarriersAt = kKeyBarriersAt + KeyRing::kBarrierBytes;
   static constexpr int kOrdersAt = kValueBarriersAt + KeyRing::kBarrierBytes;
-  static_assert(kOrdersAt + 2 * sizeof(Order) <= kQueryBarriersAt + kHopperControlBytes);
+  static_assert(kOrdersAt + 2 * sizeof(Order) <= kQueryBarriersAt + kControlBytes);
 
   FLASHRT_DEVICE Order &order() const {
     return sharedAt<Order>(sharedBase() + kOrdersAt + queries.lap() * uint32_t{sizeof(Order)});

@@ -33,6 +33,13 @@ FLASHRT_DEVICE T uniform(T value) {
   return fromLane(value, 0);
 }
 
+/// Keeps what follows from a value from being computed ahead of a loop and held through it, in
+/// registers that the loop needs more.
+FLASHRT_DEVICE int unhoisted(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 FLASHRT_DEVICE int warpIndex() { return uniform(threadIdx.x / 32); }
 
 extern __shared__ __align__(1024) char sharedMemory[];

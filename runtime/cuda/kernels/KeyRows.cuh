@@ -7,63 +7,58 @@
 
 namespace flashrt::cuda {
 
-class PageList {
-public:
-  FLASHRT_DEVICE explicit PageList(const WorkItem &work) : args(work.args) {
-    const Problem &problem = args.problem;
-    ids = uniform(problem.atoms ? problem.atoms[work.b].pages
-                                : static_cast<const int *>(problem.page_table.data) +
-                                      offsetOf(problem.page_table, work.b) * wordsPerId());
-  }
-
-  /// The id as the table gives it. KeyRows checks it on use, so nothing waits for this load.
-  FLASHRT_DEVICE int pageOf(int key, int end) const {
-    const Problem &problem = args.problem;
-    if (!problem.paged())
-      return 0;
-    const int64_t step = problem.atoms ? 1 : problem.page_table.strides[1] * wordsPerId();
-    return key < end ? __ldg(ids + args.pageSize.quotient(key) * step) : 0;
-  }
-
-private:
-  /// Of an i64 only the low half is read.
-  FLASHRT_DEVICE int wordsPerId() const {
-    return args.problem.page_table.dtype == FLASHRT_I64 ? 2 : 1;
-  }
-
-  const Arguments &args;
-  const int *ids;
-};
-
 /// The rows of K, or of V, for a work item's sequence and KV head.
-class KeyRows {
-public:
-  FLASHRT_DEVICE KeyRows(const WorkItem &work, const flashrt_view &view, int elementBytes)
-      : args(work.args), view(view), elementBytes(elementBytes) {
-    const Tokens &tokens = work.sequence.keys;
-    const int64_t batch = args.problem.paged() ? 0 : tokens.batch;
-    origin = uniform(static_cast<const char *>(view.data) +
-                     elementBytes * offsetOf(view, batch, work.kvHead(), tokens.first));
-  }
+struct KeyRows {
+  const KeyLayout &layout;
+  const KeyLayout::Strides &strides;
+  const char *origin;
 
-  /// In bytes, between neighbours in a page.
-  FLASHRT_DEVICE int64_t stride() const { return elementBytes * view.strides[2]; }
-
-  FLASHRT_DEVICE const char *unpaged(unsigned key) const { return origin + key * stride(); }
+  FLASHRT_DEVICE const char *unpaged(unsigned key) const { return origin + key * strides.row; }
 
   /// Null from `end` on.
   FLASHRT_DEVICE const char *at(int key, int end, unsigned page) const {
-    const Divisor &size = args.pageSize;
-    const int slot = args.problem.paged() ? key - size.quotient(key) * size.value : key;
-    page = min(page, unsigned(args.problem.page_count - 1));
-    return key < end ? unpaged(slot) + page * (elementBytes * view.strides[0]) : nullptr;
+    const Divisor &size = layout.pageSize;
+    const int slot = layout.paged ? key - size.quotient(key) * size.value : key;
+    return key < end ? unpaged(slot) + min(page, layout.lastPage) * strides.page : nullptr;
+  }
+};
+
+struct KeySource {
+  const char *keyOrigin;
+  const char *valueOrigin;
+  const char *pageIds;
+
+  static FLASHRT_DEVICE KeySource of(const WorkItem &work, int elementBytes) {
+    const Problem &problem = work.args.problem;
+    const Tokens &tokens = work.sequence.keys;
+    const auto origin = [&](const flashrt_view &view) {
+      const int64_t batch = problem.paged() ? 0 : tokens.batch;
+      return uniform(static_cast<const char *>(view.data) +
+                     elementBytes * offsetOf(view, batch, work.kvHead(), tokens.first));
+    };
+    const flashrt_view &table = problem.page_table;
+    const char *ids = problem.atoms
+                          ? reinterpret_cast<const char *>(problem.atoms[work.b].pages)
+                          : static_cast<const char *>(table.data) +
+                                offsetOf(table, work.b) * (table.dtype == FLASHRT_I64 ? 8 : 4);
+    return {origin(problem.key), origin(problem.value), uniform(ids)};
   }
 
-private:
-  const Arguments &args;
-  const flashrt_view &view;
-  const int elementBytes;
-  const char *origin;
+  FLASHRT_DEVICE KeyRows keys(const KeyLayout &layout) const {
+    return {layout, layout.key, keyOrigin};
+  }
+  FLASHRT_DEVICE KeyRows values(const KeyLayout &layout) const {
+    return {layout, layout.value, valueOrigin};
+  }
+
+  /// The id as the table gives it, or the low half of an i64. KeyRows checks it on use, so nothing
+  /// waits for this load.
+  FLASHRT_DEVICE int pageOf(const KeyLayout &layout, int key, int end) const {
+    if (!layout.paged)
+      return 0;
+    const char *id = pageIds + unsigned(layout.pageSize.quotient(key)) * layout.pageIdStride;
+    return key < end ? __ldg(reinterpret_cast<const int *>(id)) : 0;
+  }
 };
 
 } // namespace flashrt::cuda

@@ -38,8 +38,7 @@ public:
   /// Keys outside `keys` are excluded. If `substitutes`, those inside that a mask hides are scored
   /// as `empty_rows` says instead.
   FLASHRT_DEVICE Mask(const WorkItem &work, int firstRow, KeySpan keys, bool substitutes = false)
-      : work(work), problem(work.args.problem), firstRow(firstRow), keys(keys),
-        substitutes(substitutes) {
+      : problem(work.args.problem), firstRow(firstRow), keys(keys), substitutes(substitutes) {
     const Range queries = work.queries(firstRow, kRows);
     seenByAny = substitutes ? keys : KeySpan::of(keysSeenByAny(problem, work.sequence, queries));
     seenByAll = KeySpan::of(keysSeenByAll(problem, work.sequence, queries)).within(keys);
@@ -55,21 +54,21 @@ public:
     return firstKey < seenByAny.end && firstKey + kKeys > seenByAny.begin;
   }
 
-  /// A tile within these needs no masking.
-  FLASHRT_DEVICE KeySpan clearKeys() const { return seenByAll; }
+  /// If not, the tile needs no masking.
+  FLASHRT_DEVICE bool cuts(int firstKey) const {
+    return firstKey < seenByAll.begin || firstKey + kKeys > seenByAll.end;
+  }
 
-  FLASHRT_DEVICE void apply(Tile &scores, int firstKey) const {
-    if (seenByAll.covers(firstKey, kKeys))
-      return;
+  FLASHRT_DEVICE void apply(Tile &scores, const WorkItem &work, int firstKey) const {
     const Columns present = columnsIn(keys, firstKey);
-    const Columns valid = kGeneral ? present & validKeys(firstKey) : present;
+    const Columns valid = kGeneral ? present & validKeys(work, firstKey) : present;
 #pragma unroll
     for (int r = 0; r < Tile::kRows; ++r) {
-      const Row row = work.row(firstRow + fragmentRow(r));
+      const Row row = work.row(unhoisted(firstRow) + fragmentRow(r));
       const Range window = keysSeenByAny(problem, work.sequence, {row.query, row.query + 1});
       Columns visible = valid & columnsIn(KeySpan::of(window), firstKey);
       if constexpr (kGeneral) {
-        visible = allowedByOperands(visible, row, firstKey);
+        visible = allowedByOperands(visible, work, row, firstKey);
         if (substitutes) {
           substitute(scores.at[r], visible);
           visible = present;
@@ -91,7 +90,7 @@ private:
   }
 
   /// Each lane reads one flag in 32, and a vote hands them round.
-  FLASHRT_DEVICE Columns validKeys(int firstKey) const {
+  FLASHRT_DEVICE Columns validKeys(const WorkItem &work, int firstKey) const {
     if (!problem.key_valid.data)
       return ~Columns{0};
     Columns valid = 0;
@@ -106,7 +105,8 @@ private:
     return valid;
   }
 
-  FLASHRT_DEVICE Columns allowedByOperands(Columns visible, Row row, int firstKey) const {
+  FLASHRT_DEVICE Columns allowedByOperands(Columns visible, const WorkItem &work, Row row,
+                                           int firstKey) const {
     const auto keepIf = [&](auto allows) {
 #pragma unroll 4
       for (int c = 0; c < Tile::kColumns; ++c)
@@ -133,7 +133,6 @@ private:
       scores[c] = hidden & 1U << c ? term + (penalty ? scores[c] : 0) : scores[c];
   }
 
-  const WorkItem &work;
   const Problem &problem;
   const int firstRow;
   const KeySpan keys;

@@ -35,18 +35,20 @@ public:
   using Sums = Fragment<kWarpRows, kValueWidth>;
 
   FLASHRT_DEVICE PlainEngine(const WorkItem &work, int firstRow)
-      : work(work), problem(work.args.problem), pages(work), keyRows(work, problem.key, bytes()),
-        valueRows(work, problem.value, bytes()), firstRow(firstRow) {}
+      : work(work), problem(work.args.problem), layout(work.args.keyLayout),
+        source(KeySource::of(work, bytes())), firstRow(firstRow) {}
 
   FLASHRT_DEVICE int bytes() const { return problem.query.dtype == FLASHRT_F32 ? 4 : 2; }
   static FLASHRT_DEVICE int firstColumn() { return blockIdx.z * kValueWidth; }
+
+  FLASHRT_DEVICE WorkItem recallWork() const { return work; }
 
   FLASHRT_DEVICE void start(KeySpan span) { keys = span; }
 
   FLASHRT_DEVICE void score(Tile &tile, int key, bool active) {
     const int firstKeyRow = firstRow / kWarpRows * kWarpKeys;
     const int laneKey = key + firstKeyRow + laneIndex() % kWarpKeys;
-    const int page = pages.pageOf(laneKey, keys.end);
+    const int page = source.pageOf(layout, laneKey, keys.end);
     tile = {};
     const int width = problem.key_width;
     for (int piece = 0; piece < width; piece += kPiece) {
@@ -56,15 +58,15 @@ public:
         load(queryRow(firstRow), kWarpRows, problem.query,
              work.address(problem.query, work.row(firstRow + laneIndex()), bytes()), piece,
              columns);
-      load(keyRow(firstKeyRow), kWarpKeys, problem.key, keyRows.at(laneKey, keys.end, page), piece,
-           columns);
+      load(keyRow(firstKeyRow), kWarpKeys, problem.key,
+           source.keys(layout).at(laneKey, keys.end, page), piece, columns);
       __syncthreads();
       if (active)
         addProducts(tile, columns);
     }
     __syncthreads(); // Every warp is done with K.
-    load(keyRow(firstKeyRow), kWarpKeys, problem.value, valueRows.at(laneKey, keys.end, page),
-         firstColumn(), valueColumns());
+    load(keyRow(firstKeyRow), kWarpKeys, problem.value,
+         source.values(layout).at(laneKey, keys.end, page), firstColumn(), valueColumns());
     __syncthreads();
   }
 
@@ -169,9 +171,8 @@ private:
 
   const WorkItem &work;
   const Problem &problem;
-  const PageList pages;
-  const KeyRows keyRows;
-  const KeyRows valueRows;
+  const KeyLayout &layout;
+  const KeySource source;
   const int firstRow;
   KeySpan keys;
 };

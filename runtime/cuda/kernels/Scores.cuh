@@ -44,7 +44,7 @@ public:
     if constexpr (kGeneral) {
 #pragma unroll
       for (int r = 0; r < Tile::kRows; ++r) {
-        const Row row = work.row(firstRow + fragmentRow(r));
+        const Row row = work.row(unhoisted(firstRow) + fragmentRow(r));
         if (problem.slopes.data)
           addAlibi(tile.at[r], work, row, firstKey);
         if (problem.bias.data)

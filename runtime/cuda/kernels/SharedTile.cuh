@@ -72,10 +72,12 @@ private:
   FLASHRT_DEVICE void forEachChunk(int firstRow, int step, Byte *row, int width,
                                    Function function) const {
     const int chunk = laneIndex() % 8;
+    row += 16 * chunk;
+    asm("" : "+l"(row)); // Or the compiler keeps a pointer for each panel, not an offset from this.
     const uint32_t shared = address(firstRow + step % 8 + laneIndex() / 8, chunk);
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel)
-      function(moved(shared, step / 8 * 8, 8 * panel), row + 16 * chunk + kRowBytes * panel,
+      function(moved(shared, step / 8 * 8, 8 * panel), row + kRowBytes * panel,
                8 * chunk + 64 * panel < width);
   }
 

@@ -46,9 +46,15 @@ public:
     }
   }
 
+  /// The further a row gets, the more rarely its peak moves.
   template <int kWidth>
   FLASHRT_DEVICE void rescale(Fragment<kHeight, kWidth> &sums) const {
-    sums.transform([&](float sum, int r, int) { return sum * decay[r]; });
+    bool moved = false;
+#pragma unroll
+    for (float factor : decay)
+      moved |= factor != 1;
+    if (__any_sync(kAllLanes, moved))
+      sums.transform([&](float sum, int r, int) { return sum * decay[r]; });
   }
 
   /// The whole warp must call this. The product is rounded on its own: fused into a later

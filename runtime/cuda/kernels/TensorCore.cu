@@ -17,27 +17,37 @@ public:
   static constexpr bool kExact = false;
 
   FLASHRT_DEVICE TensorCoreEngine(const WorkItem &work, int firstRow)
-      : work(work), problem(work.args.problem), pages(work), keyRows(work, problem.key, bytes()),
-        valueRows(work, problem.value, bytes()), firstRow(firstRow) {}
+      : work(work), problem(work.args.problem), layout(work.args.keyLayout),
+        heldSource(KeySource::of(work, bytes())), firstRow(firstRow) {
+    if constexpr (!kGeneral) {
+      if (threadIdx.x == 0)
+        parked() = {work, heldSource};
+      __syncthreads();
+    }
+  }
 
   static FLASHRT_DEVICE int bytes() { return 2; }
   static FLASHRT_DEVICE int firstColumn() { return 0; }
 
+  FLASHRT_DEVICE WorkItem recallWork() const {
+    return kGeneral ? work : WorkItem(work.args, parked().place);
+  }
+
   FLASHRT_DEVICE void start(KeySpan span) {
     end = span.end;
-    page = pages.pageOf(laneKey(span.begin), end);
+    page = source().pageOf(layout, laneKey(span.begin), end);
     const int index = firstRow + laneIndex();
     const char *query = work.address(problem.query, work.row(index), bytes());
     queries.template startGather<kWarpRows>(firstRow, index < work.rows ? query : nullptr,
                                             problem.key_width);
-    startLoad(keys, keyRows, span.begin, problem.key_width);
+    startLoad(keys, source().keys(layout), span.begin, problem.key_width);
   }
 
   FLASHRT_DEVICE void score(Fragment<kWarpRows, kKeys> &tile, int key, bool active) {
     awaitCopies();
     __syncthreads(); // K is here, and every warp is done with the previous V.
-    startLoad(values, valueRows, key, problem.value_width);
-    page = pages.pageOf(laneKey(key + kKeys), end);
+    startLoad(values, source().values(layout), key, problem.value_width);
+    page = source().pageOf(layout, laneKey(key + kKeys), end);
     if (active) {
       tile = {};
       addProductTransposed<E>(tile, queries, firstRow, keys);
@@ -46,7 +56,7 @@ public:
     awaitCopies();
     __syncthreads(); // V is here, and every warp is done with K.
     if (key + kKeys < end)
-      startLoad(keys, keyRows, key + kKeys, problem.key_width);
+      startLoad(keys, source().keys(layout), key + kKeys, problem.key_width);
   }
 
   FLASHRT_DEVICE void accumulate(Fragment<kWarpRows, kValueWidth> &sums,
@@ -66,6 +76,16 @@ private:
   static constexpr int kKeyWidth = kTiling.keyWidth;
   static constexpr int kWarpKeys = kKeys / kTiling.warps; ///< The rows of K and V that it copies.
 
+  /// A tall tiling has no registers to carry these through the main loop.
+  struct Parked {
+    WorkPlace place;
+    KeySource source;
+  };
+  static_assert(sizeof(Parked) <= kControlBytes);
+
+  FLASHRT_DEVICE Parked &parked() const { return sharedAt<Parked>(values.base + values.kBytes); }
+  FLASHRT_DEVICE const KeySource &source() const { return kGeneral ? heldSource : parked().source; }
+
   FLASHRT_DEVICE int firstKeyRow() const { return unsigned(firstRow) / kWarpRows * kWarpKeys; }
 
   FLASHRT_DEVICE int laneKey(int firstKey) const {
@@ -75,19 +95,18 @@ private:
   /// Keys from `end` on are never read, so they may hold anything.
   template <class Tile>
   FLASHRT_DEVICE void startLoad(Tile tile, const KeyRows &rows, int firstKey, int width) const {
-    if (problem.paged() || firstKey + kKeys > end)
+    if (layout.paged || firstKey + kKeys > end)
       tile.template startGather<kWarpKeys>(firstKeyRow(), rows.at(laneKey(firstKey), end, page),
                                            width);
     else
       tile.template startLoad<kWarpKeys>(firstKeyRow(), rows.unpaged(firstKey + firstKeyRow()),
-                                         rows.stride(), width);
+                                         rows.strides.row, width);
   }
 
   const WorkItem &work;
   const Problem &problem;
-  const PageList pages;
-  const KeyRows keyRows;
-  const KeyRows valueRows;
+  const KeyLayout &layout;
+  const KeySource heldSource;
   const int firstRow;
   const SharedTile<kRows, kKeyWidth> queries{sharedBase()};
   const SharedTile<kKeys, kKeyWidth> keys{queries.base + queries.kBytes};

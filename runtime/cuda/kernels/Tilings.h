@@ -22,8 +22,8 @@ struct Tiling {
 constexpr Tiling kPlainTiling{128, 128, 64, 32, 4, true};
 constexpr int kPlainPitch = kPlainTiling.keyWidth + 4; ///< In floats; spreads rows over the banks.
 
-/// The Hopper kernel's shared memory beyond its tiles.
-constexpr int kHopperControlBytes = 512;
+/// Shared memory beyond the tiles, where a tiling that is not general keeps its work item.
+constexpr int kControlBytes = 512;
 
 } // namespace flashrt::cuda
 

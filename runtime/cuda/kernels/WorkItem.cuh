@@ -14,9 +14,6 @@ struct KeySpan {
 
   static FLASHRT_DEVICE KeySpan of(Range range) { return {int(range.begin), int(range.end)}; }
   FLASHRT_DEVICE bool empty() const { return end <= begin; }
-  FLASHRT_DEVICE bool covers(int first, int count) const {
-    return first >= begin && first + count <= end;
-  }
   FLASHRT_DEVICE KeySpan within(KeySpan other) const {
     return {max(begin, other.begin), min(end, other.end)};
   }

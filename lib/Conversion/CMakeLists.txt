@@ -1,1 +1,1 @@
-flash_add_library(FlashConversion ParamsWriter.cpp ToRuntime.cpp LINK FlashTransforms)
+flash_add_library(FlashConversion ParamsWriter.cpp RefuseHostAccess.cpp ToRuntime.cpp LINK FlashTransforms)

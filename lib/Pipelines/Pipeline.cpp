@@ -37,6 +37,9 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
   pm.addPass(bufferization::createEmptyTensorEliminationPass());
   buildHostBufferizationPipeline(pm);
 
+  if (options.deviceBuffers)
+    pm.addPass(createRefuseHostAccessPass());
+
   // Calls take bare pointers, so deallocations must be in place by now. The host's lowering of
   // assertions reports the runtime's reason.
   pm.addPass(createToRuntimePass(

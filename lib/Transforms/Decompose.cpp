@@ -146,7 +146,8 @@ static SmallVector<Value> emitResults(Emitter &emit, MergeOp op) {
         Value sum = zero;
         for (size_t part : llvm::seq(parts)) {
           const Value weight = emit.weigh(rows[part], peak);
-          sum = emit.add(sum, emit.weighted(weight, emit.toF32(in[part])));
+          const Value added = emit.add(sum, emit.mul(weight, emit.toF32(in[part])));
+          sum = emit.select(emit.equal(weight, zero), sum, added);
         }
         const Value mean = emit.div(sum, mass);
         return emit.convert(emit.select(emit.equal(mass, zero), zero, mean), in.back().getType());

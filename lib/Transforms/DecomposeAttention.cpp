@@ -12,6 +12,8 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringMap.h"
 
+#include <cmath>
+
 using namespace mlir;
 using namespace mlir::flash;
 
@@ -45,6 +47,7 @@ private:
   Value isVisible(const Elements &elements);
   Value computeScores(Value dots, Value visiblePeaks);
   Value rowPeaks(Value scores);
+  Value sumValues(Value weights, Value values);
   Value writeResult(OpResult result, Value destination, const View &view, Value dense);
 
   Emitter &emit;
@@ -249,6 +252,39 @@ Value Decomposition::rowPeaks(Value scores) {
 // Results
 //===----------------------------------------------------------------------===//
 
+/// A hidden key has no effect even if its value is NaN. So that the work stays matrix products,
+/// one sums the finite values, and another finds the sums that any other value has weight in.
+Value Decomposition::sumValues(Value weights, Value values) {
+  const Value zero = emit.f32(0);
+  const SmallVector<OpFoldResult> sumSizes = sizes({Extent::Queries, Extent::ValueWidth});
+  auto multiply = [&](Value right) {
+    return emit.generic({{weights, {B, H, I, J}}, {right, {B, H, J, D}}},
+                        {emit.filled(sumSizes, zero), {B, H, I, D}},
+                        [&](ValueRange in) { return emit.add(in[2], emit.mul(in[0], in[1])); });
+  };
+  const bool hidesKeys = options.mask == Mask::Causal || options.windowLeft ||
+                         options.windowRight || operands.bias || operands.queryValid ||
+                         operands.keyValid || operands.keySegments || operands.booleanMask;
+  if (!hidesKeys)
+    return multiply(values);
+
+  auto split = [&](bool finitePart) {
+    const Value part = emit.empty(sizes({Extent::Keys, Extent::ValueWidth}), emit.getF32Type());
+    return emit.generic({Access::identity(values)}, Access::identity(part), [&](ValueRange in) {
+      const Value magnitude = math::AbsFOp::create(emit, in[0]);
+      const Value isFinite = emit.less(magnitude, emit.f32(INFINITY));
+      return finitePart ? emit.select(isFinite, in[0], zero)
+                        : emit.select(isFinite, zero, emit.f32(1));
+    });
+  };
+  const Value sums = multiply(split(/*finitePart=*/true));
+  const Value taint = multiply(split(/*finitePart=*/false));
+  return emit.generic(
+      {Access::identity(sums), Access::identity(taint)},
+      Access::identity(emit.empty(sumSizes, emit.getF32Type())),
+      [&](ValueRange in) { return emit.select(emit.less(zero, in[1]), emit.f32(NAN), in[0]); });
+}
+
 /// The inverse of densify(), for an output [B, H, Sq, Dv] or an lse [B, H, Sq].
 Value Decomposition::writeResult(OpResult result, Value destination, const View &view,
                                  Value dense) {
@@ -316,11 +352,7 @@ SmallVector<Value> Decomposition::run() {
   const Value masses = emit.generic({whole(weights)}, whole(sinkWeights),
                                     [&](ValueRange in) { return emit.add(in[0], in[1]); });
 
-  // A hidden key has no effect even if its value is NaN, so this is not quite a matrix product.
-  const Value sums =
-      emit.generic({{weights, {B, H, I, J}}, {values, {B, H, J, D}}},
-                   {emit.filled(sizes({Queries, ValueWidth}), zero), {B, H, I, D}},
-                   [&](ValueRange in) { return emit.add(in[2], emit.weighted(in[0], in[1])); });
+  const Value sums = sumValues(weights, values);
   const Value output =
       emit.generic({whole(sums), whole(masses)},
                    whole(emit.empty(sizes({Queries, ValueWidth}), f32)), [&](ValueRange in) {

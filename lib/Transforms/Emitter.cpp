@@ -97,11 +97,6 @@ Value Emitter::weigh(Value score, Value peak) {
   return select(equal(score, minusInfinity()), f32(0), weight);
 }
 
-Value Emitter::weighted(Value weight, Value value) {
-  const Value none = f32(0), product = mul(weight, value);
-  return select(equal(weight, none), none, product);
-}
-
 //===----------------------------------------------------------------------===//
 // Arrays
 //===----------------------------------------------------------------------===//

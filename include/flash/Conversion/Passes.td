@@ -27,4 +27,12 @@ def ToRuntimePass : Pass<"flash-to-runtime", "::mlir::ModuleOp"> {
                            "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect"];
 }
 
+def RefuseHostAccessPass : Pass<"flash-refuse-host-access"> {
+  let summary = "Fails if anything but attention allocates, reads or writes a memref";
+  let description = [{
+    `--flash-pipeline` generates code for the host alone, which cannot touch the card's memory. With
+    `device-buffers` this pass therefore admits only views and attention.
+  }];
+}
+
 #endif // FLASH_CONVERSION_PASSES_TD

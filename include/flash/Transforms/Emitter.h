@@ -53,9 +53,6 @@ public:
   /// exp(score - peak), and exactly 0 for a score of -infinity, whatever the peak.
   Value weigh(Value score, Value peak);
 
-  /// weight * value, and 0 for a weight of 0, whatever the value.
-  Value weighted(Value weight, Value value);
-
   // Tensors or memrefs.
   Value dim(Value array, int64_t dim);
   Value load(Value array, ValueRange indices);

@@ -27,3 +27,6 @@ config.substitutions += [
     ("%root", str(source)),
     ("%libs", str(build / "lib")),
 ]
+
+if config.flash_cuda:
+    config.available_features.add("cuda")

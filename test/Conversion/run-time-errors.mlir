@@ -1,0 +1,54 @@
+// A fault that only the running program can see ends it with the reason, and with no output.
+// RUN: rm -f %t.npy
+// DEFINE: %{fails} = not flash-run -O0 --seed 1 %s --output %t.npy
+
+// RUN: %{fails} --entry sizes --shape 1x4x5x8 --shape 1x2x6x8 --shape 1x7 2>&1 | FileCheck %s --check-prefix=SIZES
+// RUN: %{fails} --entry sizes --shape 1x4x5x8 --shape 1x2x6x8 --shape 1x7 --no-fuse 2>&1 | FileCheck %s --check-prefix=SIZES
+// RUN: %{fails} --entry sizes --shape 1x4x5x8 --shape 1x3x6x8 --shape 1x6 2>&1 | FileCheck %s --check-prefix=HEADS
+// SIZES: flash.attention at {{.*}}run-time-errors.mlir:[[@LINE+4]]: key count differs between key and key_valid
+// HEADS: query heads are not a multiple of key heads
+!any = tensor<1x?x?x8xf32>
+func.func @sizes(%q: !any, %k: !any, %valid: tensor<1x?xi1>) -> !any {
+  %0 = flash.attention %q, %k, %k layout<bhsd> key_valid(%valid : tensor<1x?xi1>)
+      : !any, !any, !any -> !any
+  return %0 : !any
+}
+
+// RUN: %{fails} --entry starts 2>&1 | FileCheck %s --check-prefix=STARTS
+// RUN: %{fails} --entry starts --no-fuse 2>&1 | FileCheck %s --check-prefix=DECOMPOSED-STARTS
+// STARTS: flash.varlen_attention at {{.*}}: the runtime failed: {{.*}}sequence 1
+// DECOMPOSED-STARTS: query_starts decreases
+!tokens = tensor<6x2x8xf32>
+func.func @starts(%x: !tokens) -> !tokens {
+  %starts = arith.constant dense<[0, 4, 3, 6]> : tensor<4xi32>
+  %c6 = arith.constant 6 : index
+  %0 = flash.varlen_attention %x, %x, %x layout<thd> queries(%starts : tensor<4xi32>, max %c6)
+      keys(%starts : tensor<4xi32>, max %c6) : !tokens, !tokens, !tokens -> !tokens
+  return %0 : !tokens
+}
+
+// RUN: %{fails} --entry pages 2>&1 | FileCheck %s --check-prefix=PAGES
+// RUN: %{fails} --entry pages --no-fuse 2>&1 | FileCheck %s --check-prefix=POOL
+// PAGES: flash.paged_attention at {{.*}}: the runtime failed: {{.*}}sequence 1
+// POOL: page_table names a page outside the pool
+!new = tensor<2x1x2x8xf32>
+!pool = tensor<3x4x2x8xf32>
+func.func @pages(%q: !new, %pool: !pool) -> !new {
+  %table = arith.constant dense<[[0, 1], [2, 3]]> : tensor<2x2xi32>
+  %lengths = arith.constant dense<[8, 5]> : tensor<2xi32>
+  %0 = flash.paged_attention %q, %pool, %pool layout<bshd>
+      pages(%table : tensor<2x2xi32>, lengths %lengths : tensor<2xi32>) : !new, !pool, !pool -> !new
+  return %0 : !new
+}
+
+// RUN: %{fails} --entry append 2>&1 | FileCheck %s --check-prefix=APPEND
+// APPEND: flash.cache_append at {{.*}}: lengths holds a length that does not fit the page table
+func.func @append(%new: !new, %pool: !pool) -> !pool {
+  %table = arith.constant dense<[[0], [2]]> : tensor<2x1xi32>
+  %lengths = arith.constant dense<[4, 5]> : tensor<2xi32>
+  %0 = flash.cache_append %new, %pool layout<bshd>
+      pages(%table : tensor<2x1xi32>, lengths %lengths : tensor<2xi32>) : !new, !pool -> !pool
+  return %0 : !pool
+}
+
+// RUN: not test -e %t.npy

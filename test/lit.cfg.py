@@ -1,4 +1,4 @@
-# ruff: noqa: F821  (lit defines `config`.)
+# ruff: noqa: F821  (lit defines `config` and `lit_config`.)
 import os
 import sys
 from pathlib import Path
@@ -30,3 +30,5 @@ config.substitutions += [
 
 if config.flash_cuda:
     config.available_features.add("cuda")
+elif os.environ.get("FLASH_REQUIRE_CUDA") == "1":
+    lit_config.fatal("FLASH_REQUIRE_CUDA is 1, but the CUDA backend was not built")

@@ -53,7 +53,11 @@ namespace {
 /// Every operand is read where it lies, through whatever strides it has. Only a destination is
 /// written, and any other result is a new contiguous buffer.
 template <typename Model, typename OpTy>
-struct BaseModel : BufferizableOpInterface::ExternalModel<Model, OpTy> {
+class BaseModel : public BufferizableOpInterface::ExternalModel<Model, OpTy> {
+  BaseModel() = default;
+  friend Model;
+
+public:
   bool bufferizesToAllocation(Operation *, Value value) const {
     return !getDestination(cast<OpResult>(value));
   }

@@ -38,7 +38,7 @@ def attend(q, k, v, visible, scale=None, bias=0.0):
 
 
 def attend_batch(q, k, v, visible, result=0):
-    return np.stack([attend(*sequence, visible)[result] for sequence in zip(q, k, v)])
+    return np.stack([attend(*sequence, visible)[result] for sequence in zip(q, k, v, strict=True)])
 
 
 def spans(starts):
@@ -113,7 +113,7 @@ def colossalai():
     q_starts, k_starts = np.array([0, 2, 7, 9], np.int32), np.array([0, 5, 8, 12], np.int32)
     q, k, v, bias = normal(9, 2, 8), normal(12, 2, 8), normal(12, 2, 8), normal(3, 2, 5, 5)
     visible, terms = np.zeros((9, 12), bool), np.zeros((2, 9, 12))
-    for b, (rows, columns) in enumerate(zip(spans(q_starts), spans(k_starts))):
+    for b, (rows, columns) in enumerate(zip(spans(q_starts), spans(k_starts), strict=True)):
         height, width = visible[rows, columns].shape
         visible[rows, columns] = np.tril(np.ones((height, width), bool))
         terms[:, rows, columns] = bias[b, :, :height, :width]
@@ -146,7 +146,8 @@ def deepspeed():
     for page, used in {6: 32, 1: 32, 4: 8, 7: 32, 2: 8}.items():
         cache[page, :used] = normal(used, 2, 2, 16)
     out = np.zeros((70, 64))
-    for (_, _, first, count, page_count, total, position, _), page_list in zip(atoms, pages):
+    for atom, page_list in zip(atoms, pages, strict=True):
+        first, count, page_count, total, position = atom[2:7]
         kv = np.concatenate(cache[page_list[:page_count]])[:total]
         q = qkv[first : first + count, :64].reshape(count, 4, 16)
         rows = attend(q, kv[:, 0], kv[:, 1], lambda r, j, position=position: j <= position + r)[0]

@@ -56,6 +56,8 @@ Status findBackend(flashrt_device device, const Backend *&backend) {
   }
 }
 
+enum class Buffers { OnDevice, OnHost };
+
 /// A valid problem with the backend and the kernel that will run it.
 struct Call {
   Problem problem;
@@ -64,28 +66,59 @@ struct Call {
 
   Status prepare(const flashrt_attention_params *params, const flashrt_atom *atoms = nullptr) {
     FLASHRT_TRY(makeProblem(params, atoms, problem));
+    return choose();
+  }
+
+  Status prepareBackward(const flashrt_attention_params *params,
+                         const flashrt_attention_gradients *gradients) {
+    FLASHRT_TRY(makeBackwardProblem(params, gradients, problem));
+    return choose();
+  }
+
+  Status choose() {
     FLASHRT_TRY(findBackend(problem.device, backend));
     return backend->choose(problem, kernel);
   }
 
   bool onCard() const { return problem.device == FLASHRT_DEVICE_CUDA; }
-  bool hasRows() const {
+  bool hasWork() const {
+    if (problem.backward)
+      return problem.kv_heads > 0;
     return problem.batch > 0 && problem.query_heads > 0 && problem.query_length > 0;
   }
-};
 
-enum class Buffers { OnDevice, OnHost };
+  Status workspaceSize(uint64_t *bytes) const {
+    if (!bytes)
+      return invalid("bytes is null");
+    *bytes = 0;
+    return hasWork() ? backend->workspaceSize(problem, *kernel, *bytes) : Status{};
+  }
+
+  Status run(Buffers buffers) const {
+    const bool staged = buffers == Buffers::OnHost;
+    FLASHRT_TRY(checkBuffers(problem));
+    if (staged || !onCard())
+      FLASHRT_TRY(checkTables(problem, nullptr));
+    if (!hasWork())
+      return {};
+    if (problem.backward)
+      return staged ? backend->backwardStaged(problem, *kernel)
+                    : backend->backward(problem, *kernel);
+    return staged ? backend->forwardStaged(problem, *kernel) : backend->forward(problem, *kernel);
+  }
+};
 
 Status forward(const flashrt_attention_params *params, const flashrt_atom *atoms, Buffers buffers) {
   Call call;
   FLASHRT_TRY(call.prepare(params, atoms));
-  FLASHRT_TRY(checkBuffers(call.problem));
-  if (buffers == Buffers::OnHost || !call.onCard())
-    FLASHRT_TRY(checkTables(call.problem, nullptr));
-  if (!call.hasRows())
-    return {};
-  return buffers == Buffers::OnHost ? call.backend->forwardStaged(call.problem, *call.kernel)
-                                    : call.backend->forward(call.problem, *call.kernel);
+  return call.run(buffers);
+}
+
+Status backward(const flashrt_attention_params *params,
+                const flashrt_attention_gradients *gradients, Buffers buffers) {
+  Call call;
+  FLASHRT_TRY(call.prepareBackward(params, gradients));
+  return call.run(buffers);
 }
 
 } // namespace
@@ -114,13 +147,9 @@ flashrt_status flashrt_attention_supported(const flashrt_attention_params *param
 flashrt_status flashrt_attention_workspace_size(const flashrt_attention_params *params,
                                                 uint64_t *bytes) {
   return guarded([&] {
-    if (!bytes)
-      return invalid("bytes is null");
     Call call;
     FLASHRT_TRY(call.prepare(params));
-    *bytes = 0;
-    return call.hasRows() ? call.backend->workspaceSize(call.problem, *call.kernel, *bytes)
-                          : Status{};
+    return call.workspaceSize(bytes);
   });
 }
 
@@ -138,6 +167,27 @@ flashrt_status flashrt_attention_forward_atoms(const flashrt_attention_params *p
     if (!atoms && params && params->batch != 0)
       return invalid("atoms is null");
     return forward(params, atoms, Buffers::OnDevice);
+  });
+}
+
+flashrt_status flashrt_attention_backward(const flashrt_attention_params *params,
+                                          const flashrt_attention_gradients *gradients) {
+  return guarded([&] { return backward(params, gradients, Buffers::OnDevice); });
+}
+
+flashrt_status flashrt_attention_backward_staged(const flashrt_attention_params *params,
+                                                 const flashrt_attention_gradients *gradients) {
+  return guarded([&] { return backward(params, gradients, Buffers::OnHost); });
+}
+
+flashrt_status
+flashrt_attention_backward_workspace_size(const flashrt_attention_params *params,
+                                          const flashrt_attention_gradients *gradients,
+                                          uint64_t *bytes) {
+  return guarded([&] {
+    Call call;
+    FLASHRT_TRY(call.prepareBackward(params, gradients));
+    return call.workspaceSize(bytes);
   });
 }
 

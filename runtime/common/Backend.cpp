@@ -23,6 +23,9 @@ ProblemKind kindOf(const Problem &problem) {
   features.insert(Feature::Packed, problem.packedQueries() || problem.packedKeys());
   features.insert(Feature::Paged, problem.paged());
   features.insert(Feature::Atoms, problem.atoms);
+  features.insert(Feature::Dropout, problem.dropout > 0);
+  features.insert(Feature::Probabilities, problem.probabilities.data);
+  features.insert(Feature::Backward, problem.backward);
   return {problem.query.dtype, problem.key_width, problem.value_width, features};
 }
 

@@ -12,7 +12,8 @@ namespace flashrt {
 /// What the C entry points need of a device. The defaults suit one that works in host memory.
 ///
 /// Problems arrive validated. The forward calls get only those with a batch, heads and a query
-/// length above zero. Any method may throw std::bad_alloc.
+/// length above zero; the backward calls get any with heads of keys, since sums of nothing must be
+/// stored too. `choose` and `workspaceSize` serve both passes. Any method may throw std::bad_alloc.
 class Backend {
 public:
   virtual ~Backend() = default;
@@ -33,6 +34,14 @@ public:
   /// Runs on buffers in host memory, whose tables have been checked.
   virtual Status forwardStaged(const Problem &problem, const Kernel &kernel) const {
     return forward(problem, kernel);
+  }
+
+  /// The same two for a backward problem.
+  virtual Status backward(const Problem &, const Kernel &kernel) const {
+    return failure(FLASHRT_UNSUPPORTED, kernel.name, " has no backward pass");
+  }
+  virtual Status backwardStaged(const Problem &problem, const Kernel &kernel) const {
+    return backward(problem, kernel);
   }
 
   /// Copies from the device to the host, after the work that is queued on `stream`.

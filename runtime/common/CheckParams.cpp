@@ -72,6 +72,23 @@ Status checkAddressing(const Problem &problem) {
   return {};
 }
 
+Status checkTraining(const Problem &problem) {
+  if (std::isnan(problem.dropout) || problem.dropout < 0 || problem.dropout >= 1)
+    return invalid("dropout must be at least 0 and below 1, but is ", problem.dropout);
+  FLASHRT_TRY(checkRange("first_head", problem.first_head, 0));
+  if (problem.dropout > 0 && !problem.dropout_seed.data)
+    return invalid("dropout needs dropout_seed");
+  if (problem.paged() && (problem.dropout > 0 || problem.probabilities.data || problem.backward))
+    return invalid("paged keys take neither dropout, probabilities nor the backward pass");
+  const bool hasScores = problem.batch > 0 && problem.query_heads > 0 && problem.query_length > 0 &&
+                         problem.key_length > 0;
+  if (problem.grad_bias.data && !problem.bias.data && hasScores)
+    return invalid("grad_bias needs bias");
+  if (problem.grad_sinks.data && !problem.sinks.data && problem.query_heads > 0)
+    return invalid("grad_sinks needs sinks");
+  return {};
+}
+
 Status checkSameType(const char *name, const flashrt_view &view, const char *otherName,
                      const flashrt_view &other) {
   if (view.dtype != other.dtype)
@@ -94,11 +111,11 @@ Status checkType(const Operand &operand, const flashrt_view &view) {
 
 Status checkTypes(const Problem &problem) {
   for (const Operand &operand : operandsOf(problem))
-    if (const flashrt_view &view = problem.*operand.view; view.data || !operand.isOptional())
+    if (const flashrt_view &view = problem.*operand.view; view.data || !operand.isOptional()) {
       FLASHRT_TRY(checkType(operand, view));
-  FLASHRT_TRY(checkSameType("key", problem.key, "query", problem.query));
-  FLASHRT_TRY(checkSameType("value", problem.value, "query", problem.query));
-  FLASHRT_TRY(checkSameType("output", problem.output, "query", problem.query));
+      if (!operand.isOptional() && operand.dtypes.contains(FLASHRT_F16))
+        FLASHRT_TRY(checkSameType(operand.name, view, "query", problem.query));
+    }
 
   const flashrt_view &queries = problem.query_segments, &keys = problem.key_segments;
   if (queries.data && keys.data)
@@ -117,22 +134,42 @@ void resolveDefaults(Problem &problem) {
     problem.window_right = 0;
 }
 
+template <typename Struct>
+Status checkStruct(const char *name, const Struct *given, const char *init) {
+  if (!given)
+    return invalid(name, " is null");
+  if (given->struct_size != sizeof *given)
+    return invalid("struct_size is ", given->struct_size, " but this library's is ", sizeof *given,
+                   "; start from ", init);
+  return {};
+}
+
+Status checkAndResolve(Problem &problem) {
+  FLASHRT_TRY(checkSizes(problem));
+  FLASHRT_TRY(checkFormula(problem));
+  FLASHRT_TRY(checkAddressing(problem));
+  FLASHRT_TRY(checkTraining(problem));
+  FLASHRT_TRY(checkTypes(problem));
+  resolveDefaults(problem);
+  return {};
+}
+
 } // namespace
 
 Status makeProblem(const flashrt_attention_params *params, const flashrt_atom *atoms,
                    Problem &problem) {
-  if (!params)
-    return invalid("params is null");
-  if (params->struct_size != sizeof *params)
-    return invalid("struct_size is ", params->struct_size, " but this library's is ",
-                   sizeof *params, "; start from flashrt_attention_init()");
-  problem = {*params, atoms};
-  FLASHRT_TRY(checkSizes(problem));
-  FLASHRT_TRY(checkFormula(problem));
-  FLASHRT_TRY(checkAddressing(problem));
-  FLASHRT_TRY(checkTypes(problem));
-  resolveDefaults(problem);
-  return {};
+  FLASHRT_TRY(checkStruct("params", params, "flashrt_attention_init()"));
+  problem = {*params, {}, atoms, false};
+  return checkAndResolve(problem);
+}
+
+Status makeBackwardProblem(const flashrt_attention_params *params,
+                           const flashrt_attention_gradients *gradients, Problem &problem) {
+  FLASHRT_TRY(checkStruct("params", params, "flashrt_attention_init()"));
+  FLASHRT_TRY(checkStruct("gradients", gradients, "flashrt_gradients_init()"));
+  problem = {*params, *gradients, nullptr, true};
+  problem.probabilities = {};
+  return checkAndResolve(problem);
 }
 
 Status checkBuffers(const Problem &problem) {

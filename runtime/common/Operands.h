@@ -13,7 +13,7 @@ enum class Role { Input, Output, OptionalInput, OptionalOutput };
 
 struct Operand {
   const char *name;
-  flashrt_view flashrt_attention_params::*view;
+  flashrt_view Problem::*view;
   Role role;
   Dtypes dtypes;
   std::array<int64_t, 4> sizes; // Axes that the view lacks have size one.
@@ -23,8 +23,10 @@ struct Operand {
   bool empty() const { return sizes[0] == 0 || sizes[1] == 0 || sizes[2] == 0 || sizes[3] == 0; }
 };
 
-/// Every view, present or not.
-std::array<Operand, 19> operandsOf(const Problem &problem);
+using Operands = std::array<Operand, 28>;
+
+/// Every view, present or not, with the role that it has in the problem's pass.
+Operands operandsOf(const Problem &problem);
 
 /// The bytes that an operand spans, counted from its `data`. A negative stride puts `begin` below
 /// 0.

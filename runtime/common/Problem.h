@@ -3,13 +3,8 @@
 #ifndef FLASHRT_COMMON_PROBLEM_H
 #define FLASHRT_COMMON_PROBLEM_H
 
+#include "flashrt/dropout.h"
 #include "flashrt/flashrt.h"
-
-#ifdef __CUDACC__
-#define FLASHRT_HOST_DEVICE __host__ __device__ __forceinline__
-#else
-#define FLASHRT_HOST_DEVICE inline
-#endif
 
 namespace flashrt {
 
@@ -17,9 +12,11 @@ namespace flashrt {
 constexpr int64_t farAway = int64_t{1} << 60;
 
 /// The caller's parameters with their defaults resolved: `scale` is a number, an open side of the
-/// window is `farAway`, and a causal problem has a `window_right` of zero.
-struct Problem : flashrt_attention_params {
+/// window is `farAway`, and a causal problem has a `window_right` of zero. The gradients are
+/// absent from a forward problem, and `probabilities` from a backward one.
+struct Problem : flashrt_attention_params, flashrt_attention_gradients {
   const flashrt_atom *atoms;
+  bool backward;
 
   FLASHRT_HOST_DEVICE int64_t groupSize() const { return query_heads / kv_heads; }
   FLASHRT_HOST_DEVICE bool packedQueries() const { return query_starts.data || atoms; }
@@ -68,6 +65,12 @@ FLASHRT_HOST_DEVICE int64_t loadIndex(const flashrt_view &view, int64_t i0, int6
 FLASHRT_HOST_DEVICE bool loadFlag(const flashrt_view &view, int64_t i0, int64_t i1, int64_t i2 = 0,
                                   int64_t i3 = 0) {
   return (static_cast<const uint8_t *>(view.data)[offsetOf(view, i0, i1, i2, i3)] & 1) != 0;
+}
+
+/// Reads the seed, so `dropout` must be above zero.
+FLASHRT_HOST_DEVICE Dropout dropoutOf(const Problem &problem) {
+  return Dropout::make(problem.dropout, loadIndex(problem.dropout_seed, 0),
+                       loadIndex(problem.dropout_seed, 1));
 }
 
 /// The indices from `begin` up to `end`.
@@ -151,6 +154,14 @@ FLASHRT_HOST_DEVICE Range keysSeenByAny(const Problem &problem, const Sequence &
 FLASHRT_HOST_DEVICE Range keysSeenByAll(const Problem &problem, const Sequence &sequence,
                                         Range queries) {
   return keysSeenByAny(problem, sequence, {queries.end - 1, queries.begin + 1});
+}
+
+/// The queries that they let see at least one of `keys`.
+FLASHRT_HOST_DEVICE Range queriesSeeingAny(const Problem &problem, const Sequence &sequence,
+                                           Range keys) {
+  const int64_t count = sequence.queries.count;
+  return {clampIndex(keys.begin - sequence.offset - problem.window_right, 0, count),
+          clampIndex(keys.end - sequence.offset + problem.window_left, 0, count)};
 }
 
 } // namespace flashrt

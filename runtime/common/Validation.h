@@ -9,6 +9,10 @@ namespace flashrt {
 Status makeProblem(const flashrt_attention_params *params, const flashrt_atom *atoms,
                    Problem &problem);
 
+/// The same for the backward pass.
+Status makeBackwardProblem(const flashrt_attention_params *params,
+                           const flashrt_attention_gradients *gradients, Problem &problem);
+
 /// Checks that every view that is needed is there, aligned, and if written not broadcast.
 Status checkBuffers(const Problem &problem);
 

@@ -51,7 +51,13 @@ private:
     return chooseKernel(Target::Cpu, problem, kernel);
   }
 
-  Status forward(const Problem &problem, const Kernel &) const override {
+  Status backward(const Problem &problem, const Kernel &kernel) const override {
+    return referenceBackend().backward(problem, kernel);
+  }
+
+  Status forward(const Problem &problem, const Kernel &kernel) const override {
+    if (problem.dropout > 0 || problem.probabilities.data)
+      return referenceBackend().forward(problem, kernel);
     const int threads = problem.threads > 0 ? problem.threads : omp_get_max_threads();
     const Plan plan = makePlan(problem, tileLimits(problem, set), threads);
     const bool split = plan.partialRows > 0;

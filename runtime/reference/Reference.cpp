@@ -1,9 +1,11 @@
-// Attention as the formula states it, one row at a time in double precision. So that it can judge
-// the kernels it shares none of their arithmetic, not even that on indices.
+// Attention and its gradients as the formula states them, one row at a time in double precision. So
+// that it can judge the kernels it shares none of their arithmetic, not even that on indices.
 #include "common/Backend.h"
 #include "reference/Rounding.h"
 
+#include <array>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 namespace flashrt::reference {
@@ -28,6 +30,20 @@ int64_t integer(const flashrt_view &view, std::initializer_list<int64_t> indices
   return static_cast<const int32_t *>(view.data)[at(view, indices)];
 }
 
+void appendRow(std::vector<double> &rows, const flashrt_view &view, int64_t start, int64_t width) {
+  for (int64_t d = 0; d < width; ++d)
+    rows.push_back(loadReal(view.data, view.dtype, start + d * view.strides[3]));
+}
+
+void storeRow(const flashrt_view &view, int64_t start, const double *row, int64_t width) {
+  for (int64_t d = 0; d < width; ++d)
+    storeReal(view.data, view.dtype, start + d * view.strides[3], row[d]);
+}
+
+double dot(const std::vector<double> &row, const double *other) {
+  return std::inner_product(row.begin(), row.end(), other, 0.0);
+}
+
 /// An absent view allows everything.
 bool allows(const flashrt_view &view, std::initializer_list<int64_t> indices) {
   return !view.data || static_cast<const uint8_t *>(view.data)[at(view, indices)] % 2 == 1;
@@ -40,23 +56,82 @@ double addTerm(double score, double term) {
   return std::abs(sum) < 0x1p24 ? sum : double(float(sum));
 }
 
-/// One sequence's queries over one KV head.
-class Attention {
+/// Sums in double precision for an optional f32 view, whose axes of stride zero are summed over.
+class Sums {
 public:
-  Attention(const Problem &p, int64_t b, int64_t g) : p(p), b(b) {
-    locateTokens();
-    for (int64_t j = 0; j < keyCount; ++j) {
-      appendRow(keys, p.key, g, j, p.key_width);
-      appendRow(values, p.value, g, j, p.value_width);
+  Sums(const flashrt_view &view, std::array<int64_t, 4> full) : view(view), sizes(full) {
+    for (int axis = 0; axis < 4; ++axis)
+      sizes[axis] = view.strides[axis] == 0 ? 1 : full[axis];
+    sums.resize(view.data ? sizes[0] * sizes[1] * sizes[2] * sizes[3] : 0);
+  }
+
+  void add(std::array<int64_t, 4> indices, double term) {
+    int64_t place = 0;
+    for (int axis = 0; axis < 4; ++axis)
+      place = place * sizes[axis] + indices[axis] % sizes[axis];
+    if (view.data)
+      sums[place] += term;
+  }
+
+  void store() const {
+    for (int64_t place = 0; place < std::ssize(sums); ++place) {
+      int64_t offset = 0, rest = place;
+      for (int axis = 3; axis >= 0; rest /= sizes[axis--])
+        offset += rest % sizes[axis] * view.strides[axis];
+      storeReal(view.data, FLASHRT_F32, offset, sums[place]);
     }
   }
 
-  void computeHead(int64_t h) const {
-    for (int64_t i = 0; i < queryCount; ++i)
-      computeRow(h, i);
+private:
+  flashrt_view view;
+  std::array<int64_t, 4> sizes;
+  std::vector<double> sums;
+};
+
+/// One sequence's queries over one KV head.
+class Attention {
+public:
+  Attention(const Problem &p, int64_t b, int64_t g) : p(p), b(b), g(g) {
+    locateTokens();
+    for (int64_t j = 0; j < keyCount; ++j) {
+      appendRow(keys, p.key, keyRow(p.key, j), p.key_width);
+      appendRow(values, p.value, keyRow(p.value, j), p.value_width);
+    }
+  }
+
+  void forward() const {
+    for (int64_t h = g * group; h < (g + 1) * group; ++h) {
+      for (int64_t i = 0; i < p.query_length && p.probabilities.data; ++i)
+        for (int64_t j = 0; j < p.key_length; ++j)
+          storeReal(p.probabilities.data, FLASHRT_F32, at(p.probabilities, {b, h, i, j}), 0);
+      for (int64_t i = 0; i < queryCount; ++i)
+        forwardRow(h, i);
+    }
+  }
+
+  /// Recomputes each row, and so reads neither the saved output nor the saved lse.
+  void backward(Sums &gradBias, Sums &gradSinks) {
+    gradKeys.resize(keys.size());
+    gradValues.resize(values.size());
+    for (int64_t h = g * group; h < (g + 1) * group; ++h)
+      for (int64_t i = 0; i < queryCount; ++i)
+        backwardRow(h, i, gradBias, gradSinks);
+    for (int64_t j = 0; j < keyCount; ++j) {
+      storeRow(p.grad_key, keyRow(p.grad_key, j), &gradKeys[j * p.key_width], p.key_width);
+      storeRow(p.grad_value, keyRow(p.grad_value, j), &gradValues[j * p.value_width],
+               p.value_width);
+    }
   }
 
 private:
+  struct Softmax {
+    std::vector<double> weights; // Before dropout.
+    std::vector<double> factors; // What dropout multiplies them by.
+    double sinkWeight = 0;       // The derivative of lse by the sink.
+    double lse = 0;
+    bool seesKey = false;
+  };
+
   void locateTokens() {
     if (p.atoms) {
       firstQuery = p.atoms[b].first_query;
@@ -79,8 +154,11 @@ private:
       offset = integer(p.offsets, {b});
   }
 
-  void appendRow(std::vector<double> &rows, const flashrt_view &view, int64_t g, int64_t j,
-                 int64_t width) const {
+  int64_t queryRow(const flashrt_view &view, int64_t h, int64_t i) const {
+    return at(view, {p.packedQueries() ? 0 : b, h, firstQuery + i});
+  }
+
+  int64_t keyRow(const flashrt_view &view, int64_t j) const {
     int64_t outer = b, token = j;
     if (p.paged()) {
       const int64_t page = j / p.page_size;
@@ -90,8 +168,7 @@ private:
       outer = 0;
       token = integer(p.key_starts, {b}) + j;
     }
-    for (int64_t d = 0; d < width; ++d)
-      rows.push_back(real(view, {outer, g, token, d}));
+    return at(view, {outer, g, token});
   }
 
   bool visible(int64_t h, int64_t i, int64_t j) const {
@@ -103,11 +180,10 @@ private:
             integer(p.query_segments, {b, i}) == integer(p.key_segments, {b, j}));
   }
 
+  double scale() const { return p.runtime_scale.data ? real(p.runtime_scale, {}) : p.scale; }
+
   double score(const std::vector<double> &query, int64_t h, int64_t i, int64_t j) const {
-    double s = 0;
-    for (int64_t d = 0; d < p.key_width; ++d)
-      s += query[d] * keys[j * p.key_width + d];
-    s *= p.runtime_scale.data ? real(p.runtime_scale, {}) : p.scale;
+    double s = scale() * dot(query, &keys[j * p.key_width]);
     if (p.cap != 0)
       s = p.cap * std::tanh(s / p.cap);
     if (p.slopes.data)
@@ -116,10 +192,8 @@ private:
   }
 
   /// The scores that enter the softmax; minus infinity where a key is left out.
-  std::vector<double> maskedScores(int64_t h, int64_t i) const {
-    std::vector<double> query(p.key_width), scores(keyCount, minusInfinity);
-    for (int64_t d = 0; d < p.key_width; ++d)
-      query[d] = real(p.query, {queryBatch, h, firstQuery + i, d});
+  std::vector<double> maskedScores(const std::vector<double> &query, int64_t h, int64_t i) const {
+    std::vector<double> scores(keyCount, minusInfinity);
     bool starved = true;
     for (int64_t j = 0; j < keyCount; ++j) {
       if (visible(h, i, j))
@@ -135,48 +209,101 @@ private:
     return scores;
   }
 
-  void computeRow(int64_t h, int64_t i) const {
-    const std::vector<double> scores = maskedScores(h, i);
+  Softmax softmax(const std::vector<double> &query, int64_t h, int64_t i) const {
+    const std::vector<double> scores = maskedScores(query, h, i);
     const double sink = p.sinks.data ? real(p.sinks, {h}) : minusInfinity;
+    Softmax row{std::vector<double>(keyCount), std::vector<double>(keyCount, 1),
+                sink == minusInfinity ? 0.0 : 1.0, sink};
     double peak = sink;
-    bool seesKey = false;
     for (double s : scores) {
       peak = std::max(peak, s);
-      seesKey |= s != minusInfinity;
+      row.seesKey |= s != minusInfinity;
     }
 
-    std::vector<double> weights(keyCount);
-    double lse = sink;
-    if (seesKey) {
+    if (row.seesKey) {
       double sum = std::exp(sink - peak);
       for (int64_t j = 0; j < keyCount; ++j)
-        sum += weights[j] = std::exp(scores[j] - peak);
-      for (double &weight : weights)
+        sum += row.weights[j] = std::exp(scores[j] - peak);
+      for (double &weight : row.weights)
         weight /= sum;
-      lse = peak + std::log(sum);
+      row.sinkWeight = std::exp(sink - peak) / sum;
+      row.lse = peak + std::log(sum);
     } else if (p.empty_rows == FLASHRT_EMPTY_ROWS_MEAN) {
-      weights.assign(keyCount, 1 / double(keyCount));
+      row.weights.assign(keyCount, 1 / double(keyCount));
+      return row;
     }
 
+    if (p.dropout > 0) {
+      const Dropout dropout = dropoutOf(p);
+      for (int64_t j = 0; j < keyCount; ++j)
+        row.factors[j] = dropout.keeps(b, p.first_head + h, i, j) ? 1 / (1 - double(p.dropout)) : 0;
+    }
+    return row;
+  }
+
+  std::vector<double> outputOf(const Softmax &row) const {
     std::vector<double> output(p.value_width);
     for (int64_t j = 0; j < keyCount; ++j)
-      for (int64_t d = 0; d < p.value_width && weights[j] != 0; ++d)
-        output[d] += weights[j] * values[j * p.value_width + d];
-    const int64_t token = firstQuery + i;
-    for (int64_t d = 0; d < p.value_width; ++d)
-      storeReal(p.output.data, p.output.dtype, at(p.output, {queryBatch, h, token, d}), output[d]);
+      for (int64_t d = 0; d < p.value_width && row.weights[j] != 0; ++d)
+        output[d] += row.weights[j] * row.factors[j] * values[j * p.value_width + d];
+    return output;
+  }
+
+  void forwardRow(int64_t h, int64_t i) const {
+    std::vector<double> query;
+    appendRow(query, p.query, queryRow(p.query, h, i), p.key_width);
+    const Softmax row = softmax(query, h, i);
+    storeRow(p.output, queryRow(p.output, h, i), outputOf(row).data(), p.value_width);
     if (p.lse.data)
-      storeReal(p.lse.data, FLASHRT_F32, at(p.lse, {queryBatch, h, token}), lse);
+      storeReal(p.lse.data, FLASHRT_F32, queryRow(p.lse, h, i), row.lse);
+    for (int64_t j = 0; j < keyCount && p.probabilities.data; ++j)
+      storeReal(p.probabilities.data, FLASHRT_F32, at(p.probabilities, {b, h, i, j}),
+                row.factors[j] == 0 ? -row.weights[j] : row.weights[j]);
+  }
+
+  void backwardRow(int64_t h, int64_t i, Sums &gradBias, Sums &gradSinks) {
+    std::vector<double> query, gradOutput, gradQuery(p.key_width);
+    appendRow(query, p.query, queryRow(p.query, h, i), p.key_width);
+    appendRow(gradOutput, p.grad_output, queryRow(p.grad_output, h, i), p.value_width);
+    const Softmax row = softmax(query, h, i);
+
+    // Raising any score raises lse, which lowers every weight. A mean depends on no score.
+    double gradLse =
+        p.grad_lse.data ? loadReal(p.grad_lse.data, FLASHRT_F32, queryRow(p.grad_lse, h, i)) : 0;
+    if (row.seesKey)
+      gradLse -= dot(gradOutput, outputOf(row).data());
+    if (row.sinkWeight != 0)
+      gradSinks.add({h}, row.sinkWeight * gradLse);
+
+    for (int64_t j = 0; j < keyCount; ++j) {
+      if (row.weights[j] == 0)
+        continue;
+      const double *key = &keys[j * p.key_width], *value = &values[j * p.value_width];
+      for (int64_t d = 0; d < p.value_width; ++d)
+        gradValues[j * p.value_width + d] += row.weights[j] * row.factors[j] * gradOutput[d];
+      if (!row.seesKey || (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL && !visible(h, i, j)))
+        continue;
+      const double gradScore = row.weights[j] * (row.factors[j] * dot(gradOutput, value) + gradLse);
+      gradBias.add({b, h, i, j}, gradScore);
+      double gradDot = gradScore * scale();
+      if (p.cap != 0)
+        gradDot /= std::pow(std::cosh(scale() * dot(query, key) / p.cap), 2);
+      for (int64_t d = 0; d < p.key_width; ++d) {
+        gradQuery[d] += gradDot * key[d];
+        gradKeys[j * p.key_width + d] += gradDot * query[d];
+      }
+    }
+    storeRow(p.grad_query, queryRow(p.grad_query, h, i), gradQuery.data(), p.key_width);
   }
 
   const Problem &p;
-  const int64_t b;
-  const int64_t queryBatch = p.packedQueries() ? 0 : b;
+  const int64_t b, g;
+  const int64_t group = p.query_heads / p.kv_heads;
   int64_t firstQuery = 0;
   int64_t queryCount = p.query_length;
   int64_t keyCount = p.key_length;
   int64_t offset = 0;
-  std::vector<double> keys, values;
+  std::vector<double> keys, values, gradKeys, gradValues;
 };
 
 class ReferenceBackend final : public Backend {
@@ -187,14 +314,20 @@ class ReferenceBackend final : public Backend {
   }
 
   Status forward(const Problem &problem, const Kernel &) const override {
-    const int64_t group = problem.query_heads / problem.kv_heads;
-    for (int64_t b = 0; b < problem.batch; ++b) {
-      for (int64_t g = 0; g < problem.kv_heads; ++g) {
-        const Attention attention(problem, b, g);
-        for (int64_t h = g * group; h < (g + 1) * group; ++h)
-          attention.computeHead(h);
-      }
-    }
+    for (int64_t b = 0; b < problem.batch; ++b)
+      for (int64_t g = 0; g < problem.kv_heads; ++g)
+        Attention(problem, b, g).forward();
+    return {};
+  }
+
+  Status backward(const Problem &p, const Kernel &) const override {
+    Sums gradBias(p.grad_bias, {p.batch, p.query_heads, p.query_length, p.key_length});
+    Sums gradSinks(p.query_heads > 0 ? p.grad_sinks : flashrt_view{}, {p.query_heads, 1, 1, 1});
+    for (int64_t b = 0; b < p.batch; ++b)
+      for (int64_t g = 0; g < p.kv_heads; ++g)
+        Attention(p, b, g).backward(gradBias, gradSinks);
+    gradBias.store();
+    gradSinks.store();
     return {};
   }
 };

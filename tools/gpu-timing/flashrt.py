@@ -53,6 +53,9 @@ class Params(Structure):
         (c_int64, "query_tokens key_tokens"),
         (View, "page_table key_lengths"),
         (c_int64, "page_size page_count"),
+        (c_float, "dropout"),
+        (c_int32, "first_head"),
+        (View, "dropout_seed probabilities"),
         (c_void_p, "stream workspace"),
         (c_uint64, "workspace_size"),
     )

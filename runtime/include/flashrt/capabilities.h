@@ -72,8 +72,11 @@ enum class Feature {
   Packed,
   Paged,
   Atoms,
+  Dropout,
+  Probabilities,
+  Backward,
 };
-inline constexpr std::array<std::string_view, 18> featureNames = {"grouped-heads",
+inline constexpr std::array<std::string_view, 21> featureNames = {"grouped-heads",
                                                                   "causal",
                                                                   "window",
                                                                   "offsets",
@@ -90,7 +93,10 @@ inline constexpr std::array<std::string_view, 18> featureNames = {"grouped-heads
                                                                   "lse",
                                                                   "packed",
                                                                   "paged",
-                                                                  "atoms"};
+                                                                  "atoms",
+                                                                  "dropout",
+                                                                  "probabilities",
+                                                                  "backward"};
 
 inline constexpr std::array<std::string_view, 6> dtypeNames = {"f32",  "f16", "bf16",
                                                                "bool", "i32", "i64"};
@@ -99,7 +105,9 @@ using Targets = EnumSet<Target>;
 using Features = EnumSet<Feature>;
 using Dtypes = EnumSet<flashrt_dtype>;
 
-inline constexpr Features allFeatures = Features::range(Feature::GroupedHeads, Feature::Atoms);
+inline constexpr Features allFeatures = Features::range(Feature::GroupedHeads, Feature::Backward);
+inline constexpr Features inferenceFeatures =
+    Features::range(Feature::GroupedHeads, Feature::Atoms);
 inline constexpr Dtypes floatDtypes = {FLASHRT_F32, FLASHRT_F16, FLASHRT_BF16};
 
 constexpr std::string_view nameOf(Target target) { return targetNames[size_t(target)]; }
@@ -153,12 +161,12 @@ inline constexpr Features hopperFeatures = {
 /// the output that are not contiguous and aligned to 16 bytes go to cuda_plain.
 inline constexpr Kernel kernels[] = {
     {"cpu_tiled", {Target::Cpu}, floatDtypes, 256, 256, 1, 256, 128, allFeatures},
-    {"cuda_ampere", ampereAndLater, halfDtypes, 256, 256, 8, 128, 64, allFeatures},
+    {"cuda_ampere", ampereAndLater, halfDtypes, 256, 256, 8, 128, 64, inferenceFeatures},
     // Until it has passed tools/gpu-check on a card, this runs only if FLASHRT_CUDA_HOPPER is 1.
     // Moving it above cuda_ampere makes it the default.
     {"cuda_hopper", {Target::Sm90}, halfDtypes, 256, 256, 8, 128, 128, hopperFeatures},
-    {"cuda_turing", {Target::Sm75}, {FLASHRT_F16}, 256, 256, 8, 64, 32, allFeatures},
-    {"cuda_plain", cudaTargets, floatDtypes, 1 << 20, 1 << 20, 1, 64, 32, allFeatures},
+    {"cuda_turing", {Target::Sm75}, {FLASHRT_F16}, 256, 256, 8, 64, 32, inferenceFeatures},
+    {"cuda_plain", cudaTargets, floatDtypes, 1 << 20, 1 << 20, 1, 64, 32, inferenceFeatures},
 };
 
 /// All that the choice of a kernel depends on.

@@ -143,11 +143,41 @@ typedef struct flashrt_attention_params {
   int64_t page_size;
   int64_t page_count;
 
+  /* Dropout, unless keys are paged. Whether an element is kept depends only on the seed, the
+   * offset, b, first_head + h, i and j, by the rule in flashrt/dropout.h. Kept probabilities are
+   * scaled by 1 / (1 - dropout). Neither lse nor the mean that an empty row gives is affected. */
+  float dropout;             /* At least 0 and below 1. */
+  int32_t first_head;        /* Not negative; for a caller that holds a slice of the heads. */
+  flashrt_view dropout_seed; /* [2] i64: the seed, then the offset. Needed unless dropout is 0. */
+  /* [b, h, i, j] f32, an output for debugging: the softmax before dropout, with the sign bit set
+   * where dropout drops, even on a zero. Elements past a sequence's lengths become +0. */
+  flashrt_view probabilities;
+
   /* CUDA only. Without a workspace a call is as right, but cannot split long keys across blocks. */
   void *stream; /* A CUstream; null is the default stream. */
   void *workspace;
   uint64_t workspace_size;
 } flashrt_attention_params;
+
+/* What the backward pass takes and gives beyond the forward call's parameters. Start from
+ * flashrt_gradients_init(). Each view has the axes and the addressing of the one that it is named
+ * after, and strides of its own. Results are stored, not added to, and overlap nothing. */
+typedef struct flashrt_attention_gradients {
+  uint64_t struct_size;
+
+  flashrt_view grad_output; /* Input, of the query's type. */
+  flashrt_view grad_lse;    /* Input, f32, optional. */
+
+  /* Results, of the query's type. Packed tokens that belong to no sequence are left alone. */
+  flashrt_view grad_query;
+  flashrt_view grad_key; /* Summed over the heads of a group, as is grad_value. */
+  flashrt_view grad_value;
+
+  /* Optional results in f32, all of whose elements are written. An axis of grad_bias whose stride
+   * is 0 has one element, which holds the sum over that axis. */
+  flashrt_view grad_bias;
+  flashrt_view grad_sinks;
+} flashrt_attention_gradients;
 
 /* A run of one sequence's queries over a paged cache, laid out as DeepSpeed's eight int32. */
 typedef struct flashrt_atom {
@@ -167,6 +197,11 @@ static inline void flashrt_attention_init(flashrt_attention_params *params) {
   params->scale = __builtin_nanf("");
   params->window_left = FLASHRT_UNBOUNDED;
   params->window_right = FLASHRT_UNBOUNDED;
+}
+
+static inline void flashrt_gradients_init(flashrt_attention_gradients *gradients) {
+  __builtin_memset(gradients, 0, sizeof *gradients);
+  gradients->struct_size = sizeof *gradients;
 }
 
 /* The reason for this thread's latest failure. It lasts until the thread's next call. */
@@ -196,6 +231,23 @@ FLASHRT_API flashrt_status flashrt_attention_forward_staged(const flashrt_attent
  * `key_length` bound their counts. DeepSpeed's attention is this with `causal` set. */
 FLASHRT_API flashrt_status flashrt_attention_forward_atoms(const flashrt_attention_params *params,
                                                            const flashrt_atom *atoms);
+
+/* Computes gradients on buffers that lie on the device, the same bit for bit from run to run.
+ * `params` is as in the forward call, dense or packed, but `output` and `lse` are inputs that hold
+ * what that call gave, and `probabilities` is ignored. On CUDA this only launches kernels, and
+ * needs a workspace of flashrt_attention_backward_workspace_size() bytes. */
+FLASHRT_API flashrt_status flashrt_attention_backward(const flashrt_attention_params *params,
+                                                      const flashrt_attention_gradients *gradients);
+
+/* The same for buffers in host memory, with no need of a workspace. */
+FLASHRT_API flashrt_status flashrt_attention_backward_staged(
+    const flashrt_attention_params *params, const flashrt_attention_gradients *gradients);
+
+/* Stores how many bytes of device memory, aligned to 16, the backward pass needs: none on the host.
+ * Reads no buffer, and fails if the device has no kernel for the problem. */
+FLASHRT_API flashrt_status flashrt_attention_backward_workspace_size(
+    const flashrt_attention_params *params, const flashrt_attention_gradients *gradients,
+    uint64_t *bytes);
 
 /* Checks the contents of the tables of lengths and pages, or of `atoms` unless that is null. Calls
  * on host memory do so themselves. A CUDA launch stays in bounds but cannot report a fault; this

@@ -68,7 +68,7 @@ public:
 
   /// Null if the value is not understood.
   Expr valueOf(Value value) {
-    if (!owner->isAncestor(value.getParentBlock()->getParentOp()))
+    if (!isLocal(value))
       return analysis.scalar(value);
     if (auto found = known.find(value); found != known.end())
       return found->second;
@@ -91,12 +91,24 @@ private:
       scf::YieldOp yield = condition->isTrue() ? branch.thenYield() : branch.elseYield();
       return valueOf(yield.getOperand(cast<OpResult>(value).getResultNumber()));
     }
-    if (llvm::any_of(op->getOperands(), [&](Value operand) {
-          return isa<TensorType>(operand.getType()) &&
-                 owner->isAncestor(operand.getParentBlock()->getParentOp());
-        }))
-      return nullptr;
+    if (isa<tensor::ExtractOp, tensor::DimOp>(op) && isLocal(op->getOperand(0)))
+      return readLocalConstant(op);
     return analysis.evaluate(op, [&](Value operand) { return valueOf(operand); });
+  }
+
+  bool isLocal(Value value) const {
+    return owner->isAncestor(value.getParentBlock()->getParentOp());
+  }
+
+  /// A load could not name a tensor that is out of scope everywhere else.
+  Expr readLocalConstant(Operation *op) {
+    DenseIntOrFPElementsAttr elements;
+    if (!isa<tensor::ExtractOp>(op) || !matchPattern(op->getOperand(0), m_Constant(&elements)) ||
+        !StoredTensor::get(elements))
+      return nullptr;
+    const SmallVector<Expr> indices = llvm::map_to_vector(
+        op->getOperands().drop_front(), [&](Value index) { return valueOf(index); });
+    return llvm::is_contained(indices, nullptr) ? nullptr : analysis.b.table(elements, indices);
   }
 
   Expr argument(BlockArgument argument) {

@@ -37,9 +37,9 @@ bool implies(Expr condition, Expr consequence) {
 class MaskingMatcher {
 public:
   MaskingMatcher(MatchContext &cx, const Roles &roles, const Weights &weights, const Scores &scores)
-      : cx(cx), b(cx.b), roles(roles), weights(weights), precision(scores.precision), addsInF32(scores.addsInF32),
-        added(recoverTerm(scores.added)), kept(recoverCondition(scores.kept)),
-        zeroedBy(recoverCondition(weights.zeroedBy)) {}
+      : cx(cx), b(cx.b), roles(roles), weights(weights), precision(scores.precision),
+        addsInF32(scores.addsInF32), added(recoverTerm(scores.added)),
+        kept(recoverCondition(scores.kept)), zeroedBy(recoverCondition(weights.zeroedBy)) {}
 
   FailureOr<Masking> match();
 
@@ -152,7 +152,8 @@ Expr MaskingMatcher::magnified(Expr term) {
   Expr swallowsOnlyThere =
       b.all({b.compare(arith::CmpFPredicate::OLE, narrow, real(isHalf ? -0x1p15 : -0x1p13)),
              b.compare(arith::CmpFPredicate::OGT, narrow, real(-0x1p40))});
-  return b.select(swallowsOnlyThere, b.apply(Kind::Mul, narrow, real(isHalf ? 0x1p112 : 0x1p87)), term);
+  return b.select(swallowsOnlyThere, b.apply(Kind::Mul, narrow, real(isHalf ? 0x1p112 : 0x1p87)),
+                  term);
 }
 
 LogicalResult MaskingMatcher::explainEmptyRows(Expr condition, Masking &masking) {
@@ -201,7 +202,9 @@ FailureOr<Masking> MaskingMatcher::tryMasks(ArrayRef<Expr> conditions) {
     return cx.miss("a later select brings back keys that a mask hid");
 
   const bool biasHides = hides(cx.bounds.of(masking.bias).lo);
-  const bool excludes = weights.isUnshifted || llvm::all_of(conditions, [&](Expr e) { return hiddenScore(e) == -kInfinity; });
+  const bool excludes = weights.isUnshifted || llvm::all_of(conditions, [&](Expr e) {
+                          return hiddenScore(e) == -kInfinity;
+                        });
   const bool sinkTakesAll = weights.sink && !hides(cx.bounds.of(weights.sink).lo);
   const bool noRowIsEmpty = masking.visibility.everyRowSeesAKey && !biasHides;
   const bool zeroedAfter = !biasHides && implies(zeroedBy, visible);
@@ -211,7 +214,8 @@ FailureOr<Masking> MaskingMatcher::tryMasks(ArrayRef<Expr> conditions) {
                    "expressed; combine them first, or use minus infinity");
 
   if (!implies(visible, zeroedBy) || (masking.emptyRows != EmptyRows::Zero && !zeroedBy->isTrue()))
-    return cx.miss("some of its results are set to zero without normalising again; mask the scores instead");
+    return cx.miss(
+        "some of its results are set to zero without normalising again; mask the scores instead");
   const bool biasIsMask = findNode(masking.bias, [&](Expr e) {
     return e->is(Kind::Real) && std::isfinite(e->real) && hides(-std::abs(e->real));
   });

@@ -57,10 +57,9 @@ static VarSet comparedWithKeys(Expr added, VarSet keyVars) {
 static VarSet variablesOfMasks(MatchContext &cx, Expr added) {
   VarSet vars = 0;
   walk(added, [&](Expr e) {
-    if (e->type.isInteger(1) || (e->is(Kind::Load) && StoredTensor::get(e) &&
-                                 cx.bounds.of(e).lo <= kHidingTerm))
+    if (e->type.isInteger(1) || (StoredTensor::get(e) && cx.bounds.of(e).lo <= kHidingTerm))
       vars |= e->vars;
-    return !e->type.isInteger(1) && !e->is(Kind::Load);
+    return !e->type.isInteger(1) && !e->is(Kind::Load) && !e->is(Kind::Table);
   });
   return vars;
 }

@@ -162,8 +162,9 @@ LogicalResult ScoreMatcher::multiply(Kind kind, Expr factor) {
   }
   if (Expr condition = kind == Kind::Mul ? asIndicator(b, factor) : nullptr) {
     if (sourceDropsNaN && std::isinf(cx.bounds.of(scores.added).magnitude()))
-      return cx.miss("a mask multiplies scores that may be infinite, and the NaN that this gives is "
-                     "then turned into zeros; select with the mask instead");
+      return cx.miss(
+          "a mask multiplies scores that may be infinite, and the NaN that this gives is "
+          "then turned into zeros; select with the mask instead");
     replaceUnless(condition, b.real(0, cx.f32));
     return success();
   }
@@ -254,7 +255,8 @@ FailureOr<Scores> ScoreMatcher::match(const Weights &weights, Expr product) {
   }
 
   // Such a maximum would cancel a mask, after the mask has swallowed the score.
-  if (findNode(scores.added, [&](Expr e) { return isReduction(e, Combiner::Max) && isFedBy(e, product); }))
+  if (findNode(scores.added,
+               [&](Expr e) { return isReduction(e, Combiner::Max) && isFedBy(e, product); }))
     return cx.miss("a maximum of its scores is taken off them that is not the maximum of each row");
 
   multiply(weights.logitScale);

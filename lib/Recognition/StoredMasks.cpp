@@ -179,7 +179,8 @@ static Expr fitAlibi(MatchContext &cx, const Roles &roles, const Grid &grid, Flo
           if (std::isnan(value) || distance == 0)
             return std::isnan(value) || value == 0;
           rates[n] = std::isnan(rates[n]) ? value / distance : rates[n];
-          return std::isfinite(value) && std::abs(rates[n] * distance - value) <= tolerance * std::abs(value);
+          return std::isfinite(value) &&
+                 std::abs(rates[n] * distance - value) <= tolerance * std::abs(value);
         }))
       continue;
     Expr ahead = b.sub(b.add(indexOf(b, roles.queries), offset), indexOf(b, roles.keys));

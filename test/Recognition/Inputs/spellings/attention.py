@@ -51,7 +51,9 @@ class Case:
         return self.g.argument(axes, spread * self.data.standard_normal(shape))
 
     def integers(self, axes, low, high, dtype):
-        return self.g.argument(axes, self.data.integers(low, high + 1, [self.g.size(a) for a in axes]), dtype)
+        return self.g.argument(
+            axes, self.data.integers(low, high + 1, [self.g.size(a) for a in axes]), dtype
+        )
 
     # Operands.
 
@@ -80,7 +82,11 @@ class Case:
         else:
             k, v = (g.cast(self.normal(order("b", "k", "j", w)), self.dtype) for w in "de")
         tiled = "tiled heads" in self.odd
-        return g.cast(q, self.dtype), self.repeat(k, tiled or "tiled keys" in self.odd), self.repeat(v, tiled)
+        return (
+            g.cast(q, self.dtype),
+            self.repeat(k, tiled or "tiled keys" in self.odd),
+            self.repeat(v, tiled),
+        )
 
     def product(self, x, y, rows, inner, columns):
         g = self.g
@@ -110,11 +116,18 @@ class Case:
         g, dtype = self.g, self.rng.choice(["i32", "i64"])
         i, self.j = g.iota("i", dtype), g.iota("j", dtype)
         self.alignment = self.rng.choice(["top", "top", "bottom", "bottom", "shifted", "run time"])
-        self.offset = {"bottom": g.sizes["j"] - g.sizes["i"], "shifted": self.rng.choice([-2, -1, 3])}.get(self.alignment, 0)
+        self.offset = {
+            "bottom": g.sizes["j"] - g.sizes["i"],
+            "shifted": self.rng.choice([-2, -1, 3]),
+        }.get(self.alignment, 0)
         if self.alignment == "bottom":
-            i = g.map("arith.subi", g.map("arith.addi", i, g.length("j", dtype)), g.length("i", dtype))
+            i = g.map(
+                "arith.subi", g.map("arith.addi", i, g.length("j", dtype)), g.length("i", dtype)
+            )
         elif self.alignment == "run time":
-            i = g.commute("arith.addi", i, self.integers(self.rng.choice([(), ("b",)]), -3, 6, dtype))
+            i = g.commute(
+                "arith.addi", i, self.integers(self.rng.choice([(), ("b",)]), -3, 6, dtype)
+            )
         elif self.offset:
             i = g.map("arith.addi", i, self.offset)
         self.position = i
@@ -126,7 +139,9 @@ class Case:
         if kind == "window":
             reach = self.rng.randint(0, 4)
             if self.maybe():
-                return self.at_most(g.map("math.absi", g.map("arith.subi", position, j)), g.constant(reach, j.dtype))
+                return self.at_most(
+                    g.map("math.absi", g.map("arith.subi", position, j)), g.constant(reach, j.dtype)
+                )
             return self.at_most(g.map("arith.subi", position, reach), j)
         if kind == "segments":
             ids = [self.integers(("b", a), 0, 1, j.dtype) for a in "ij"]
@@ -135,7 +150,11 @@ class Case:
             axis = "j" if kind == "keys" else "i"
             if self.maybe():
                 bound = self.integers(("b",), 0, g.sizes[axis], j.dtype)
-                return g.map(self.rng.choice(["arith.cmpi slt,", "arith.cmpi sge,"]), g.iota(axis, j.dtype), bound)
+                return g.map(
+                    self.rng.choice(["arith.cmpi slt,", "arith.cmpi sge,"]),
+                    g.iota(axis, j.dtype),
+                    bound,
+                )
             return g.map("arith.cmpi ne,", self.integers(("b", axis), 0, 1, j.dtype), 0)
         ahead = g.map("arith.subi", position, j)
         return self.rng.choice([
@@ -188,7 +207,9 @@ class Case:
             self.tolerance = max(self.tolerance, 4e-3)
         if isinstance(mask, np.ndarray):
             if self.maybe():
-                return g.commute("arith.addf", s, g.stored(("b", "i", "j"), np.where(mask, 0, value), dtype))
+                return g.commute(
+                    "arith.addf", s, g.stored(("b", "i", "j"), np.where(mask, 0, value), dtype)
+                )
             mask = g.stored(("b", "i", "j"), mask, "i1")
 
         ways = ["select", "add", "weights"] + ["complement", "blend"] * math.isfinite(value)
@@ -229,18 +250,28 @@ class Case:
         if self.is_static and self.maybe(0.2):
             distance = np.abs(np.arange(g.sizes["i"])[:, None] - np.arange(g.sizes["j"]))
             self.is_linear &= self.alignment == "top" and not self.has_window
-            return g.map("arith.addf", s, g.stored((*self.heads, "i", "j"), -rates[..., None, None] * distance, s.dtype))
-        slopes = g.stored(self.heads, rates, "f32") if self.maybe() else g.argument(self.heads, rates)
+            return g.map(
+                "arith.addf",
+                s,
+                g.stored((*self.heads, "i", "j"), -rates[..., None, None] * distance, s.dtype),
+            )
+        slopes = (
+            g.stored(self.heads, rates, "f32") if self.maybe() else g.argument(self.heads, rates)
+        )
         ahead = g.map("arith.subi", self.position, self.j)
         if self.maybe(0.6):
             ahead = g.map("math.absi", ahead)
         else:
             self.is_linear = False  # Unless it is causal, which the lit tests cover.
         self.is_linear &= self.alignment in ("top", "bottom") and not self.has_window
-        return g.map("arith.subf", s, g.cast(g.commute("arith.mulf", slopes, g.cast(ahead, "f32")), s.dtype))
+        return g.map(
+            "arith.subf", s, g.cast(g.commute("arith.mulf", slopes, g.cast(ahead, "f32")), s.dtype)
+        )
 
     def bias(self, s):
-        axes = self.rng.choice([("j",), ("b", "j"), (*self.heads, "j"), (*self.heads, "i", "j"), ("b", "i")])
+        axes = self.rng.choice(
+            [("j",), ("b", "j"), (*self.heads, "j"), (*self.heads, "i", "j"), ("b", "i")]
+        )
         self.is_linear &= "i" not in axes
         bias = self.normal(axes)
         if "low bias" in self.odd:
@@ -260,15 +291,23 @@ class Case:
         masks = self.masks()
         self.has_window = any(isinstance(m, np.ndarray) or len(m.axes) > 1 for m in masks)
         # Where a mask may provably hide every key, no product is left to find.
-        self.must_fuse &= not masks or (g.sizes["j"] > 2 and g.sizes["i"] > 1 and self.alignment != "shifted")
+        self.must_fuse &= not masks or (
+            g.sizes["j"] > 2 and g.sizes["i"] > 1 and self.alignment != "shifted"
+        )
         self.first_mask = next((m for m in masks if isinstance(m, Tensor)), None)
         steps = [self.scale] * ("s" in places) + [self.cap] * self.maybe(0.2)
-        added = [self.alibi] * self.maybe(0.2) + [self.bias] * (self.maybe(0.25) or "low bias" in self.odd)
+        added = [self.alibi] * self.maybe(0.2) + [self.bias] * (
+            self.maybe(0.25) or "low bias" in self.odd
+        )
         steps += added + [lambda x, mask=mask: self.hide(x, mask) for mask in masks]
         if "scale by pair" in self.odd:
-            steps.insert(0, lambda x: g.map("arith.mulf", x, g.cast(self.normal(("i", "j"), 0.5), x.dtype)))
+            steps.insert(
+                0, lambda x: g.map("arith.mulf", x, g.cast(self.normal(("i", "j"), 0.5), x.dtype))
+            )
         if "clamp" in self.odd:
-            steps.append(lambda x: g.map("arith.maximumf", x, self.rng.choice([LOWEST[x.dtype], -1.0])))
+            steps.append(
+                lambda x: g.map("arith.maximumf", x, self.rng.choice([LOWEST[x.dtype], -1.0]))
+            )
         for step in self.shuffled(steps) if "steps shuffled" in self.odd else steps:
             s = step(s)
         return g.cast(s, "f32")
@@ -288,7 +327,9 @@ class Case:
         if self.maybe():
             p = self.named_softmax(s, "n")
         else:
-            e = g.map("math.exp", g.map("arith.subf", s, g.reduce("arith.maximumf", s, "n", -math.inf)))
+            e = g.map(
+                "math.exp", g.map("arith.subf", s, g.reduce("arith.maximumf", s, "n", -math.inf))
+            )
             p = g.map("arith.divf", e, g.reduce("arith.addf", e, "n", 0))
         return g.slice(p, "n", "j", int(first))
 
@@ -301,13 +342,17 @@ class Case:
         ])  # fmt: skip
         self.must_fuse &= not (self.blends and way == "no NaN")
         if "row shift" in self.odd:
-            s = g.map("arith.subf", s, g.select(self.integers(("b", "i"), 0, 1, "i1"), 0, 1e30, "f32"))
+            s = g.map(
+                "arith.subf", s, g.select(self.integers(("b", "i"), 0, 1, "i1"), 0, 1e30, "f32")
+            )
         if self.weight_mask is None and way == "named":
             return self.named_softmax(s, axis), None
         if self.weight_mask is None and way == "sink column" and "j" not in g.dynamic:
             return self.softmax_with_sink_column(s), None
 
-        peak = g.reduce("arith.maximumf", s, "i" if "other maximum" in self.odd else axis, -math.inf)
+        peak = g.reduce(
+            "arith.maximumf", s, "i" if "other maximum" in self.odd else axis, -math.inf
+        )
         sinks = self.normal(self.heads) if way == "sink" else None
         if sinks:
             peak = g.map("arith.maximumf", peak, sinks)
@@ -326,7 +371,9 @@ class Case:
             summed = g.map("math.exp", g.map("arith.mulf", shifted, 0.5))
         total = g.reduce("arith.addf", summed, axis, 0)
         if sinks:
-            total = g.commute("arith.addf", total, g.map("math.exp", g.map("arith.subf", sinks, peak)))
+            total = g.commute(
+                "arith.addf", total, g.map("math.exp", g.map("arith.subf", sinks, peak))
+            )
         if way == "guarded":
             total = g.select(g.map("arith.cmpf oeq,", total, 0), 1, total)
         if "epsilon" in self.odd:
@@ -355,10 +402,20 @@ class Case:
         if "squared" in self.odd:
             p = g.map("arith.mulf", p, p)
         if "mask after" in self.odd:
-            mask = self.first_mask if self.first_mask and self.maybe() else self.computed_mask("causal")
-            p = g.select(mask, p, 0) if self.maybe() else g.map("arith.mulf", p, g.cast(mask, "f32"))
+            mask = (
+                self.first_mask
+                if self.first_mask and self.maybe()
+                else self.computed_mask("causal")
+            )
+            p = (
+                g.select(mask, p, 0)
+                if self.maybe()
+                else g.map("arith.mulf", p, g.cast(mask, "f32"))
+            )
         if "row factor" in self.odd:
-            p = g.map("arith.mulf", p, self.normal(self.rng.choice([self.heads, ("b", "i"), ("j",)])))
+            p = g.map(
+                "arith.mulf", p, self.normal(self.rng.choice([self.heads, ("b", "i"), ("j",)]))
+            )
         if "returned" in self.odd:
             self.extra_results.append(p)
         out = self.product(g.cast(p, self.dtype), v, "i", "j", "e")

@@ -24,7 +24,9 @@ PREPARATIONS = [
 def run(*command):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if done.returncode:
-        raise RuntimeError(f"{' '.join(map(str, command[:2]))}: exit {done.returncode}\n{done.stderr[:2000]}")
+        raise RuntimeError(
+            f"{' '.join(map(str, command[:2]))}: exit {done.returncode}\n{done.stderr[:2000]}"
+        )
     return done.stdout
 
 
@@ -37,8 +39,7 @@ def write_module(cases, path):
         owners += [seed] * (len(lines) - len(owners))
         passed = [(f"%a{seed}_{n}", g.type_of(x)) for n, x in enumerate(g.arguments)]
         got = [(f"%r{seed}_{n}", g.type_of(x)) for n, x in enumerate(case.results)]
-        calls.append("{} = call @seed{}({}) : ({}) -> ({})".format(
-            column(got, 0), seed, column(passed, 0), column(passed, 1), column(got, 1)))  # fmt: skip
+        calls.append(f"{column(got, 0)} = call @seed{seed}({column(passed, 0)}) : ({column(passed, 1)}) -> ({column(got, 1)})")  # fmt: skip
         arguments += passed
         results += got
     signature = ", ".join(f"{name}: {kind}" for name, kind in arguments)
@@ -57,7 +58,11 @@ def compute(graph, cases, folder, *options):
     for n, array in enumerate(x for case in cases.values() for x in case.g.inputs):
         np.save(folder / f"in{n}.npy", array)
         command += ["--input", folder / f"in{n}.npy"]
-    outputs = [(seed, folder / f"out{seed % BATCH}_{n}.npy") for seed in cases for n in range(len(cases[seed].results))]
+    outputs = [
+        (seed, folder / f"out{seed % BATCH}_{n}.npy")
+        for seed in cases
+        for n in range(len(cases[seed].results))
+    ]
     run(*command, *(word for _, path in outputs for word in ("--output", path)))
     return [(seed, np.load(path)) for seed, path in outputs]
 
@@ -70,8 +75,20 @@ def check_batch(seeds, folder, tally):
     preparation = PREPARATIONS[seeds[0] // BATCH % len(PREPARATIONS)]
     run("flash-opt", source, *preparation, "--mlir-print-debuginfo", "-o", graph)
 
-    report = json.loads(run("flash-opt", graph, "--flash-fuse", "--flash-report=format=json output=-", "-o", "/dev/null"))
-    rows = {owners[int(row["location"].rpartition(":")[2]) - 1]: row for row in report["fused"] + report["left_alone"]}
+    report = json.loads(
+        run(
+            "flash-opt",
+            graph,
+            "--flash-fuse",
+            "--flash-report=format=json output=-",
+            "-o",
+            "/dev/null",
+        )
+    )
+    rows = {
+        owners[int(row["location"].rpartition(":")[2]) - 1]: row
+        for row in report["fused"] + report["left_alone"]
+    }
     for seed, case in cases.items():
         row = rows.get(seed, {"reason": "no softmax was found"})
         tally["fused"] += "reason" not in row
@@ -79,11 +96,17 @@ def check_batch(seeds, folder, tally):
             if case.must_fuse:
                 yield seed, f"not fused: {row['reason']}"
         elif case.is_linear:
-            shapes = [text.split()[1].split("x") for text in row["mask"] + row["features"] if text.startswith(("dense", "bias"))]
+            shapes = [
+                text.split()[1].split("x")
+                for text in row["mask"] + row["features"]
+                if text.startswith(("dense", "bias"))
+            ]
             if any("1" not in shape[2:] for shape in shapes):
                 yield seed, f"a query-by-key operand remains: {row['mask']} {row['features']}"
 
-    for (seed, want), (_, got) in zip(compute(graph, cases, folder, "--no-fuse"), compute(graph, cases, folder), strict=True):
+    for (seed, want), (_, got) in zip(
+        compute(graph, cases, folder, "--no-fuse"), compute(graph, cases, folder), strict=True
+    ):
         finite = np.isfinite(want)
         tally["finite"] += int(finite.sum())
         tally["elements"] += finite.size
@@ -107,7 +130,9 @@ def main():
             faulty.update(seeds)
             print(f"seeds {seeds[0]} to {seeds[-1]}: {error}", flush=True)
     share = tally["finite"] / max(tally["elements"], 1)
-    print(f"{count} graphs, {tally['fused']} fused, {len(faulty)} faulty; {share:.0%} of the results were finite")
+    print(
+        f"{count} graphs, {tally['fused']} fused, {len(faulty)} faulty; {share:.0%} of the results were finite"
+    )
     return 1 if faulty else 0
 
 

@@ -109,7 +109,9 @@ class Graph:
     def generic(self, inputs, out, body):
         """The body reads %x0, %x1... and %out, and defines %y."""
         loops = list(dict.fromkeys(a for x in [out, *inputs] for a in x.axes))
-        maps = ", ".join(f"affine_map<({', '.join(loops)}) -> ({', '.join(x.axes)})>" for x in [*inputs, out])
+        maps = ", ".join(
+            f"affine_map<({', '.join(loops)}) -> ({', '.join(x.axes)})>" for x in [*inputs, out]
+        )
         kinds = ", ".join('"parallel"' if a in out.axes else '"reduction"' for a in loops)
         arguments = "".join(f"%x{n}: {x.dtype}, " for n, x in enumerate(inputs))
         name = self.emit(
@@ -186,7 +188,11 @@ class Graph:
     def contract(self, x, y, axes):
         """The sum of products over the axes that the result lacks."""
         out = self.filled(axes, 0, x.dtype)
-        if len(axes) == 3 and x.axes[:2] == out.axes[:2] and y.axes == (axes[0], x.axes[-1], axes[2]):
+        if (
+            len(axes) == 3
+            and x.axes[:2] == out.axes[:2]
+            and y.axes == (axes[0], x.axes[-1], axes[2])
+        ):
             return self.named("linalg.batch_matmul", self.operands([x, y]), out)
         body = f"%p = arith.mulf %x0, %x1 : {x.dtype} %y = arith.addf %out, %p : {x.dtype}"
         return self.generic(self.rng.sample([x, y], 2), out, body)
@@ -199,7 +205,9 @@ class Graph:
         result = (*rest[:at], "".join(axes), *rest[at:])
         groups = self.groups(len(result), at, len(axes))
         types = f"{self.type_of(x)} into {self.type(result, x.dtype)}"
-        return Tensor(self.emit(f"tensor.collapse_shape {x.name} {groups} : {types}"), result, x.dtype)
+        return Tensor(
+            self.emit(f"tensor.collapse_shape {x.name} {groups} : {types}"), result, x.dtype
+        )
 
     def unfold(self, x, *axes):
         at = x.axes.index("".join(axes))
@@ -211,7 +219,11 @@ class Graph:
 
     @staticmethod
     def groups(rank, at, count):
-        return [[n] for n in range(at)] + [list(range(at, at + count))] + [[n + count - 1] for n in range(at + 1, rank)]
+        return (
+            [[n] for n in range(at)]
+            + [list(range(at, at + count))]
+            + [[n + count - 1] for n in range(at + 1, rank)]
+        )
 
     def slice(self, x, axis, into, start):
         """The part of `axis` from `start` on that has the size of `into`."""

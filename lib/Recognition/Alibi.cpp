@@ -24,7 +24,8 @@ static bool takeSlopes(MatchContext &cx, const Roles &roles, Expr term, Masking 
   auto varies = [&](Expr e) { return e->dependsOn(positions); };
 
   // Signs may stand anywhere among the factors.
-  Expr slope = b.real(-1, cx.f32), distance = term;
+  Expr slope = b.real(1, cx.f32), distance = term;
+  int sign = -1;
   while (!distance->is(Kind::ToFloat)) {
     const Factors factors(b, distance, varies);
     if (llvm::count_if(factors.above, varies) != 1 || llvm::any_of(factors.below, varies) ||
@@ -39,7 +40,7 @@ static bool takeSlopes(MatchContext &cx, const Roles &roles, Expr term, Masking 
         slope = b.apply(Kind::Mul, slope, b.cast(factor, cx.f32));
     }
     if (distance->is(Kind::Neg)) {
-      slope = b.apply(Kind::Neg, slope);
+      sign = -sign;
       distance = distance->operand(0);
     } else if (!distance->is(Kind::ToFloat)) {
       return false;
@@ -56,7 +57,7 @@ static bool takeSlopes(MatchContext &cx, const Roles &roles, Expr term, Masking 
   for (Expr offset : offsets)
     if (Expr step = findStep(b, roles, distance->operand(0), offset, leftOnly, mayShiftRows)) {
       visibility.offset = offset;
-      masking.slopes = b.apply(Kind::Mul, slope, b.toFloat(step, cx.f32));
+      masking.slopes = b.apply(Kind::Mul, slope, b.toFloat(b.mul(step, sign), cx.f32));
       return true;
     }
   return false;

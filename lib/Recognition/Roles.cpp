@@ -53,14 +53,14 @@ static VarSet comparedWithKeys(Expr added, VarSet keyVars) {
   return compared;
 }
 
-/// The variables of the conditions in an added term, and of its stored masks.
-static VarSet variablesOfMasks(MatchContext &cx, Expr added) {
+/// The variables of the conditions in an added term, those written into constants included.
+static VarSet variablesOfMasks(MatchContext &cx, const Roles &roles, Expr added) {
   VarSet vars = 0;
-  walk(added, [&](Expr e) {
-    if (e->type.isInteger(1) || (StoredTensor::get(e) && cx.bounds.of(e).lo <= kHidingTerm))
-      vars |= e->vars;
-    return !e->type.isInteger(1) && !e->is(Kind::Load) && !e->is(Kind::Table);
-  });
+  for (Expr term : termsOf(added))
+    walk(term->is(Kind::Select) ? term : recoverConstant(cx, roles, term), [&](Expr e) {
+      vars |= e->type.isInteger(1) ? e->vars : 0;
+      return isa<FloatType>(e->type);
+    });
   return vars;
 }
 
@@ -113,7 +113,9 @@ FailureOr<Roles> assignRoles(MatchContext &cx, const Frame &frame, ArrayRef<Expr
       roles.group.push_back(var);
 
   // Sequences, or KV heads? Masks differ by sequence, and a head is stored inside its sequence.
-  const VarSet maskVars = variablesOfMasks(cx, scores.added);
+  roles.batch = shared;
+  const VarSet maskVars = variablesOfMasks(cx, roles, scores.added);
+  roles.batch.clear();
   auto headLikeness = [&](Expr var) {
     return std::tuple(storage.isFoldedWith(var, varsOf(roles.group)), !var->dependsOn(maskVars),
                       storage.axisOf(var));

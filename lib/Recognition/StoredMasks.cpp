@@ -173,19 +173,19 @@ static Expr fitAlibi(MatchContext &cx, const Roles &roles, const Grid &grid, Flo
     return nullptr;
   const double tolerance = std::ldexp(3.0, -std::min<int>(type.getFPMantissaWidth(), 24));
   for (int64_t offset : {int64_t(0), m->columns - m->rows}) {
-    std::vector<double> rates(m->count, NAN);
+    std::vector<double> slopes(m->count, NAN);
     if (!m->all([&](int64_t n, int64_t i, int64_t j, double value) {
           const double distance = std::abs(i + offset - j);
           if (std::isnan(value) || distance == 0)
             return std::isnan(value) || value == 0;
-          rates[n] = std::isnan(rates[n]) ? value / distance : rates[n];
+          slopes[n] = std::isnan(slopes[n]) ? -value / distance : slopes[n];
           return std::isfinite(value) &&
-                 std::abs(rates[n] * distance - value) <= tolerance * std::abs(value);
+                 std::abs(slopes[n] * distance + value) <= tolerance * std::abs(value);
         }))
       continue;
     Expr ahead = b.sub(b.add(indexOf(b, roles.queries), offset), indexOf(b, roles.keys));
-    Expr distance = b.select(b.nonNegative(ahead), ahead, b.mul(ahead, -1));
-    return b.apply(Kind::Mul, Grid{m->outer, rates}.toExpr(b, cx.f32), b.toFloat(distance, cx.f32));
+    Expr minusDistance = b.select(b.nonNegative(ahead), b.mul(ahead, -1), ahead);
+    return b.apply(Kind::Mul, Grid{m->outer, slopes}.toExpr(b, cx.f32), b.toFloat(minusDistance, cx.f32));
   }
   return nullptr;
 }

@@ -12,6 +12,7 @@
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/Timing.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -20,7 +21,10 @@
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/WithColor.h"
 
+#include <malloc.h>
+
 #include <chrono>
+#include <cmath>
 
 using namespace mlir;
 using namespace mlir::flash;
@@ -315,6 +319,10 @@ LogicalResult runFile(const DialectRegistry &registry) {
 
 int main(int argc, char **argv) {
   const llvm::InitLLVM llvm(argc, argv);
+  // The BLAS mallocs its packing buffers on each call. By default they would be faulted in anew.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+
   DialectRegistry registry;
   registerEverything(registry);
   registerAsmPrinterCLOptions();

@@ -124,7 +124,7 @@ llvm::Expected<Header> consumeHeader(StringRef &contents) {
   return HeaderParser(text).parse();
 }
 
-void copyFromFortranOrder(const char *source, Array &array) {
+void copyFromFortranOrder(StringRef source, Array &array) {
   const llvm::ArrayRef<int64_t> shape = array.getShape();
   const size_t width = byteSize(array.getElementType());
   for (int64_t index = 0, count = array.size(); index < count; ++index) {
@@ -134,8 +134,8 @@ void copyFromFortranOrder(const char *source, Array &array) {
       mirrored = mirrored * size + rest % size;
       rest /= size;
     }
-    std::memcpy(static_cast<char *>(array.data()) + index * width, source + mirrored * width,
-                width);
+    std::memcpy(static_cast<char *>(array.data()) + index * width,
+                source.begin() + mirrored * width, width);
   }
 }
 
@@ -161,7 +161,7 @@ llvm::Expected<Array> parseNpy(StringRef contents) {
     return array;
   char *data = static_cast<char *>(array->data());
   if (header->fortranOrder)
-    copyFromFortranOrder(contents.data(), *array);
+    copyFromFortranOrder(contents, *array);
   else
     llvm::copy(contents, data);
 

@@ -5,6 +5,7 @@
 #include "Entry.h"
 #include "Weights.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/TargetParser/Host.h"
 

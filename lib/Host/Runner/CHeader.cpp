@@ -2,6 +2,7 @@
 
 #include "CodeGenerator.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::flash::host {

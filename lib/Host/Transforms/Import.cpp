@@ -27,8 +27,9 @@ bool changesSignedness(Operation *op) {
 /// Arithmetic is signless already, so this leaves those casts with nothing to do.
 void dropSignedness(ModuleOp module) {
   AttrTypeReplacer replacer;
-  replacer.addReplacement(
-      [](IntegerType type) -> Type { return IntegerType::get(type.getContext(), type.getWidth()); });
+  replacer.addReplacement([](IntegerType type) -> Type {
+    return IntegerType::get(type.getContext(), type.getWidth());
+  });
   replacer.addReplacement([&](DenseIntElementsAttr values) -> Attribute {
     return values.bitcast(replacer.replace(values.getElementType()));
   });

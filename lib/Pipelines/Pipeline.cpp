@@ -5,6 +5,7 @@
 #include "flash/Recognition/Passes.h"
 #include "flash/Transforms/Passes.h"
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
+#include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
 
@@ -23,6 +24,12 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
     buildFusePipeline(pm, fuse);
   } else {
     pm.addPass(createImportTorchAttentionPass());
+  }
+
+  // Kernels skip hidden keys by themselves, so packing pays only where padded queries can go too.
+  if (options.fuse && options.paddedRows == PaddedRows::Zero) {
+    pm.addPass(createCSEPass());
+    pm.addPass(createUnpadPass({PaddedRows::Zero, /*skipCopies=*/true}));
   }
 
   // Legalizing comes after every pass that makes attention ops. It may decompose, pad or repeat,

@@ -6,4 +6,11 @@ flash_add_library(FlashTransforms
   Emitter.cpp
   Legalize.cpp
   RunTimeChecks.cpp
-  LINK FlashDialect)
+  Unpad/PackAttention.cpp
+  Unpad/PackedBatch.cpp
+  Unpad/PackTokenwise.cpp
+  Unpad/Plan.cpp
+  Unpad/Proofs.cpp
+  Unpad/TokenAnalysis.cpp
+  Unpad/Unpad.cpp
+  LINK FlashAnalysis FlashDialect)

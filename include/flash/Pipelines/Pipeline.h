@@ -2,6 +2,7 @@
 #ifndef FLASH_PIPELINES_PIPELINE_H
 #define FLASH_PIPELINES_PIPELINE_H
 
+#include "flash/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Pass/PassOptions.h"
 
@@ -20,6 +21,8 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
                          Help("If false, lower only the flash ops of the input"),
                          llvm::cl::init(true)};
   Option<bool> requireFusion{*this, "require-fusion", Help("As `strict` in --flash-fuse")};
+  Option<PaddedRows> paddedRows{*this, "padded-rows", Help("As in --flash-unpad"),
+                                llvm::cl::init(PaddedRows::Keep), paddedRowsValues()};
   Option<bool> strict{*this, "strict", Help("As in --flash-legalize")};
   ListOption<std::string> withhold{*this, "withhold", Help("As in --flash-legalize")};
   Option<bool> deviceBuffers{*this, "device-buffers", Help("As in --flash-to-runtime")};

@@ -8,6 +8,16 @@
 
 namespace mlir::flash {
 
+/// What the user needs of the results at padded positions.
+enum class PaddedRows { Keep, Zero };
+
+/// How options spell PaddedRows.
+inline llvm::cl::ValuesClass paddedRowsValues() {
+  return llvm::cl::values(
+      clEnumValN(PaddedRows::Keep, "keep", "Keep every result"),
+      clEnumValN(PaddedRows::Zero, "zero", "Padded rows, and rows that see no key, are ignored"));
+}
+
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "flash/Transforms/Passes.h.inc"

@@ -30,6 +30,26 @@ def ExpandKvPass : Pass<"flash-expand-kv"> {
   }];
 }
 
+def UnpadPass : Pass<"flash-unpad"> {
+  let summary = "Runs padded batches on their real tokens only";
+  let description = [{
+    Turns each `flash.attention` on tensors that has a padding mask into `flash.varlen_attention`,
+    or says in a remark why not. Neighbouring ops that work token by token run on packed tokens too,
+    wherever nothing reads their padded rows. With `padded-rows=zero` a function's return does not
+    count as reading them, so a stack of layers has one `flash.unpad` and one `flash.pad`.
+
+    Layers share their indices if their masks are one value, so run `--cse` first.
+  }];
+  let options = [
+    Option<"paddedRows", "padded-rows", "::mlir::flash::PaddedRows",
+           "::mlir::flash::PaddedRows::Keep", "Whether results at padded positions matter",
+           "::mlir::flash::paddedRowsValues()">,
+    Option<"skipCopies", "skip-copies", "bool", "false",
+           "Leave attention alone if its padded queries are needed and its keys are not packed yet">
+  ];
+  let dependentDialects = !listconcat(Flash_Emitted, ["::mlir::affine::AffineDialect"]);
+}
+
 def LegalizePass : Pass<"flash-legalize"> {
   let summary = "Fits attention to the kernels of a target";
   let description = [{

@@ -1,0 +1,56 @@
+// Where a tensor holds the tokens of a padded batch.
+#ifndef FLASH_TRANSFORMS_UNPAD_PLACEMENT_H
+#define FLASH_TRANSFORMS_UNPAD_PLACEMENT_H
+
+#include "flash/Analysis/Expr.h"
+#include "llvm/ADT/SmallPtrSet.h"
+
+namespace mlir::flash::unpad {
+
+/// B sequences of S positions, and which of those a packed tensor keeps.
+struct Batch {
+  Value valid;      ///< [B, S], or [1, S] for all sequences alike.
+  int64_t size = 0; ///< B, which may be dynamic.
+
+  /// Keep the padding between real tokens, so that their distances do not change.
+  bool keepsHoles = false;
+
+  /// Keep so many positions at either end, real or not, because something reads them.
+  int64_t keptFirst = 0, keptLast = 0;
+
+  /// The known spellings of B and of S.
+  SmallPtrSet<Expr, 4> sizes, lengths;
+
+  bool keepsEnds() const { return keptFirst != 0 || keptLast != 0; }
+  bool keepsPadding() const { return keepsHoles || keepsEnds(); }
+};
+
+/// The dimensions of a tensor that count sequences and positions. They may be merged into one, of
+/// size B * S, and they always are if B is 1. The tensor's packed form is [T, rest...].
+struct Placement {
+  Batch *batch = nullptr;
+  int batchDim = 0, sequenceDim = 0;
+  bool sequenceFirst = false;   ///< Whether the position is the more significant, merged or not.
+  SmallVector<int64_t, 3> rest; ///< The sizes of the other dimensions.
+
+  explicit operator bool() const { return batch != nullptr; }
+  bool operator==(const Placement &) const = default;
+
+  bool isMerged() const { return batchDim == sequenceDim; }
+  bool holdsTokens(int64_t dim) const { return dim == batchDim || dim == sequenceDim; }
+
+  /// Where one of the other dimensions lies in the packed form.
+  int packedDim(int64_t dim) const {
+    return dim + 1 - (batchDim < dim) - (!isMerged() && sequenceDim < dim);
+  }
+
+  RankedTensorType packedType(Type element) const {
+    SmallVector<int64_t> shape{ShapedType::kDynamic};
+    shape.append(rest);
+    return RankedTensorType::get(shape, element);
+  }
+};
+
+} // namespace mlir::flash::unpad
+
+#endif // FLASH_TRANSFORMS_UNPAD_PLACEMENT_H

@@ -2,7 +2,8 @@
 //       key_valid(%mask)           ==>       queries(%starts) keys(%starts)
 //
 // Packing renumbers tokens, so whatever was indexed by the old numbers is gathered. Where distances
-// matter, the holes between real tokens were kept: each sequence only shifts, and offsets undo that.
+// matter, the holes between real tokens were kept: each sequence only shifts, and offsets undo
+// that.
 #include "Pack.h"
 
 #include "flash/Transforms/RunTimeChecks.h"
@@ -42,8 +43,8 @@ static Value toPackedForm(Emitter &emit, Value output, const Placement &placemen
   const int unit = placement.packedDim(dense.batch);
   SmallVector<int64_t> shape(shapeOf(output));
   shape.insert(shape.begin() + unit, 1);
-  output =
-      tensor::ExpandShapeOp::create(emit, type.clone(shape), output, joinUnitBatch(placement, dense));
+  output = tensor::ExpandShapeOp::create(emit, type.clone(shape), output,
+                                         joinUnitBatch(placement, dense));
   return castTo(emit, output, type);
 }
 
@@ -80,13 +81,13 @@ Value AttentionPacker::renumber(Emitter &emit, Value operand, PackedBatch *rows,
 
   const Access gathered = Access::identity(emit.empty(sizes, getElementTypeOrSelf(operand)));
   return result = emit.generic(positions, gathered, [&](ValueRange in) {
-           SmallVector<Value> at;
-           for (int dim : gathered.loops)
-             at.push_back(shape[dim] == 1 ? emit.index(0) : emit.loopIndex(dim));
-           for (auto [table, position] : llvm::zip(positions, in))
-             at[table.loops.back()] = position;
-           return emit.load(operand, at);
-         });
+    SmallVector<Value> at;
+    for (int dim : gathered.loops)
+      at.push_back(shape[dim] == 1 ? emit.index(0) : emit.loopIndex(dim));
+    for (auto [table, position] : llvm::zip(positions, in))
+      at[table.loops.back()] = position;
+    return emit.load(operand, at);
+  });
 }
 
 /// The offsets under which each query is as far from each key as before.
@@ -115,16 +116,17 @@ static Value shiftOffsets(Emitter &emit, AttentionOp op, PackedBatch *queries, P
 static Value padLse(Emitter &emit, AttentionOp op, Value packed, PackedBatch &queries) {
   const Value sinks = op.getSinks();
   const OpFoldResult heads = tensor::getMixedSize(emit, emit.getLoc(), packed, 0);
-  const Value dense = emit.empty({queries.getSize(), heads, queries.getLength()}, emit.getF32Type());
-  return emit.generic({{queries.getRealSlots(emit), {B, I}}}, Access::identity(dense),
-                      [&](ValueRange in) {
-                        const Value h = emit.loopIndex(H), t = emit.toIndex(in[0]);
-                        const Value zero = emit.index(0);
-                        const Value empty = sinks ? emit.load(sinks, shapeOf(sinks)[0] == 1 ? zero : h)
-                                                  : emit.minusInfinity();
-                        const auto read = [&] { return emit.load(packed, {h, t}); };
-                        return emit.ifElse(emit.atMost(zero, t), read, empty);
-                      });
+  const Value dense =
+      emit.empty({queries.getSize(), heads, queries.getLength()}, emit.getF32Type());
+  return emit.generic(
+      {{queries.getRealSlots(emit), {B, I}}}, Access::identity(dense), [&](ValueRange in) {
+        const Value h = emit.loopIndex(H), t = emit.toIndex(in[0]);
+        const Value zero = emit.index(0);
+        const Value empty =
+            sinks ? emit.load(sinks, shapeOf(sinks)[0] == 1 ? zero : h) : emit.minusInfinity();
+        const auto read = [&] { return emit.load(packed, {h, t}); };
+        return emit.ifElse(emit.atMost(zero, t), read, empty);
+      });
 }
 
 /// Gives the rows that saw no key the mean of all values, those of padded keys included.

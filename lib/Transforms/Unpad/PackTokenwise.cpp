@@ -38,8 +38,9 @@ static Value oldIndex(Emitter &emit, int loop, const Tokenwise &how, PackedBatch
   if (how.batchLoop != how.sequenceLoop)
     return coordinate(loop == how.batchLoop ? PackedBatch::Sequence : PackedBatch::Position);
   const Value b = coordinate(PackedBatch::Sequence), s = coordinate(PackedBatch::Position);
-  return how.results.front().sequenceFirst ? emit.add(emit.mul(s, emit.index(batch.getSize())), b)
-                                           : emit.add(emit.mul(b, emit.index(batch.getLength())), s);
+  return how.results.front().sequenceFirst
+             ? emit.add(emit.mul(s, emit.index(batch.getSize())), b)
+             : emit.add(emit.mul(b, emit.index(batch.getLength())), s);
 }
 
 static Operation *packLinalg(Emitter &emit, linalg::LinalgOp op, const Tokenwise &how,
@@ -64,8 +65,8 @@ static Operation *packLinalg(Emitter &emit, linalg::LinalgOp op, const Tokenwise
 
   const ValueRange inputs = operands.take_front(op.getNumDpsInputs());
   const ValueRange inits = operands.drop_front(inputs.size());
-  if (isa<linalg::FillOp>(op) || (!isa<linalg::GenericOp>(op) && !op.hasIndexSemantics() &&
-                                  maps == op.getIndexingMapsArray()))
+  if (isa<linalg::FillOp>(op) ||
+      (!isa<linalg::GenericOp>(op) && !op.hasIndexSemantics() && maps == op.getIndexingMapsArray()))
     return clone(emit, op.getOperation(), TypeRange(inits), operands);
 
   auto packed = linalg::GenericOp::create(emit, TypeRange(inits), inputs, inits, maps, iterators);
@@ -96,7 +97,8 @@ static Value reshapeTokens(Emitter &emit, Value packed, RankedTensorType to) {
   const auto flatten = [](int64_t rank) {
     return SmallVector<ReassociationIndices>{{0}, llvm::to_vector<2>(llvm::seq<int64_t>(1, rank))};
   };
-  const auto flat = from.clone({ShapedType::kDynamic, llvm::product_of(from.getShape().drop_front())});
+  const auto flat =
+      from.clone({ShapedType::kDynamic, llvm::product_of(from.getShape().drop_front())});
   if (from.getRank() == 1)
     packed = tensor::ExpandShapeOp::create(emit, flat, packed, joinWithNext(2, 0));
   else if (from.getRank() > 2)
@@ -114,9 +116,11 @@ static SmallVector<Range> packRange(Emitter &emit, OffsetSizeAndStrideOpInterfac
                                     const llvm::SmallBitVector &dropped, const Placement &whole,
                                     ArrayRef<int64_t> sizes, PackedBatch &batch) {
   SmallVector<Range> ranges{{emit.getIndexAttr(0), batch.getTokenCount(), emit.getIndexAttr(1)}};
-  for (auto [dim, offset, stride] : llvm::enumerate(slice.getMixedOffsets(), slice.getMixedStrides()))
+  for (auto [dim, offset, stride] :
+       llvm::enumerate(slice.getMixedOffsets(), slice.getMixedStrides()))
     if (!whole.holdsTokens(dim))
-      ranges.push_back({offset, emit.getIndexAttr(dropped[dim] ? 1 : sizes.consume_front()), stride});
+      ranges.push_back(
+          {offset, emit.getIndexAttr(dropped[dim] ? 1 : sizes.consume_front()), stride});
   return ranges;
 }
 

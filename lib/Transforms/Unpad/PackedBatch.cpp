@@ -34,7 +34,9 @@ PackedBatch::PackedBatch(Emitter &emit, const Batch &batch) : batch(batch), vali
 }
 
 Value PackedBatch::selectKept(Emitter &emit) {
-  const auto newMask = [&] { return Access::identity(emit.empty({size, length}, emit.getI1Type())); };
+  const auto newMask = [&] {
+    return Access::identity(emit.empty({size, length}, emit.getI1Type()));
+  };
   Value kept = valid;
   if (batch.keepsEnds())
     kept = emit.generic({Access::identity(kept)}, newMask(), [&](ValueRange in) -> Value {
@@ -89,7 +91,8 @@ Value PackedBatch::oldPosition(Emitter &emit, Value b, Value n) {
 // Moves
 //===----------------------------------------------------------------------===//
 
-/// The dense ops would have failed on a tensor that does not match the mask, and a gather might not.
+/// The dense ops would have failed on a tensor that does not match the mask, and a gather might
+/// not.
 void PackedBatch::requireSize(Emitter &emit, Value tensor, int dim, Value expected) {
   emit.require(emit.equal(emit.dim(tensor, dim), expected),
                "a tensor and its padding mask differ in size");
@@ -172,12 +175,12 @@ Value PackedBatch::spread(Emitter &emit, Value table, int dim, Coordinate which)
 
   const Access packed = Access::identity(emit.empty(sizes, getElementTypeOrSelf(table)));
   return result = emit.generic({}, packed, [&](ValueRange) {
-           SmallVector<Value> at;
-           for (int loop : llvm::drop_begin(packed.loops))
-             at.push_back(emit.loopIndex(loop));
-           at.insert(at.begin() + dim, coordinate(emit, emit.loopIndex(0), which));
-           return emit.load(table, at);
-         });
+    SmallVector<Value> at;
+    for (int loop : llvm::drop_begin(packed.loops))
+      at.push_back(emit.loopIndex(loop));
+    at.insert(at.begin() + dim, coordinate(emit, emit.loopIndex(0), which));
+    return emit.load(table, at);
+  });
 }
 
 Value PackedBatch::pad(Emitter &emit, Value packed, const Placement &placement, Type type,

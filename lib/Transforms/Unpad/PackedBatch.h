@@ -46,7 +46,8 @@ public:
   /// Looks up each token's part of a table that `dim` indexes by sequence or by position.
   Value spread(Emitter &emit, Value table, int dim, Coordinate which);
 
-  /// The dense form, of this type: zero but at real tokens and, if asked, the padding that was kept.
+  /// The dense form, of this type: zero but at real tokens and, if asked, the padding that was
+  /// kept.
   Value pad(Emitter &emit, Value packed, const Placement &placement, Type type, bool withKept);
 
 private:

@@ -3,6 +3,7 @@
 #define FLASH_TRANSFORMS_UNPAD_PLACEMENT_H
 
 #include "flash/Analysis/Expr.h"
+#include "mlir/IR/BuiltinTypes.h"
 #include "llvm/ADT/SmallPtrSet.h"
 
 namespace mlir::flash::unpad {

@@ -284,13 +284,12 @@ void Planner::planAttention(AttentionOp op) {
   Batch *keys = batchOf(op, op.getKeyValid());
   Batch *queries = demand.isPacked() ? demand.placement.batch : nullptr;
   if (queries && (demand.placement != analysis.place(output, *queries, layouts.result) ||
-                  analysis.placeOf(queries->valid) > analysis.placeOf(output) ||
-                  usesLse(op)))
+                  analysis.placeOf(queries->valid) > analysis.placeOf(output) || usesLse(op)))
     queries = nullptr;
 
   // The keys of cross-attention may come packed from an encoder, which is worth keeping so.
-  const bool takesPackedKeys = keys && padded.lookup(op.getKey()).batch == keys &&
-                               padded.lookup(output).batch != keys;
+  const bool takesPackedKeys =
+      keys && padded.lookup(op.getKey()).batch == keys && padded.lookup(output).batch != keys;
   PackedAttention packed;
   const bool isOnlyReturned =
       llvm::all_of(op->getUsers(), [&](Operation *user) { return user == &block.back(); });

@@ -3,6 +3,7 @@
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Linalg/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -191,8 +192,8 @@ Placement TokenAnalysis::placeReshaped(Value to, Value from, const Placement &in
   const int minor = skip(major + 1, between);
   if (minor < 0)
     return {};
-  Placement split = inFrom.sequenceFirst ? place(to, inFrom, minor, major)
-                                         : place(to, inFrom, major, minor);
+  Placement split =
+      inFrom.sequenceFirst ? place(to, inFrom, minor, major) : place(to, inFrom, major, minor);
   const auto agrees = [&](int dim, int dimFrom, const SmallPtrSetImpl<Expr> &spellings) {
     Expr size = elements.extent(to, dim);
     return spellings.contains(size) ||
@@ -253,7 +254,9 @@ std::optional<Tokenwise> TokenAnalysis::matchSlice(Operation *op, Value known,
 
 /// For an op whose tensors all have their tokens in the same dimensions.
 std::optional<Tokenwise> TokenAnalysis::matchAlike(Operation *op, const Placement &at) {
-  const auto placeAlike = [&](Value value) { return place(value, at, at.batchDim, at.sequenceDim); };
+  const auto placeAlike = [&](Value value) {
+    return place(value, at, at.batchDim, at.sequenceDim);
+  };
   Tokenwise match;
   for (Value operand : op->getOperands())
     if (isa<TensorType>(operand.getType()))

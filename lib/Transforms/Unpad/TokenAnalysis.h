@@ -52,8 +52,8 @@ public:
   /// Whether the tensor is zero at padded positions, as after a product with the mask (Proofs.cpp).
   bool isZeroAtPadding(Value tensor, const Placement &placement);
 
-  /// How many positions, at the start and at the end of each sequence, cover all that a slice reads.
-  /// One of the two is zero (Proofs.cpp).
+  /// How many positions, at the start and at the end of each sequence, cover all that a slice
+  /// reads. One of the two is zero (Proofs.cpp).
   std::optional<std::pair<int64_t, int64_t>> findEndsRead(Operation *op, const Placement &source);
 
   /// Grows with the place in the block where a value is defined; 0 outside it.

@@ -146,8 +146,8 @@ struct UnpadPass : impl::UnpadPassBase<UnpadPass> {
     });
     DenseSet<StringAttr> called;
     getOperation()->walk([&](Operation *op) {
-        op->getAttrDictionary().walk(
-            [&](SymbolRefAttr symbol) { called.insert(symbol.getLeafReference()); });
+      op->getAttrDictionary().walk(
+          [&](SymbolRefAttr symbol) { called.insert(symbol.getLeafReference()); });
     });
 
     for (Block *block : blocks) {

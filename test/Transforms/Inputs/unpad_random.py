@@ -67,7 +67,9 @@ class Graph:
         maps = [f"affine_map<({','.join(sizes)}) -> ({','.join(m)})>" for m in [*reads, written]]
         kinds = ['"parallel"' if letter in written else '"reduction"' for letter in sizes]
         out = self.empty(shape) if len(written) == len(sizes) else self.zeros(shape)
-        scalars = [f"%{n}: {t.type.split('x')[-1][:-1]}" for n, t in zip("ab", inputs, strict=False)]
+        scalars = [
+            f"%{n}: {t.type.split('x')[-1][:-1]}" for n, t in zip("ab", inputs, strict=False)
+        ]
         return self.op(
             f"linalg.generic {{indexing_maps = [{', '.join(maps)}], "
             f"iterator_types = [{', '.join(kinds)}]}} "

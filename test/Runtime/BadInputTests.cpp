@@ -11,6 +11,33 @@ const Case packed{.queryLengths = {3, 4, 5}, .keyLengths = {6, 7, 8}, .dtype = F
 const Case paged{
     .queryLengths = {3, 4, 5}, .keyLengths = {6, 7, 8}, .pageSize = 4, .dtype = FLASHRT_F16};
 
+const Case training{
+    .heads = 2, .queries = 5, .dropout = 0.5F, .backward = true, .dtype = FLASHRT_F16};
+
+void addBadGradients(Suite &suite) {
+  auto add = [&](const std::string &name, void (*spoil)(Call &), const char *reason) {
+    suite.add("bad/gradient/" + name, [=, device = suite.device] {
+      Call call(training, device);
+      call.requireKernel();
+      spoil(call);
+      expectError(call.backward(), FLASHRT_INVALID_ARGUMENT, reason);
+      expect(call.tensor("grad_query").isBlank(), "a gradient was written");
+    });
+  };
+  add("struct-size", [](Call &c) { c.gradients.struct_size = 8; }, "flashrt_gradients_init()");
+  add("no-lse", [](Call &c) { c.params.lse.data = nullptr; }, "lse.data is null");
+  add("null", [](Call &c) { c.gradients.grad_key.data = nullptr; }, "grad_key.data is null");
+  add(
+      "type", [](Call &c) { c.gradients.grad_output.dtype = FLASHRT_F32; },
+      "grad_output is f32 but query is f16");
+  add("overlap", [](Call &c) { c.gradients.grad_value.strides[1] = 0; }, "grad_value overlaps");
+  add("no-bias", [](Call &c) { c.gradients.grad_bias = c.params.lse; }, "grad_bias needs bias");
+  add("no-sinks", [](Call &c) { c.gradients.grad_sinks = c.params.lse; }, "grad_sinks needs sinks");
+  suite.add("bad/gradient/paged", [device = suite.device] {
+    expectError(Call(paged, device).backward(), FLASHRT_INVALID_ARGUMENT, "paged keys take");
+  });
+}
+
 void addBadParams(Suite &suite) {
   auto add = [&](const std::string &name, const Case &c, void (*spoil)(Params &),
                  const char *reason) {
@@ -49,6 +76,19 @@ void addBadParams(Suite &suite) {
   add("page-size", paged, [](Params &p) { p.page_size = 0; }, "page_size must be at least 1");
   add("no-lengths", paged, [](Params &p) { p.key_lengths = {}; }, "page_table needs key_lengths");
   add("paged-and-packed", paged, [](Params &p) { p.key_starts = p.query_starts; }, "both paged");
+  for (const float probability : {-0.25F, 1.0F, NAN})
+    suite.add("bad/dropout/" + std::to_string(probability), [=, device = suite.device] {
+      Call call(training, device);
+      call.params.dropout = probability;
+      expectError(call.forward(), FLASHRT_INVALID_ARGUMENT, "at least 0 and below 1, but is");
+      expectError(call.backward(), FLASHRT_INVALID_ARGUMENT, "at least 0 and below 1, but is");
+    });
+  add("no-seed", dense, [](Params &p) { p.dropout = 0.5F; }, "dropout needs dropout_seed");
+  add("seed-type", training, [](Params &p) { p.dropout_seed.dtype = FLASHRT_I32; }, "must be i64");
+  add(
+      "first-head", training, [](Params &p) { p.first_head = -1; },
+      "first_head must be at least 0");
+  add("paged-probabilities", paged, [](Params &p) { p.probabilities = p.lse; }, "paged keys take");
 
   suite.add("bad/null-params", [] {
     expectError(flashrt_attention_forward(nullptr), FLASHRT_INVALID_ARGUMENT, "params is null");
@@ -119,6 +159,7 @@ void addBadTables(Suite &suite) {
 
 void addBadInputTests(Suite &suite) {
   addBadParams(suite);
+  addBadGradients(suite);
   addBadTables(suite);
 }
 

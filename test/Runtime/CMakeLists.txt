@@ -7,8 +7,10 @@ add_executable(flashrt-conformance
   Card.cpp
   Case.cpp
   ContractTests.cpp
+  DropoutTests.cpp
   FaultTests.cpp
   FormulaTests.cpp
+  GradientTests.cpp
   Judge.cpp
   Main.cpp
   Plain.cpp
@@ -20,8 +22,9 @@ target_link_libraries(flashrt-conformance PRIVATE flashrt Threads::Threads ${CMA
 
 # These files only list cases, and optimising them would take longer than running them.
 set_source_files_properties(
-  AddressingTests.cpp BadInputTests.cpp ContractTests.cpp FaultTests.cpp FormulaTests.cpp Main.cpp
-  PlannerTests.cpp RandomTests.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  AddressingTests.cpp BadInputTests.cpp ContractTests.cpp DropoutTests.cpp FaultTests.cpp
+  FormulaTests.cpp GradientTests.cpp Main.cpp PlannerTests.cpp RandomTests.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)
 
 add_test(NAME runtime-reference COMMAND flashrt-conformance --device reference)
 

@@ -38,21 +38,25 @@ void Call::forEachRow(Visit visit) const {
 }
 
 Call::Call(const Case &c, flashrt_device device, flashrt_dtype elementType)
-    : c(c), queryStarts(startsOf(c.queryLengths)) {
+    : c(c), queryStarts(startsOf(c.queryLengths)), keyStarts(startsOf(c.keyLengths)) {
+  flashrt_gradients_init(&gradients);
   flashrt_attention_init(&params);
   params.device = device;
   params.threads = c.threads;
   params.batch = c.sequences();
   params.query_heads = c.heads;
   params.kv_heads = c.kvHeads;
-  params.query_length = c.queryLengths.empty() ? c.queries : std::ranges::max(c.queryLengths);
-  params.key_length = c.keyLengths.empty() ? c.keys : std::ranges::max(c.keyLengths);
+  params.query_length = c.scoreSizes()[2];
+  params.key_length = c.scoreSizes()[3];
   params.key_width = c.width;
   params.value_width = c.valueWidth;
   addQueries(elementType);
   addKeys(elementType);
   addScoreTerms();
   addMasks();
+  addDropout();
+  if (c.backward)
+    addGradients(elementType);
   if (c.atomQueries > 0)
     addAtoms();
   if (c.workspace && !c.staged)
@@ -133,11 +137,11 @@ void Call::addKeys(flashrt_dtype dtype) {
     outer = params.page_count;
     tokens = c.pageSize;
   } else if (!c.keyLengths.empty()) {
-    const std::vector<int64_t> starts = startsOf(c.keyLengths);
-    params.key_starts = addFilled("key_starts", c.indexType, {outer + 1, 1, 1, 1}, listed(starts));
-    place = [starts](At at) { return Index{0, at.h, starts[at.b] + at.i, 0}; };
+    params.key_starts =
+        addFilled("key_starts", c.indexType, {outer + 1, 1, 1, 1}, listed(keyStarts));
+    place = [this](At at) { return Index{0, at.h, keyStarts[at.b] + at.i, 0}; };
     outer = 1;
-    tokens = params.key_tokens = starts.back() + strayTokens;
+    tokens = params.key_tokens = keyStarts.back() + strayTokens;
   }
 
   Storage storage = c.storage;
@@ -207,6 +211,50 @@ void Call::addMasks() {
         [&](At at) { return c.maskAt(at); }, {.step = c.storage.step, .broadcast = c.broadcast});
 }
 
+void Call::addDropout() {
+  params.dropout = c.dropout;
+  params.first_head = c.firstHead;
+  if (c.dropout > 0)
+    params.dropout_seed = addFilled("dropout_seed", FLASHRT_I64, {2, 1, 1, 1},
+                                    listed({c.seed, c.seedOffset}), {.step = c.storage.step});
+  if (c.probabilities)
+    params.probabilities =
+        addTensor("probabilities", FLASHRT_F32, c.scoreSizes(), c.storage).view();
+}
+
+void Call::addGradients(flashrt_dtype dtype) {
+  // Each has other strides than the view that it is named after.
+  Storage storage = c.storage;
+  storage.gap += 8;
+  auto add = [&](const char *name, flashrt_dtype type, Index sizes, int64_t width) {
+    sizes[3] = width;
+    return addTensor(name, type, sizes, storage).view();
+  };
+  const Index queries = c.queryLengths.empty() ? Index{params.batch, c.heads, c.queries}
+                                               : Index{1, c.heads, params.query_tokens};
+  const Index keys = c.keyLengths.empty() ? Index{params.batch, c.kvHeads, c.keys}
+                                          : Index{1, c.kvHeads, params.key_tokens};
+  gradients.grad_output = add("grad_output", dtype, queries, c.valueWidth);
+  gradients.grad_query = add("grad_query", dtype, queries, c.width);
+  gradients.grad_key = add("grad_key", dtype, keys, c.width);
+  gradients.grad_value = add("grad_value", dtype, keys, c.valueWidth);
+  if (c.gradLse)
+    gradients.grad_lse = add("grad_lse", FLASHRT_F32, queries, 1);
+  if (c.sinks)
+    gradients.grad_sinks = add("grad_sinks", FLASHRT_F32, {c.heads, 1, 1}, 1);
+  storage.broadcast = c.broadcast;
+  if (c.bias)
+    gradients.grad_bias = add("grad_bias", FLASHRT_F32, c.scoreSizes(), params.key_length);
+
+  Tensor &gradOutput = tensor("grad_output");
+  forEachRow([&](At at, Index index) {
+    if (c.gradLse)
+      tensor("grad_lse").set(index, c.gradLse(at));
+    for (; at.j < c.valueWidth; index[3] = ++at.j)
+      gradOutput.set(index, c.gradOutputAt(at));
+  });
+}
+
 void Call::addAtoms() {
   std::vector<flashrt_atom> list;
   for (int64_t b = 0; b < params.batch; ++b) {
@@ -235,8 +283,12 @@ flashrt_atom &Call::atom(int64_t index) {
 }
 
 void Call::addWorkspace() {
-  uint64_t bytes = 0;
-  if (flashrt_attention_workspace_size(&params, &bytes) != FLASHRT_OK || bytes == 0)
+  uint64_t bytes = 0, backwardBytes = 0;
+  flashrt_attention_workspace_size(&params, &bytes);
+  if (c.backward)
+    flashrt_attention_backward_workspace_size(&params, &gradients, &backwardBytes);
+  bytes = std::max(bytes, backwardBytes);
+  if (bytes == 0)
     return;
   params.workspace = addTensor("workspace", FLASHRT_BOOL, {1, 1, 1, int64_t(bytes)}).view().data;
   params.workspace_size = bytes;
@@ -244,14 +296,26 @@ void Call::addWorkspace() {
 
 void Call::requireKernel() const {
   // The CPU and the reference claim everything that the suite asks.
-  if (params.device == FLASHRT_DEVICE_CUDA &&
-      flashrt_attention_supported(&params, nullptr) == FLASHRT_UNSUPPORTED)
+  if (params.device != FLASHRT_DEVICE_CUDA)
+    return;
+  uint64_t bytes = 0;
+  if (flashrt_attention_supported(&params, nullptr) == FLASHRT_UNSUPPORTED ||
+      (c.backward && flashrt_attention_backward_workspace_size(&params, &gradients, &bytes) ==
+                         FLASHRT_UNSUPPORTED))
     throw Skipped(flashrt_last_error());
 }
 
 void Call::upload() {
   for (const auto &[name, tensor] : tensors)
     tensor.upload();
+}
+
+void Call::download(std::initializer_list<const char *> names) {
+  if (params.device == FLASHRT_DEVICE_CUDA)
+    card::synchronize();
+  for (const char *name : names)
+    if (tensors.contains(name))
+      tensor(name).download();
 }
 
 flashrt_status Call::validate() {
@@ -265,12 +329,38 @@ flashrt_status Call::forward() {
     return flashrt_attention_forward_staged(&params);
   const flashrt_status status =
       atoms ? flashrt_attention_forward_atoms(&params, atoms) : flashrt_attention_forward(&params);
-  if (params.device == FLASHRT_DEVICE_CUDA)
-    card::synchronize();
-  tensor("output").download();
-  if (c.lse)
-    tensor("lse").download();
+  download({"output", "lse", "probabilities"});
   return status;
+}
+
+flashrt_status Call::backward() {
+  upload();
+  if (c.staged)
+    return flashrt_attention_backward_staged(&params, &gradients);
+  const flashrt_status status = flashrt_attention_backward(&params, &gradients);
+  download({"grad_query", "grad_key", "grad_value", "grad_bias", "grad_sinks"});
+  return status;
+}
+
+void Call::collectGradients(Result &result) {
+  auto takeRow = [&](const char *name, Index index, int64_t width, std::vector<double> &to) {
+    for (Tensor &from = tensor(name); index[3] < width; ++index[3])
+      to.push_back(from.take(index));
+  };
+  forEachRow([&](At, Index index) { takeRow("grad_query", index, c.width, result.gradQuery); });
+  for (int64_t b = 0; b < c.sequences(); ++b) {
+    for (int64_t g = 0; g < c.kvHeads; ++g) {
+      for (int64_t j = 0; j < c.keyCount(b); ++j) {
+        const Index index = c.keyLengths.empty() ? Index{b, g, j} : Index{0, g, keyStarts[b] + j};
+        takeRow("grad_key", index, c.width, result.gradKey);
+        takeRow("grad_value", index, c.valueWidth, result.gradValue);
+      }
+    }
+  }
+  if (gradients.grad_bias.data)
+    result.gradBias = tensor("grad_bias").takeAll(c.biasSizes());
+  if (gradients.grad_sinks.data)
+    result.gradSinks = tensor("grad_sinks").takeAll({c.heads, 1, 1, 1});
 }
 
 Result Call::collect() {
@@ -283,14 +373,22 @@ Result Call::collect() {
     for (; index[3] < c.valueWidth; ++index[3])
       result.output.push_back(output.take(index));
   });
-  expect(output.isBlank(), "memory beside the output was written");
-  expect(!lse || lse->isBlank(), "memory beside lse was written");
+  if (c.probabilities)
+    result.probabilities = tensor("probabilities").takeAll(c.scoreSizes());
+  if (c.backward)
+    collectGradients(result);
+  for (const char *name : {"output", "lse", "probabilities", "grad_query", "grad_key", "grad_value",
+                           "grad_bias", "grad_sinks"})
+    expect(!tensors.contains(name) || tensor(name).isBlank(), "memory beside ", name,
+           " was written");
   return result;
 }
 
 Result Call::run() {
   requireKernel();
   expectOk(forward());
+  if (c.backward)
+    expectOk(backward());
   return collect();
 }
 

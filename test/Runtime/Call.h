@@ -20,6 +20,7 @@ public:
 
   /// Copies the tensors to the device, makes the call, and copies the outputs back.
   flashrt_status forward();
+  flashrt_status backward();
   flashrt_status validate();
 
   /// Takes the result, having checked that nothing else was written.
@@ -33,6 +34,7 @@ public:
   flashrt_atom &atom(int64_t index);
 
   flashrt_attention_params params;
+  flashrt_attention_gradients gradients;
 
 private:
   Call(const Case &c, flashrt_device device, flashrt_dtype elementType);
@@ -47,7 +49,11 @@ private:
   void addAtoms();
   void addScoreTerms();
   void addMasks();
+  void addDropout();
+  void addGradients(flashrt_dtype dtype);
   void addWorkspace();
+  void download(std::initializer_list<const char *> names);
+  void collectGradients(Result &result);
   void upload();
 
   /// Calls `visit(at, index)` on each query row, with its place in query, output and lse.
@@ -56,7 +62,7 @@ private:
 
   const Case c;
   std::map<std::string, Tensor> tensors;
-  std::vector<int64_t> queryStarts;
+  std::vector<int64_t> queryStarts, keyStarts;
   const flashrt_atom *atoms = nullptr;
 };
 

@@ -49,6 +49,19 @@ int64_t Case::offset(int64_t b) const {
   return bottomRight ? keyCount(b) - queryCount(b) : 0;
 }
 
+Index Case::scoreSizes() const {
+  return {sequences(), heads, queryLengths.empty() ? queries : std::ranges::max(queryLengths),
+          keyLengths.empty() ? keys : std::ranges::max(keyLengths)};
+}
+
+Index Case::biasSizes() const {
+  Index sizes = scoreSizes();
+  for (int axis = 0; axis < 4; ++axis)
+    sizes[axis] = broadcast[axis] ? 1 : sizes[axis];
+  return sizes;
+}
+
+float Case::gradOutputAt(At at) const { return roundTo(dtype, gradOutput(at)); }
 float Case::queryAt(At at) const { return roundTo(dtype, query(at)); }
 float Case::keyAt(At at) const { return cached(*this, key, at); }
 float Case::valueAt(At at) const { return cached(*this, value, at); }

@@ -62,6 +62,14 @@ struct Case {
   flashrt_empty_rows emptyRows = FLASHRT_EMPTY_ROWS_ZERO;
   float hiddenScore = 0;
 
+  float dropout = 0;
+  int64_t seed = 0x123456789abc, seedOffset = -3;
+  int32_t firstHead = 0;
+  bool probabilities = false;
+  bool backward =
+      false; // Runs after the forward pass, and gives the gradients of bias and sinks too.
+  Field gradOutput = noise(6), gradLse;
+
   Field query = noise(1), key = noise(2), value = noise(3); // With the token as i and d as j.
   Storage storage;                                          // Of query, key, value and output.
   std::string farOperand;                                   // The one whose storage is `far`.
@@ -78,26 +86,34 @@ struct Case {
   int64_t queryCount(int64_t b) const { return queryLengths.empty() ? queries : queryLengths[b]; }
   int64_t keyCount(int64_t b) const { return keyLengths.empty() ? keys : keyLengths[b]; }
   int64_t offset(int64_t b) const;
+  /// The bounds of b, h, i and j, and the same with the broadcast axes cut to one.
+  Index scoreSizes() const;
+  Index biasSizes() const;
 
   // Elements as the operands hold them, rounded and broadcast.
   float queryAt(At at) const;
   float keyAt(At at) const;
   float valueAt(At at) const;
+  float gradOutputAt(At at) const;
   float biasAt(At at) const;
   bool maskAt(At at) const;
   static float slopeAt(int64_t b, int64_t h) { return 1 / float(2 + (b + 3 * h) % 29); }
   static float sinkAt(int64_t h) { return 3 * float(h % 4) - 2; }
 };
 
-/// Rows in the order of sequence, head and query.
+/// Rows in the order of sequence, head and token. What the case does not ask for is empty.
 struct Result {
   std::vector<double> output, lse;
+  std::vector<double> probabilities; // Over scoreSizes().
+  std::vector<double> gradQuery, gradKey, gradValue, gradSinks;
+  std::vector<double> gradBias; // Over biasSizes().
 
   bool operator==(const Result &) const = default;
 };
 
 /// The textbook computation with f32 arithmetic, and probabilities and output in the case's type.
-Result plainAttention(const Case &c);
+/// Its backward pass starts from the `output` that the device's did.
+Result plainAttention(const Case &c, const std::vector<double> &output);
 
 /// Holds a result to the reference's, within twice the error of plain attention.
 void judge(const Case &c, const Result &result);

@@ -87,15 +87,37 @@ int64_t memoryFigure(const std::string &name) {
   return figure;
 }
 
+/// The bytes beyond its operands that one pass of the call takes.
+int64_t memoryOf(Call &call, flashrt_status (Call::*pass)()) {
+  std::ofstream("/proc/self/clear_refs") << "5"; // Resets the peak.
+  const int64_t before = memoryFigure("VmRSS:");
+  expectOk((call.*pass)());
+  return call.params.device == FLASHRT_DEVICE_CUDA ? int64_t(call.params.workspace_size)
+                                                   : 1024 * (memoryFigure("VmHWM:") - before);
+}
+
+/// A matrix of scores would take 64 MiB at the first length, and 1 GiB at the second.
+void checkBackwardMemory(flashrt_device device) {
+  for (int64_t tokens : {4096, 16384}) {
+    Call call({.queries = tokens,
+               .width = 16,
+               .causal = true,
+               .backward = true,
+               .threads = 2,
+               .dtype = FLASHRT_F16},
+              device);
+    call.requireKernel();
+    expectOk(call.forward());
+    const int64_t extra = memoryOf(call, &Call::backward), limit = (12 << 20) + 1024 * tokens;
+    expect(extra <= limit, tokens, " tokens took ", extra, " bytes beyond the operands");
+  }
+}
+
 void checkLongSequence(flashrt_device device) {
   constexpr int64_t tokens = 32768, checked = 4, limit = 64 << 20;
   Case c{.queries = tokens, .width = 16, .causal = true, .lse = false, .dtype = FLASHRT_F16};
   Call call(c, device);
-  std::ofstream("/proc/self/clear_refs") << "5"; // Resets the peak.
-  const int64_t before = memoryFigure("VmRSS:");
-  expectOk(call.forward());
-  const int64_t extra = device == FLASHRT_DEVICE_CUDA ? int64_t(call.params.workspace_size)
-                                                      : 1024 * (memoryFigure("VmHWM:") - before);
+  const int64_t extra = memoryOf(call, &Call::forward);
   expect(extra <= limit, "the call took ", extra, " bytes beyond its operands");
 
   // The last rows are a small problem of their own.
@@ -118,8 +140,10 @@ void addContractTests(Suite &suite) {
   }
   suite.add("contract/concurrent-callers", [=] { checkConcurrentCallers(device); });
   suite.add("contract/determinism", [=] { checkDeterminism(device); });
-  if (device != FLASHRT_DEVICE_REFERENCE)
-    suite.add("contract/long-sequence", [=] { checkLongSequence(device); }, true);
+  if (device == FLASHRT_DEVICE_REFERENCE)
+    return;
+  suite.add("contract/long-sequence", [=] { checkLongSequence(device); }, true);
+  suite.add("contract/long-sequence/backward", [=] { checkBackwardMemory(device); }, true);
 }
 
 } // namespace conformance

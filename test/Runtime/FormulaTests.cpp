@@ -6,7 +6,7 @@ namespace {
 
 using std::to_string;
 
-/// Adds the case with many queries, and with the few of a decoding step.
+/// Adds the case with many queries, with the few of a decoding step, and with its gradients.
 void addShapes(Suite &suite, const std::string &name, Case c) {
   c.batch = 2;
   c.heads = 2;
@@ -15,6 +15,13 @@ void addShapes(Suite &suite, const std::string &name, Case c) {
   for (int64_t queries : {70, 3}) {
     c.queries = queries;
     addCase(suite, "formula/" + name + "/" + to_string(queries) + "q", c);
+  }
+  c.queries = 37;
+  c.lse = c.backward = true;
+  c.gradLse = noise(7);
+  for (flashrt_dtype dtype : {FLASHRT_F32, FLASHRT_F16, FLASHRT_BF16}) {
+    c.dtype = dtype;
+    addTypedCase(suite, "gradient/formula/" + name, c, dtype == FLASHRT_BF16);
   }
 }
 

@@ -50,6 +50,8 @@ struct Suite {
 void addFormulaTests(Suite &suite);
 void addAddressingTests(Suite &suite);
 void addFaultTests(Suite &suite);
+void addDropoutTests(Suite &suite);
+void addGradientTests(Suite &suite);
 void addRandomTests(Suite &suite);
 void addBadInputTests(Suite &suite);
 void addPlannerTests(Suite &suite);

@@ -44,15 +44,47 @@ void compare(const char *name, int64_t width, const std::vector<double> &actual,
            error.size, " where plain attention's is ", yardstick);
 }
 
+double largestOf(const std::vector<double> &elements, double least) {
+  for (double element : elements)
+    least = std::max(least, std::abs(element));
+  return least;
+}
+
+void judgeProbabilities(const Case &c, const Result &result, const Result &plain,
+                        const Result &expected) {
+  compare(
+      "probabilities", c.scoreSizes()[3], result.probabilities, plain.probabilities,
+      expected.probabilities, [](double) { return 1; }, 4e-6, c.hugeScores ? 0.05 : 1e-4);
+  for (size_t index = 0; index < expected.probabilities.size(); ++index)
+    if (std::signbit(result.probabilities[index]) != std::signbit(expected.probabilities[index]))
+      expect(false, "probability ", index, " has the wrong mark");
+}
+
+void judgeGradients(const Case &c, const Result &result, const Result &plain,
+                    const Result &expected) {
+  const double floors[] = {8e-6, 0x1p-10, 0x1p-7};
+  const double floor = floors[c.dtype];
+  auto check = [&](const char *name, int64_t width, std::vector<double> Result::*member) {
+    // Terms of size one may cancel, as they do wholly in a row that sees one key.
+    const double largest = largestOf(expected.*member, 1);
+    compare(
+        name, width, result.*member, plain.*member, expected.*member,
+        [&](double) { return largest; }, floor, c.hugeScores ? 0.1 : 2e-4 + 16 * floor);
+  };
+  check("grad_value", c.valueWidth, &Result::gradValue);
+  check("grad_query", c.width, &Result::gradQuery);
+  check("grad_key", c.width, &Result::gradKey);
+  check("grad_bias", c.biasSizes()[3], &Result::gradBias);
+  check("grad_sinks", 1, &Result::gradSinks);
+}
+
 } // namespace
 
 void judge(const Case &c, const Result &result) {
-  const Result plain = plainAttention(c);
+  const Result plain = plainAttention(c, result.output);
   const Result expected = Call::exact(c).run();
 
-  double largest = 1e-30;
-  for (double element : expected.output)
-    largest = std::max(largest, std::abs(element));
+  const double largest = largestOf(expected.output, 1e-30);
   // For the short types the floor is the error of rounding the largest output.
   const double floors[] = {2e-6, 0x1p-11, 0x1p-8};
   const double floor = floors[c.dtype];
@@ -63,6 +95,10 @@ void judge(const Case &c, const Result &result) {
     compare(
         "lse", 1, result.lse, plain.lse, expected.lse, [](double lse) { return 1 + std::abs(lse); },
         4e-6, 1e-4);
+  if (c.probabilities)
+    judgeProbabilities(c, result, plain, expected);
+  if (c.backward)
+    judgeGradients(c, result, plain, expected);
 }
 
 void addTypedCase(Suite &suite, const std::string &name, const Case &c, bool big) {

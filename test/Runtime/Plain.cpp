@@ -2,6 +2,8 @@
 // the reference also vouches for the reference's addressing.
 #include "Case.h"
 
+#include "flashrt/dropout.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -19,8 +21,12 @@ bool isVisible(const Case &c, At at) {
          (!c.keySegments || c.querySegments(query) == c.keySegments(key));
 }
 
+float scaleOf(const Case &c) {
+  return std::isnan(c.scale) ? 1 / std::sqrt(float(c.width)) : c.scale;
+}
+
 float scoreOf(const Case &c, At at, float dot) {
-  float score = dot * (std::isnan(c.scale) ? 1 / std::sqrt(float(c.width)) : c.scale);
+  float score = dot * scaleOf(c);
   if (c.cap != 0)
     score = c.cap * std::tanh(score / c.cap);
   if (c.alibi)
@@ -32,62 +38,164 @@ float peakOf(const Floats &scores) {
   return scores.empty() ? -INFINITY : *std::ranges::max_element(scores);
 }
 
-Floats rowScores(const Case &c, At row, const Floats &keys) {
-  Floats query, excluded, substituted;
-  for (int64_t d = 0; d < c.width; ++d)
-    query.push_back(c.queryAt({row.b, row.h, row.i, d}));
-  for (At at = row; at.j < c.keyCount(row.b); ++at.j) {
-    const float dot = std::inner_product(query.begin(), query.end(), &keys[at.j * c.width], 0.0F);
-    const float score = scoreOf(c, at, dot);
-    const float hidden = c.hiddenScore + (c.emptyRows == FLASHRT_EMPTY_ROWS_PENALTY ? score : 0);
-    const bool visible = isVisible(c, at);
-    excluded.push_back(visible ? score : -INFINITY);
-    substituted.push_back(visible ? score : hidden);
-  }
-  const bool starved = peakOf(excluded) <= FLASHRT_STARVED_SCORE;
-  return starved && c.emptyRows >= FLASHRT_EMPTY_ROWS_FILL ? substituted : excluded;
+float dot(const Floats &row, const float *other) {
+  return std::inner_product(row.begin(), row.end(), other, 0.0F);
 }
 
-void appendRow(const Case &c, int64_t h, Floats weights, const Floats &values, Result &result) {
-  const float sink = c.sinks ? Case::sinkAt(h) : -INFINITY;
-  if (peakOf(weights) == -INFINITY) {
-    const bool mean = c.emptyRows == FLASHRT_EMPTY_ROWS_MEAN;
-    std::ranges::fill(weights, mean ? 1 / float(weights.size()) : 0);
-    result.lse.push_back(sink);
-  } else {
-    const float peak = std::max(peakOf(weights), sink);
-    float sum = std::exp(sink - peak);
-    for (float &weight : weights)
-      sum += weight = std::exp(weight - peak);
-    for (float &weight : weights)
-      weight = roundTo(c.dtype, weight / sum);
-    result.lse.push_back(peak + std::log(sum));
-  }
-  Floats output(c.valueWidth);
-  for (size_t j = 0; j < weights.size(); ++j)
-    for (int64_t d = 0; d < c.valueWidth; ++d)
-      output[d] += weights[j] * values[j * c.valueWidth + d];
-  for (float element : output)
-    result.output.push_back(roundTo(c.dtype, element));
+void addTimes(float factor, const float *row, int64_t width, float *sum) {
+  for (int64_t d = 0; d < width; ++d)
+    sum[d] += factor * row[d];
 }
+
+int64_t volume(const Index &sizes) { return sizes[0] * sizes[1] * sizes[2] * sizes[3]; }
+
+/// An axis of size one takes every index.
+int64_t placeIn(const Index &sizes, At at) {
+  const int64_t head = at.b % sizes[0] * sizes[1] + at.h % sizes[1];
+  return (head * sizes[2] + at.i % sizes[2]) * sizes[3] + at.j % sizes[3];
+}
+
+/// One sequence's queries over one KV head.
+class Group {
+public:
+  Group(const Case &c, int64_t b, int64_t g, Result &result) : c(c), result(result) {
+    for (int64_t j = 0; j < c.keyCount(b); ++j) {
+      append(keys, &Case::keyAt, {b, g, j, 0}, c.width);
+      append(values, &Case::valueAt, {b, g, j, 0}, c.valueWidth);
+    }
+    gradKeys.resize(keys.size());
+    gradValues.resize(values.size());
+  }
+
+  void forward(At row) {
+    softmax(row);
+    Floats output(c.valueWidth);
+    for (At at = row; at.j < std::ssize(weights); ++at.j) {
+      addTimes(keptWeight(at.j), &values[at.j * c.valueWidth], c.valueWidth, output.data());
+      if (c.probabilities)
+        result.probabilities[placeIn(scoreSizes, at)] =
+            factors[at.j] == 0 ? -weights[at.j] : weights[at.j];
+    }
+    emit(output, result.output);
+  }
+
+  /// Of the row that forward() last took.
+  void backward(At row, const double *output) {
+    Floats gradOutput, gradQuery(c.width);
+    append(gradOutput, &Case::gradOutputAt, row, c.valueWidth);
+    float gradLse = c.gradLse ? float(c.gradLse(row)) : 0;
+    if (seesKey)
+      gradLse -= dot(gradOutput, Floats(output, output + c.valueWidth).data());
+    if (c.sinks)
+      result.gradSinks[row.h] += sinkWeight * gradLse;
+    for (At at = row; at.j < std::ssize(weights); ++at.j) {
+      if (weights[at.j] == 0)
+        continue;
+      const float *key = &keys[at.j * c.width], *value = &values[at.j * c.valueWidth];
+      addTimes(keptWeight(at.j), gradOutput.data(), c.valueWidth, &gradValues[at.j * c.valueWidth]);
+      if (!seesKey || (c.emptyRows == FLASHRT_EMPTY_ROWS_FILL && !isVisible(c, at)))
+        continue;
+      float gradScore = weights[at.j] * (factors[at.j] * dot(gradOutput, value) + gradLse);
+      if (c.bias)
+        result.gradBias[placeIn(biasSizes, at)] += gradScore;
+      if (c.cap != 0)
+        gradScore *= 1 - float(std::pow(std::tanh(dot(query, key) * scaleOf(c) / c.cap), 2));
+      gradScore = roundTo(c.dtype, gradScore) * scaleOf(c);
+      addTimes(gradScore, key, c.width, gradQuery.data());
+      addTimes(gradScore, query.data(), c.width, &gradKeys[at.j * c.width]);
+    }
+    emit(gradQuery, result.gradQuery);
+  }
+
+  void finishBackward() const {
+    emit(gradKeys, result.gradKey);
+    emit(gradValues, result.gradValue);
+  }
+
+private:
+  void append(Floats &to, float (Case::*element)(At) const, At at, int64_t width) const {
+    for (; at.j < width; ++at.j)
+      to.push_back((c.*element)(at));
+  }
+
+  void emit(const Floats &elements, std::vector<double> &to) const {
+    for (float element : elements)
+      to.push_back(roundTo(c.dtype, element));
+  }
+
+  float keptWeight(int64_t j) const { return roundTo(c.dtype, weights[j]) * factors[j]; }
+
+  Floats rowScores(At row) const {
+    Floats excluded, substituted;
+    for (At at = row; at.j < c.keyCount(row.b); ++at.j) {
+      const float score = scoreOf(c, at, dot(query, &keys[at.j * c.width]));
+      const float hidden = c.hiddenScore + (c.emptyRows == FLASHRT_EMPTY_ROWS_PENALTY ? score : 0);
+      const bool visible = isVisible(c, at);
+      excluded.push_back(visible ? score : -INFINITY);
+      substituted.push_back(visible ? score : hidden);
+    }
+    const bool starved = peakOf(excluded) <= FLASHRT_STARVED_SCORE;
+    return starved && c.emptyRows >= FLASHRT_EMPTY_ROWS_FILL ? substituted : excluded;
+  }
+
+  void softmax(At row) {
+    query.clear();
+    append(query, &Case::queryAt, row, c.width);
+    weights = rowScores(row);
+    seesKey = peakOf(weights) != -INFINITY;
+    const bool mean = !seesKey && c.emptyRows == FLASHRT_EMPTY_ROWS_MEAN;
+    const float sink = c.sinks ? Case::sinkAt(row.h) : -INFINITY;
+    if (seesKey) {
+      const float peak = std::max(peakOf(weights), sink);
+      float sum = std::exp(sink - peak);
+      for (float &weight : weights)
+        sum += weight = std::exp(weight - peak);
+      for (float &weight : weights)
+        weight /= sum;
+      sinkWeight = std::exp(sink - peak) / sum;
+      result.lse.push_back(peak + std::log(sum));
+    } else {
+      std::ranges::fill(weights, mean ? 1 / float(weights.size()) : 0);
+      sinkWeight = 1;
+      result.lse.push_back(sink);
+    }
+    factors.assign(weights.size(), 1);
+    for (size_t j = 0; j < factors.size() && c.dropout > 0 && !mean; ++j)
+      factors[j] = dropout.keeps(row.b, c.firstHead + row.h, row.i, j) ? dropout.keptScale : 0;
+  }
+
+  const Case &c;
+  Result &result;
+  const Index scoreSizes = c.scoreSizes(), biasSizes = c.biasSizes();
+  const flashrt::Dropout dropout = flashrt::Dropout::make(c.dropout, c.seed, c.seedOffset);
+  Floats keys, values, gradKeys, gradValues;
+
+  // The current row.
+  Floats query, weights, factors;
+  float sinkWeight = 0;
+  bool seesKey = false;
+};
 
 } // namespace
 
-Result plainAttention(const Case &c) {
+Result plainAttention(const Case &c, const std::vector<double> &output) {
   Result result;
-  const int64_t group = c.heads / c.kvHeads;
+  result.probabilities.resize(c.probabilities ? volume(c.scoreSizes()) : 0);
+  result.gradBias.resize(c.backward && c.bias ? volume(c.biasSizes()) : 0);
+  result.gradSinks.resize(c.backward && c.sinks ? c.heads : 0);
+  const int64_t size = c.heads / c.kvHeads;
   for (int64_t b = 0; b < c.sequences(); ++b) {
     for (int64_t g = 0; g < c.kvHeads; ++g) {
-      Floats keys, values;
-      for (int64_t j = 0; j < c.keyCount(b); ++j) {
-        for (int64_t d = 0; d < c.width; ++d)
-          keys.push_back(c.keyAt({b, g, j, d}));
-        for (int64_t d = 0; d < c.valueWidth; ++d)
-          values.push_back(c.valueAt({b, g, j, d}));
+      Group group(c, b, g, result);
+      for (int64_t h = g * size; h < (g + 1) * size; ++h) {
+        for (int64_t i = 0; i < c.queryCount(b); ++i) {
+          group.forward({b, h, i, 0});
+          if (c.backward)
+            group.backward({b, h, i, 0}, &output.at(result.output.size() - c.valueWidth));
+        }
       }
-      for (int64_t h = g * group; h < (g + 1) * group; ++h)
-        for (int64_t i = 0; i < c.queryCount(b); ++i)
-          appendRow(c, h, rowScores(c, {b, h, i, 0}, keys), values, result);
+      if (c.backward)
+        group.finishBackward();
     }
   }
   return result;

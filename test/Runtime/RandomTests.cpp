@@ -77,6 +77,15 @@ void drawFeatures(Case &c, Dice &dice) {
   }
 }
 
+void drawTraining(Case &c, Dice &dice) {
+  c.pageSize = 0;
+  c.lse = c.backward = true;
+  c.dropout = dice.oneIn(2) ? 0.3F : 0;
+  c.probabilities = dice.oneIn(4);
+  if (dice.oneIn(2))
+    c.gradLse = noise(7);
+}
+
 } // namespace
 
 void addRandomTests(Suite &suite) {
@@ -87,6 +96,10 @@ void addRandomTests(Suite &suite) {
     drawShape(c, dice, big ? 400 : 100);
     drawFeatures(c, dice);
     addTypedCase(suite, "random/" + std::to_string(seed), c, big);
+    if (seed % 2 == 0) {
+      drawTraining(c, dice);
+      addTypedCase(suite, "gradient/random/" + std::to_string(seed), c, big);
+    }
   }
 }
 

@@ -91,6 +91,15 @@ double Tensor::take(const Index &index) {
   return value;
 }
 
+std::vector<double> Tensor::takeAll(const Index &sizes) {
+  std::vector<double> elements;
+  for (int64_t row = 0; row < sizes[0] * sizes[1] * sizes[2]; ++row)
+    for (int64_t column = 0; column < sizes[3]; ++column)
+      elements.push_back(
+          take({row / sizes[2] / sizes[1], row / sizes[2] % sizes[1], row % sizes[2], column}));
+  return elements;
+}
+
 bool Tensor::isBlank() const {
   bool blank = true;
   forEachSlab([&](int64_t offset, int64_t bytes) {

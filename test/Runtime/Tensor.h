@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstddef>
+#include <vector>
 
 namespace conformance {
 
@@ -38,6 +39,8 @@ public:
 
   /// Reads an element and returns it to its blank state.
   double take(const Index &index);
+  /// Takes every element, in row-major order.
+  std::vector<double> takeAll(const Index &sizes);
   bool isBlank() const;
   void blank();
 

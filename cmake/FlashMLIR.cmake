@@ -5,11 +5,16 @@ if(NOT LLVM_VERSION_MAJOR EQUAL 22)
 endif()
 
 add_library(FlashHeaders INTERFACE)
-target_include_directories(FlashHeaders SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS}
-                           $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
+target_include_directories(FlashHeaders SYSTEM INTERFACE
+  "$<BUILD_INTERFACE:${MLIR_INCLUDE_DIRS};${LLVM_INCLUDE_DIRS};${PROJECT_BINARY_DIR}/include>")
 target_include_directories(FlashHeaders INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                            $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>)
 target_link_libraries(FlashHeaders INTERFACE MLIR LLVM)
+target_compile_features(FlashHeaders INTERFACE cxx_std_20)
+flash_export(FlashHeaders Headers Development)
+install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/ TYPE INCLUDE COMPONENT Development
+        FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN *.td
+        PATTERN CMakeFiles EXCLUDE PATTERN flashhost.h EXCLUDE)
 add_custom_target(FlashGenerated)
 
 # flash_tablegen(FILE.td OUTPUT "OPTIONS" [OUTPUT "OPTIONS"]...)
@@ -45,7 +50,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
 endif()
 
 function(flash_use_mlir target)
-  target_link_libraries(${target} PUBLIC FlashHeaders)
+  target_link_libraries(${target} PRIVATE FlashHeaders)
   add_dependencies(${target} FlashGenerated)
   # The time of a compilation is spent inside libMLIR; optimising our glue harder only slows the build.
   target_compile_options(${target} PRIVATE -O1)
@@ -54,23 +59,28 @@ function(flash_use_mlir target)
   endif()
 endfunction()
 
-# flash_add_library(NAME SOURCE... [LINK LIBRARY...])
+# flash_add_library(FlashNAME SOURCE... [LINK LIBRARY...]), which users know as Flash::NAME.
 function(flash_add_library name)
   cmake_parse_arguments(arg "" "" LINK ${ARGN})
   add_library(${name} STATIC ${arg_UNPARSED_ARGUMENTS})
-  target_link_libraries(${name} PUBLIC ${arg_LINK})
+  target_link_libraries(${name} PUBLIC ${arg_LINK} FlashHeaders)
   flash_use_mlir(${name})
+  string(REGEX REPLACE ^Flash "" public_name ${name})
+  flash_export(${name} ${public_name} Development)
 endfunction()
 
-# flash_add_tool(NAME SOURCE... [LINK LIBRARY...])
+# flash_add_tool(NAME SOURCE... [NO_INSTALL] [LINK LIBRARY...])
 function(flash_add_tool name)
-  cmake_parse_arguments(arg "" "" LINK ${ARGN})
+  cmake_parse_arguments(arg NO_INSTALL "" LINK ${ARGN})
   add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE ${arg_LINK})
   # The precompiled header is made with -fPIC, and clang refuses it under -fPIE.
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(${name} PRIVATE -fPIC)
   flash_use_mlir(${name})
+  if(NOT arg_NO_INSTALL)
+    install(TARGETS ${name})
+  endif()
 endfunction()
 
 find_program(FLASH_LLD ld.lld-22)

@@ -1,1 +1,2 @@
 flash_add_parts(lib/Dialect lib/Analysis lib/Recognition lib/Transforms lib/Conversion lib/Pipelines lib/Host)
+add_subdirectory(CAPI)

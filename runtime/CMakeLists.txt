@@ -1,8 +1,7 @@
-include(GNUInstallDirs)
-
 # The compiler needs only these headers: the C interface and the table of capabilities.
 add_library(flashrt_headers INTERFACE)
-target_include_directories(flashrt_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
+target_include_directories(flashrt_headers INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+flash_export(flashrt_headers RuntimeHeaders Runtime)
 
 add_library(flashrt SHARED
   common/Api.cpp
@@ -21,8 +20,9 @@ set_target_properties(flashrt PROPERTIES
   VISIBILITY_INLINES_HIDDEN ON
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR})
-install(TARGETS flashrt)
-install(DIRECTORY include/flashrt TYPE INCLUDE)
+flash_export(flashrt Runtime Runtime)
+flash_pkg_config(flashrt "Flash's attention kernels")
+install(DIRECTORY include/flashrt TYPE INCLUDE COMPONENT Runtime)
 
 find_program(FLASH_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
 if(FLASH_NVCC)

@@ -75,3 +75,7 @@ endif()
 add_executable(flash-sim flash-sim.cpp)
 target_compile_definitions(flash-sim PRIVATE FLASH_SIM_DRIVER_DIR="../${driver_dir}")
 add_dependencies(flash-sim flash-sim-driver)
+
+install(TARGETS flash-sim)
+cmake_path(SET installed_driver_dir NORMALIZE ${CMAKE_INSTALL_BINDIR}/../${driver_dir})
+install(TARGETS flash-sim-driver DESTINATION ${installed_driver_dir})

@@ -7,3 +7,7 @@ target_include_directories(flashhost PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_D
 target_link_libraries(flashhost PRIVATE OpenMP::OpenMP_CXX ${FLASH_DNNL})
 set_target_properties(flashhost PROPERTIES CXX_VISIBILITY_PRESET hidden
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+flash_export(flashhost HostRuntime Runtime)
+flash_pkg_config(flashhost "What graphs compiled by Flash call, besides attention" REQUIRES flashrt)
+install(FILES ${PROJECT_SOURCE_DIR}/include/flash/Host/flashhost.h
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/flash/Host COMPONENT Runtime)

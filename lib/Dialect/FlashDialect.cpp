@@ -1,5 +1,6 @@
 #include "flash/Dialect/FlashDialect.h"
 
+#include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -16,7 +17,39 @@ using namespace mlir::flash;
 #define GET_ATTRDEF_CLASSES
 #include "flash/Dialect/FlashAttributes.cpp.inc"
 
+namespace {
+
+/// Stamps bytecode with the dialect's version. docs/compatibility.md says when to raise it.
+struct BytecodeVersioning : BytecodeDialectInterface {
+  explicit BytecodeVersioning(Dialect *dialect) : BytecodeDialectInterface(dialect) {}
+
+  static constexpr uint64_t kCurrent = 1;
+
+  struct Version : DialectVersion {
+    uint64_t number = 0;
+  };
+
+  void writeVersion(DialectBytecodeWriter &writer) const override { writer.writeVarInt(kCurrent); }
+
+  // This comes before any op is read, while a newer encoding has not yet been misread.
+  std::unique_ptr<DialectVersion> readVersion(DialectBytecodeReader &reader) const override {
+    auto version = std::make_unique<Version>();
+    if (failed(reader.readVarInt(version->number)))
+      return nullptr;
+    if (version->number > kCurrent) {
+      reader.emitError() << "the file holds version " << version->number
+                         << " of the flash dialect, but this build reads up to version " << kCurrent
+                         << "; it needs a newer release of Flash";
+      return nullptr;
+    }
+    return version;
+  }
+};
+
+} // namespace
+
 void FlashDialect::initialize() {
+  addInterfaces<BytecodeVersioning>();
   addAttributes<
 #define GET_ATTRDEF_LIST
 #include "flash/Dialect/FlashAttributes.cpp.inc"

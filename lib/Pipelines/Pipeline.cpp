@@ -37,6 +37,8 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
   if (options.fuse)
     pm.addPass(createLegalizePass({target, options.strict, llvm::to_vector(options.withhold)}));
   pm.addPass(createDecomposePass({/*dataMovementOnly=*/options.fuse}));
+  if (!options.lower)
+    return;
   buildHostTensorPipeline(pm);
 
   // A result that ends up in a slice of another tensor is written there in the first place.

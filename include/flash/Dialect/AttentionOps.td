@@ -124,6 +124,16 @@ def Flash_AttentionOp : Flash_AttentionBase<"attention", (ins), ""> {
     - (positive-cap) `cap` is positive and finite.
     - (one-offset) `offsets` excludes `align<bottom_right>`.
     - (segment-pair) Query and key segments come together, with one element type.
+
+    ```mlir
+    !q = tensor<2x128x8x64xf16>
+    !kv = tensor<2x128x2x64xf16>
+    func.func @sliding_window(%q: !q, %k: !kv, %v: !kv) -> !q {
+      %y = flash.attention %q, %k, %v layout<bshd> mask<causal> window<left = 31>
+          : !q, !kv, !kv -> !q
+      return %y : !q
+    }
+    ```
   }];
 }
 
@@ -155,6 +165,16 @@ def Flash_VarlenAttentionOp : Flash_AttentionBase<"varlen_attention",
     - (covers-bound) An optional operand's i or j axis is at least as long as the bound.
     - (dense-empty-rows) A row that sees no key is zero.
     - (tables) At run time, starts never decrease, and keep within the tokens and the bound.
+
+    ```mlir
+    !tokens = tensor<?x8x64xf16>
+    func.func @three_sequences(%x: !tokens, %starts: tensor<4xi32>, %max: index) -> !tokens {
+      %y = flash.varlen_attention %x, %x, %x layout<thd>
+          queries(%starts : tensor<4xi32>, max %max) keys(%starts : tensor<4xi32>, max %max)
+          : !tokens, !tokens, !tokens -> !tokens
+      return %y : !tokens
+    }
+    ```
   }];
 }
 
@@ -174,6 +194,17 @@ def Flash_PagedAttentionOp : Flash_AttentionBase<"paged_attention",
 
     - (addressing) `pages` is given.
     - (tables) At run time, lengths fit the table, and the entries in use name pages of the pool.
+
+    ```mlir
+    !q = tensor<3x1x8x64xf16>
+    !pool = tensor<100x16x2x64xf16>
+    func.func @decode(%q: !q, %k: !pool, %v: !pool, %table: tensor<3x20xi32>,
+                      %lengths: tensor<3xi32>) -> !q {
+      %y = flash.paged_attention %q, %k, %v layout<bshd>
+          pages(%table : tensor<3x20xi32>, lengths %lengths : tensor<3xi32>) : !q, !pool, !pool -> !q
+      return %y : !q
+    }
+    ```
   }];
 }
 

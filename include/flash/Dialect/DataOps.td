@@ -23,6 +23,13 @@ def Flash_IndexTokensOp : Flash_Op<"index_tokens", [Pure, Flash_Infers]> {
     - `tokens` [T, 2], each token's sequence and position, for `flash.unpad`;
     - `slots` [B, S], each position's token, or -1, for `flash.pad`;
     - `starts` [B + 1] and `longest`, the table and the bound for `flash.varlen_attention`.
+
+    ```mlir
+    func.func @starts(%valid: tensor<2x5xi1>) -> tensor<3xi32> {
+      %tokens, %slots, %starts, %longest = flash.index_tokens %valid : tensor<2x5xi1>
+      return %starts : tensor<3xi32>
+    }
+    ```
   }];
   let arguments = (ins TensorRankOf<[I1], [2]>:$valid);
   let results = (outs TensorRankOf<[I32], [2]>:$tokens, TensorRankOf<[I32], [2]>:$slots,
@@ -38,6 +45,13 @@ def Flash_UnpadOp : Flash_DataOp<"unpad", [NoMemoryEffect, Flash_Reifies]> {
 
     - (token-axes) `axes` names two different axes.
     - (token-shape) `tokens` is [T, 2], and the result is as above.
+
+    ```mlir
+    func.func @pack(%x: tensor<2x5x8xf32>, %tokens: tensor<?x2xi32>) -> tensor<?x8xf32> {
+      %y = flash.unpad %x, %tokens : tensor<2x5x8xf32>, tensor<?x2xi32> -> tensor<?x8xf32>
+      return %y : tensor<?x8xf32>
+    }
+    ```
   }];
   let arguments = (ins AnyRankedTensor:$padded, TensorRankOf<Flash_Integers, [2]>:$tokens,
                        Flash_TokenAxes:$axes);
@@ -59,6 +73,13 @@ def Flash_PadOp : Flash_DataOp<"pad", [NoMemoryEffect, Flash_Reifies]> {
 
     - (token-axes) `axes` names two different axes.
     - (token-shape) The result is as above.
+
+    ```mlir
+    func.func @unpack(%x: tensor<?x8xf32>, %slots: tensor<2x5xi32>) -> tensor<5x2x8xf32> {
+      %y = flash.pad %x, %slots axes [1, 0] : tensor<?x8xf32>, tensor<2x5xi32> -> tensor<5x2x8xf32>
+      return %y : tensor<5x2x8xf32>
+    }
+    ```
   }];
   let arguments = (ins AnyRankedTensor:$packed, TensorRankOf<Flash_Integers, [2]>:$slots,
                        Flash_TokenAxes:$axes);
@@ -79,6 +100,13 @@ def Flash_RepeatKvOp : Flash_DataOp<"repeat_kv", [Pure, Flash_Reifies]> {
     bufferizes to a view of stride 0.
 
     - (repeat-shape) `axis` exists, and the result is `times` as long as the input along it.
+
+    ```mlir
+    func.func @repeat(%k: tensor<1x2x5x8xf16>) -> tensor<1x6x5x8xf16> {
+      %y = flash.repeat_kv %k axis 1 times 3 : tensor<1x2x5x8xf16> -> tensor<1x6x5x8xf16>
+      return %y : tensor<1x6x5x8xf16>
+    }
+    ```
   }];
   let arguments = (ins AnyRankedTensor:$input, ConfinedAttr<I64Attr, [IntNonNegative]>:$axis,
                        ConfinedAttr<I64Attr, [IntPositive]>:$times);
@@ -104,6 +132,16 @@ def Flash_MergeOp : Flash_DataOp<"merge", [NoMemoryEffect, AttrSizedOperandSegme
     - (parts) There is at least one part, and each has an output and an `lse`, typed alike.
     - (part-shape) The outputs have the result's layout, each `lse` is [B, H, Sq] or [H, T], and
       `sinks` is [H] or [1].
+
+    ```mlir
+    !out = tensor<2x4x5x8xf16>
+    !lse = tensor<2x4x5xf32>
+    func.func @halves(%a: !out, %a_lse: !lse, %b: !out, %b_lse: !lse) -> !out {
+      %y, %lse = flash.merge outputs(%a, %b : !out, !out) lses(%a_lse, %b_lse : !lse, !lse)
+          layout<bhsd>
+      return %y : !out
+    }
+    ```
   }];
   let arguments = (ins Variadic<TensorRankOf<Flash_Floats, [3, 4]>>:$outputs,
                        Variadic<TensorRankOf<[F32], [2, 3]>>:$lses,
@@ -135,6 +173,17 @@ def Flash_CacheAppendOp : Flash_DataOp<"cache_append",
     - (same-size) They agree on heads and width, and the tables on the batch size.
     - (tables) At run time, `n <= lengths[b]`, and the tables keep within tokens, table and pool.
       No two tokens go to one slot.
+
+    ```mlir
+    !new = tensor<3x1x2x64xf16>
+    !pool = tensor<100x16x2x64xf16>
+    func.func @step(%k: !new, %pool: !pool, %table: tensor<3x20xi32>,
+                    %lengths: tensor<3xi32>) -> !pool {
+      %grown = flash.cache_append %k, %pool layout<bshd>
+          pages(%table : tensor<3x20xi32>, lengths %lengths : tensor<3xi32>) : !new, !pool -> !pool
+      return %grown : !pool
+    }
+    ```
   }];
   let arguments = (ins Flash_Array<Flash_Floats, [3, 4]>:$tokens,
                        Flash_Array<Flash_Floats, [4]>:$cache,

@@ -25,6 +25,10 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
                                 llvm::cl::init(PaddedRows::Keep), paddedRowsValues()};
   Option<bool> strict{*this, "strict", Help("As in --flash-legalize")};
   ListOption<std::string> withhold{*this, "withhold", Help("As in --flash-legalize")};
+  Option<bool> lower{
+      *this, "lower",
+      Help("If false, stop on tensors, with attention fused and fitted to the target"),
+      llvm::cl::init(true)};
   Option<bool> deviceBuffers{*this, "device-buffers", Help("As in --flash-to-runtime")};
   Option<bool> validate{*this, "validate", Help("As in --flash-to-runtime")};
   Option<bool> optimize{*this, "optimize", Help("If false, compile sooner and run slower"),

@@ -114,6 +114,18 @@ Expr ExprBuilder::compare(CmpFPredicate predicate, Expr a, Expr b) {
                               [&](Expr x, Expr y) { return compare(predicate, x, y); }))
     return cases;
 
+  // Masks are combined by multiplication, and the product is then compared with zero.
+  if (a->is(Kind::Mul) && b->is(Kind::Real)) {
+    auto holdsFor = [&](double x) { return evaluateComparison(predicate, x, b->real); };
+    auto isWhole = [](Expr e) { return e->is(Kind::ToFloat) && !e->type.isF16(); };
+    Expr x = a->operand(0), y = a->operand(1);
+    if (y->isReal(0) && (isWhole(x) || holdsFor(0) == holdsFor(NAN)))
+      return boolean(holdsFor(0));
+    if (isWhole(x) && isWhole(y) && b->real == 0 && holdsFor(1) == holdsFor(-1))
+      return select(any({equal(x->operand(0), integer(0)), equal(y->operand(0), integer(0))}),
+                    boolean(holdsFor(0)), boolean(holdsFor(1)));
+  }
+
   if (Expr x = exactInteger(a), y = exactInteger(b); x && y) {
     const bool below = evaluateComparison(predicate, 0, 1);
     const bool same = evaluateComparison(predicate, 0, 0);

@@ -44,6 +44,7 @@ public:
   FailureOr<Masking> match();
 
 private:
+  Expr splitOnIndicator(Expr e);
   Expr recoverCondition(Expr condition);
   Expr recoverTerm(Expr term, unsigned levels = 4);
   void findHidingConditions(Expr term, SmallVectorImpl<Expr> &conditions);
@@ -70,16 +71,48 @@ private:
 
 } // namespace
 
+/// Brings out a mask that is multiplied with run-time numbers, if that alone decides `e`:
+///
+///   (1 - causal * padding[j]) * lowest   ==>   causal ? (1 - padding[j]) * lowest : lowest
+Expr MaskingMatcher::splitOnIndicator(Expr e) {
+  auto isIndicator = [](Expr part) { return part->is(Kind::Select) && part->isChoice; };
+  const bool isTerm = e->type == cx.f32;
+  Expr indicator = roles.isPairwise(e) && !e->is(Kind::Select) ? findNode(e, isIndicator) : nullptr;
+  if (!indicator)
+    return e;
+  auto given = [&](Expr value) {
+    DenseMap<Expr, Expr> replacements{{indicator, value}};
+    // In a term, zero times infinity would leave the source without a finite result.
+    if (isTerm && value->isReal(0))
+      walk(e, [&](Expr part) {
+        if (part->is(Kind::Mul) && llvm::is_contained(part->operands, indicator))
+          replacements[part] = value;
+        return part->is(Kind::Add) || part->is(Kind::Neg) || part->is(Kind::Mul) ||
+               part->is(Kind::Cast);
+      });
+    return b.substitute(e, replacements);
+  };
+  Expr condition = indicator->operand(0), x = given(indicator->operand(1)),
+       y = given(indicator->operand(2));
+  auto hidesKey = [&](Expr arm) {
+    return arm->isFalse() || (arm->is(Kind::Real) && hides(arm->real));
+  };
+  if (hidesKey(x) == hidesKey(y) || (isTerm && weights.dropsNaN))
+    return e;
+  return hidesKey(y) ? b.select(condition, x, y) : b.select(b.negate(condition), y, x);
+}
+
 Expr MaskingMatcher::recoverCondition(Expr condition) {
-  return b.all(llvm::map_to_vector(conjunctsOf(condition),
-                                   [&](Expr part) { return recoverConstant(cx, roles, part); }));
+  return b.all(llvm::map_to_vector(conjunctsOf(condition), [&](Expr part) {
+    return splitOnIndicator(recoverConstant(cx, roles, part));
+  }));
 }
 
 Expr MaskingMatcher::recoverTerm(Expr term, unsigned levels) {
   Expr sum = b.real(0, cx.f32);
   for (Expr part : termsOf(term)) {
     if (!part->is(Kind::Select) || levels == 0 || part->branches > kMaxBranches) {
-      part = recoverConstant(cx, roles, part);
+      part = splitOnIndicator(recoverConstant(cx, roles, part));
     } else {
       // Conjuncts show when the condition is the one under which keys are visible.
       const bool flips = hides(Addends(part->operand(1)).constant);
@@ -202,9 +235,9 @@ FailureOr<Masking> MaskingMatcher::tryMasks(ArrayRef<Expr> conditions) {
     return cx.miss("a later select brings back keys that a mask hid");
 
   const bool biasHides = hides(cx.bounds.of(masking.bias).lo);
-  const bool excludes = weights.isUnshifted || llvm::all_of(conditions, [&](Expr e) {
-                          return hiddenScore(e) == -kInfinity;
-                        });
+  const bool underflows = weights.isUnshifted && cx.bounds.of(masking.bias).hi < -kHidingTerm / 2;
+  const bool excludes =
+      underflows || llvm::all_of(conditions, [&](Expr e) { return hiddenScore(e) == -kInfinity; });
   const bool sinkTakesAll = weights.sink && !hides(cx.bounds.of(weights.sink).lo);
   const bool noRowIsEmpty = masking.visibility.everyRowSeesAKey && !biasHides;
   const bool zeroedAfter = !biasHides && implies(zeroedBy, visible);

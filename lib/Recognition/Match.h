@@ -90,7 +90,7 @@ struct Weights {
   Expr rowGate = nullptr, rowFactor = nullptr;
   bool dropsNaN = false;
 
-  /// Nothing is taken off the logits, so a key with a hiding term has no weight in any row.
+  /// No maximum is taken off the logits, so a very low one has no weight in any row.
   bool isUnshifted = false;
 
   /// The maximum was added back to the log of the sum, which a maximum of great size swallows.

@@ -94,11 +94,19 @@ Expr ScoreMatcher::rounded(Expr term, Type type) {
   });
 }
 
+static bool holdsSelect(Expr sum) {
+  return isa<FloatType>(sum->type) && llvm::any_of(termsOf(stripCasts(sum)), [](Expr term) {
+           return stripCasts(term)->is(Kind::Select);
+         });
+}
+
 /// `e` in f32, with casts and constant factors pushed below its selects and sums.
 Expr ScoreMatcher::asTerm(Expr e, unsigned levels) {
   return mapLeaves(e, [&](Expr leaf) {
-    const bool hidesBranches = levels > 0 && !leaf->inputs().empty() &&
-                               leaf->operand(0)->branches > 1 && !leaf->operand(0)->type.isF64();
+    // Only masks gain by it, and `(1 - x) * lowest` must not become two terms that cancel.
+    const bool hidesBranches =
+        levels > 0 && !leaf->inputs().empty() && !leaf->operand(0)->type.isF64() &&
+        (leaf->is(Kind::Cast) ? leaf->operand(0)->branches > 1 : holdsSelect(leaf->operand(0)));
     if (hidesBranches && leaf->is(Kind::Cast))
       return rounded(asTerm(leaf->operand(0), levels - 1), leaf->type);
     if (hidesBranches && leaf->is(Kind::Neg))

@@ -185,7 +185,8 @@ static Expr fitAlibi(MatchContext &cx, const Roles &roles, const Grid &grid, Flo
       continue;
     Expr ahead = b.sub(b.add(indexOf(b, roles.queries), offset), indexOf(b, roles.keys));
     Expr minusDistance = b.select(b.nonNegative(ahead), b.mul(ahead, -1), ahead);
-    return b.apply(Kind::Mul, Grid{m->outer, slopes}.toExpr(b, cx.f32), b.toFloat(minusDistance, cx.f32));
+    return b.apply(Kind::Mul, Grid{m->outer, slopes}.toExpr(b, cx.f32),
+                   b.toFloat(minusDistance, cx.f32));
   }
   return nullptr;
 }

@@ -25,6 +25,11 @@ bool holds(Expr comparison, double a, double b) {
   return evaluateComparison(static_cast<arith::CmpFPredicate>(comparison->numbers[0]), a, b);
 }
 
+bool readsReduction(Expr e) {
+  auto op = e->is(Kind::Load) ? e->value.getDefiningOp<linalg::LinalgOp>() : nullptr;
+  return op && op.getNumReductionLoops() != 0;
+}
+
 class WeightsMatcher {
 public:
   WeightsMatcher(MatchContext &cx, ArrayRef<Expr> keys)
@@ -231,7 +236,7 @@ LogicalResult WeightsMatcher::stripShifts() {
     for (unsigned k = 0; k < 2 && logits->is(Kind::Add); ++k)
       if (logits->operand(k)->is(Kind::Neg) && !logits->operand(k)->dependsOn(keyVars))
         std::tie(shift, rest) = std::pair(logits->operand(k), logits->operand(1 - k));
-    if (!shift || !findNode(shift, [](Expr e) { return isReduction(e, Combiner::Max); }))
+    if (!shift || !findNode(shift, readsReduction))
       return success();
     const bool isMax = isRowMax(shift->operand(0), rest);
     if (!isMax && !outermost)
@@ -396,8 +401,7 @@ FailureOr<Weights> WeightsMatcher::match(Expr term, Value softmax) {
   }
   if (failed(stripShifts()))
     return failure();
-  weights.isUnshifted = exponential && stages.size() == 1 &&
-                        !findNode(stages[0], [](Expr e) { return isReduction(e, Combiner::Max); });
+  weights.isUnshifted = exponential && stages.size() == 1;
   if (guardsSum && (!rowMax || weights.sink))
     return cx.miss("its sum is guarded against being small, and the row's maximum is not taken off "
                    "first, so the guard may change ordinary rows");

@@ -222,7 +222,9 @@ class Case:
         if way in ("add", "weights"):
             return g.commute("arith.addf", s, g.select(mask, 0, value, dtype))
         ones = g.cast(mask, dtype)
-        if "float mask" in self.odd:
+        if "float mask" in self.odd or (way == "complement" and self.maybe(0.2)):
+            self.is_linear = False  # With another bias, the two may need adding.
+            self.must_fuse &= value <= -1e30
             ones = g.map("arith.mulf", ones, g.cast(self.integers(("b", "j"), 0, 1, "i32"), dtype))
         self.blends |= way == "blend"
         term = g.map("arith.mulf", g.map("arith.subf", 1, ones), value)
@@ -353,6 +355,9 @@ class Case:
         peak = g.reduce(
             "arith.maximumf", s, "i" if "other maximum" in self.odd else axis, -math.inf
         )
+        if way == "plain" and "other maximum" not in self.odd and self.maybe(0.3):
+            body = "%c = arith.cmpf ogt, %x0, %out : f32 %y = arith.select %c, %x0, %out : f32"
+            peak = g.generic([s], g.filled(peak.axes, -math.inf, "f32"), body)
         sinks = self.normal(self.heads) if way == "sink" else None
         if sinks:
             peak = g.map("arith.maximumf", peak, sinks)

@@ -20,22 +20,6 @@ constexpr int64_t leastItemsPerWorker = 2;
 /// A part of a split item has at least this many steps of keys, to pay for its merge.
 constexpr int64_t leastPartSteps = 2;
 
-double costOf(const WorkItem &item) {
-  return double(item.kvHeads.size() * (item.rows.size() + fetchRows)) *
-         double(item.keys.size() + setUpKeys);
-}
-
-/// The length of the pieces when `total` is cut into at most `pieces`, rounded up to whole steps.
-int64_t pieceLength(int64_t total, int64_t pieces, int64_t step) {
-  return ceilDiv(ceilDiv(total, pieces), step) * step;
-}
-
-WorkItem makeTile(const Problem &problem, int64_t b, const Sequence &sequence, Range rows) {
-  const int64_t group = problem.groupSize();
-  const Range queries{rows.begin / group, ceilDiv(rows.end, group)};
-  return {b, {0, 1}, rows, keysSeenByAny(problem, sequence, queries)};
-}
-
 /// Cuts a sequence's rows into tiles that cost about `budget` at most, dearest first.
 void appendTiles(const Problem &problem, const WorkItem &whole, const TileLimits &limits,
                  double budget, std::vector<WorkItem> &tiles) {
@@ -86,6 +70,26 @@ void appendParts(WorkItem tile, const TileLimits &limits, double budget, Plan &p
 
 } // namespace
 
+double costOf(const WorkItem &item) {
+  return double(item.kvHeads.size() * (item.rows.size() + fetchRows)) *
+         double(item.keys.size() + setUpKeys);
+}
+
+int64_t pieceLength(int64_t total, int64_t pieces, int64_t step) {
+  return ceilDiv(ceilDiv(total, pieces), step) * step;
+}
+
+WorkItem makeTile(const Problem &problem, int64_t b, const Sequence &sequence, Range rows) {
+  const int64_t group = problem.groupSize();
+  const Range queries{rows.begin / group, ceilDiv(rows.end, group)};
+  return {b, {0, 1}, rows, keysSeenByAny(problem, sequence, queries)};
+}
+
+int64_t usefulWorkers(const Problem &problem, double cost, int64_t workers) {
+  const double products = cost * double(problem.key_width + problem.value_width);
+  return int64_t(std::clamp(products / leastWorkerShare, 1.0, double(workers)));
+}
+
 Plan makePlan(const Problem &problem, const TileLimits &limits, int64_t workers) {
   std::vector<WorkItem> sequences;
   double total = 0;
@@ -102,8 +106,7 @@ Plan makePlan(const Problem &problem, const TileLimits &limits, int64_t workers)
   });
 
   Plan plan;
-  const double products = total * double(problem.key_width + problem.value_width);
-  plan.workers = int64_t(std::clamp(products / leastWorkerShare, 1.0, double(workers)));
+  plan.workers = usefulWorkers(problem, total, workers);
   const double budget = plan.workers > 1 ? total / double(plan.workers * itemsPerWorker) : total;
 
   std::vector<WorkItem> tiles;

@@ -42,6 +42,18 @@ struct Plan {
   int64_t partialRows = 0;
 };
 
+/// Some rows of sequence `b` for the first KV head, over the keys that they may see.
+WorkItem makeTile(const Problem &problem, int64_t b, const Sequence &sequence, Range rows);
+
+/// About the number of scores, with an allowance for fetching rows and keys.
+double costOf(const WorkItem &item);
+
+/// How many of `workers` are worth waking for items of this total cost.
+int64_t usefulWorkers(const Problem &problem, double cost, int64_t workers);
+
+/// The length of the pieces when `total` is cut into at most `pieces`, rounded up to whole steps.
+int64_t pieceLength(int64_t total, int64_t pieces, int64_t step);
+
 /// Reads the problem's tables, which must lie in host memory.
 Plan makePlan(const Problem &problem, const TileLimits &limits, int64_t workers);
 

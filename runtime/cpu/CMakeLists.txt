@@ -1,7 +1,7 @@
 find_package(hwy REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-add_library(flashrt_cpu OBJECT CpuBackend.cpp Kernel.cpp)
+add_library(flashrt_cpu OBJECT CpuBackend.cpp Kernel.cpp ReplayPlan.cpp)
 target_include_directories(flashrt_cpu PRIVATE ..)
 target_link_libraries(flashrt_cpu PRIVATE flashrt_headers hwy::hwy OpenMP::OpenMP_CXX)
 set_target_properties(flashrt_cpu PROPERTIES

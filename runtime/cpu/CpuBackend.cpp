@@ -1,4 +1,5 @@
 #include "common/Backend.h"
+#include "common/Operands.h"
 #include "cpu/Kernel.h"
 
 #include <algorithm>
@@ -19,12 +20,54 @@ TileLimits tileLimits(const Problem &problem, const InstructionSet &set) {
   TileLimits limits{clampIndex(rows, goodRows, maxTileRows), goodRows, set.stripRows, blockKeys};
 
   // Where heads alternate in memory, as in pages, the hardware's prefetcher runs on from one into
-  // the next. Decoding, which waits for memory, should then use what it fetched.
-  if (std::abs(problem.key.strides[1]) < blockKeys * problem.key_width) {
+  // the next. Decoding, which waits for memory, should then use what it fetched. Only tall tiles
+  // draw dropout, and they take one KV head.
+  if (std::abs(problem.key.strides[1]) < blockKeys * problem.key_width && problem.dropout == 0) {
     limits.fewRows = fewRows;
     limits.maxBundleRows = maxBundleRows;
   }
   return limits;
+}
+
+int threadsOf(const Problem &problem) {
+  return problem.threads > 0 ? problem.threads : omp_get_max_threads();
+}
+
+/// In the backward pass the L2 cache holds three copies of a row of Q or dQ, and two of dO.
+ReplayPlan replayPlan(const Problem &problem, const InstructionSet &set) {
+  constexpr int64_t floats = 120 << 10, leastRows = 96;
+  const int64_t rows = floats / (3 * problem.key_width + 2 * problem.value_width);
+  return makeReplayPlan(problem, clampIndex(rows, leastRows, maxGradientRows), set.stripRows,
+                        threadsOf(problem));
+}
+
+template <typename AnyJob>
+void share(int64_t workers, void (*work)(AnyJob &) noexcept, AnyJob &job) {
+  if (workers == 1) {
+    work(job);
+  } else {
+#pragma omp parallel num_threads(int(workers))
+    work(job);
+  }
+}
+
+void run(void (*work)(ReplayJob &) noexcept, ReplayJob &job) {
+  share(job.plan.workers, work, job);
+  if (job.nextTask < job.plan.tasks.size() || job.lackedMemory)
+    throw std::bad_alloc();
+}
+
+/// Sets every element of an f32 view to zero.
+void clear(const Problem &problem, flashrt_view Problem::*member) {
+  const flashrt_view &view = problem.*member;
+  const Operands operands = operandsOf(problem);
+  const auto [n0, n1, n2, n3] = std::ranges::find(operands, member, &Operand::view)->sizes;
+  for (int64_t row = 0; n3 > 0 && row < n0 * n1 * n2; ++row) {
+    float *first =
+        static_cast<float *>(view.data) + offsetOf(view, row / n2 / n1, row / n2 % n1, row % n2);
+    for (int64_t column = 0; column < n3; ++column)
+      first[column * view.strides[3]] = 0;
+  }
 }
 
 class CpuBackend final : public Backend {
@@ -51,29 +94,38 @@ private:
     return chooseKernel(Target::Cpu, problem, kernel);
   }
 
-  Status backward(const Problem &problem, const Kernel &kernel) const override {
-    return referenceBackend().backward(problem, kernel);
-  }
-
-  Status forward(const Problem &problem, const Kernel &kernel) const override {
-    if (problem.dropout > 0 || problem.probabilities.data)
-      return referenceBackend().forward(problem, kernel);
-    const int threads = problem.threads > 0 ? problem.threads : omp_get_max_threads();
-    const Plan plan = makePlan(problem, tileLimits(problem, set), threads);
+  Status forward(const Problem &problem, const Kernel &) const override {
+    const Plan plan = makePlan(problem, tileLimits(problem, set), threadsOf(problem));
     const bool split = plan.partialRows > 0;
     const auto partials =
         split ? std::make_unique_for_overwrite<Partial[]>(plan.partialRows) : nullptr;
     std::vector<std::atomic<int32_t>> finishedParts(split ? plan.items.size() : 0);
 
     Job job{problem, plan, partials.get(), finishedParts.data()};
-    if (plan.workers == 1) {
-      set.work(job);
-    } else {
-#pragma omp parallel num_threads(int(plan.workers))
-      set.work(job);
-    }
+    share(plan.workers, set.work, job);
     if (job.nextItem < plan.items.size())
       throw std::bad_alloc();
+    if (problem.probabilities.data) {
+      clear(problem, &Problem::probabilities);
+      ReplayJob replay{problem, replayPlan(problem, set)};
+      run(set.workOnProbabilities, replay);
+    }
+    return {};
+  }
+
+  Status backward(const Problem &problem, const Kernel &) const override {
+    ReplayJob job{problem, replayPlan(problem, set)};
+    auto *gradSinks = static_cast<float *>(problem.grad_sinks.data);
+    job.sinkSums.resize(gradSinks ? problem.batch * problem.query_heads : 0);
+    if (problem.grad_bias.data)
+      clear(problem, &Problem::grad_bias);
+    run(set.workOnGradients, job);
+    for (int64_t h = 0; h < problem.query_heads && gradSinks; ++h) {
+      double sum = 0;
+      for (int64_t b = 0; b < problem.batch; ++b)
+        sum += job.sinkSums[b * problem.query_heads + h];
+      gradSinks[offsetOf(problem.grad_sinks, h)] = float(sum);
+    }
     return {};
   }
 

@@ -26,26 +26,36 @@ HWY_INLINE void mergeParts(const Partial *parts, int count, int64_t pitch, int w
   }
 }
 
+HWY_INLINE float sinkOf(const Problem &problem, Row row) {
+  const auto *sinks = static_cast<const float *>(problem.sinks.data);
+  return sinks ? sinks[offsetOf(problem.sinks, row.head)] : -INFINITY;
+}
+
+/// Adds a sink to a row's statistics, and returns what that scales the weights of its keys by.
+HWY_INLINE float addSink(float sink, RowStats &stats) {
+  const float peak = std::max(stats.peak, sink);
+  const float share = stats.mass == 0 ? 1 : weigh(stats.peak, peak);
+  stats = {peak, stats.mass * share + weigh(sink, peak)};
+  return share;
+}
+
 /// Serves one call on one thread.
 class Epilogue {
 public:
   HWY_INLINE void write(const SequenceOperands &operands, Row row, RowStats stats,
                         const float *sum) {
     const Problem &problem = operands.problem;
+    float share = 1;
     if (stats.mass == 0)
       sum = emptyRow(operands, operands.kvHeadOf(row));
-    float share = 1;
-    if (const flashrt_view &sinks = problem.sinks; sinks.data) {
-      const float sink = static_cast<const float *>(sinks.data)[offsetOf(sinks, row.head)];
-      const float peak = std::max(stats.peak, sink);
-      share = stats.mass == 0 ? 1 : weigh(stats.peak, peak);
-      stats = {peak, stats.mass * share + weigh(sink, peak)};
-    }
+    else if (problem.dropout > 0)
+      share /= 1 - problem.dropout;
+    if (problem.sinks.data)
+      share *= addSink(sinkOf(problem, row), stats);
     const float factor = stats.mass == 0 ? 1 : share / stats.mass;
     writeRow(operands.outputFormat, sum, factor, operands.locate(problem.output, row));
     if (problem.lse.data)
-      *reinterpret_cast<float *>(operands.locate(problem.lse, row)) =
-          stats.peak + std::log(stats.mass);
+      operands.at(problem.lse, row) = stats.peak + std::log(stats.mass);
   }
 
 private:

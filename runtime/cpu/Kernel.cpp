@@ -1,5 +1,5 @@
-// The CPU kernel: one loop over blocks of keys with an online softmax. Highway includes this file
-// once for each instruction set.
+// The CPU kernel's workers, for the forward pass and the backward. Highway includes this file once
+// for each instruction set.
 #include "cpu/Kernel.h"
 
 #include <bitset>
@@ -12,45 +12,14 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/Epilogue-inl.h"
+#include "cpu/GradientWorker-inl.h"
+#include "cpu/ProbabilityTile-inl.h"
 #include "cpu/ShortTile-inl.h"
 #include "cpu/TallTile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 namespace {
-
-Range firstBlock(Range keys) { return {keys.begin, std::min(keys.begin + blockKeys, keys.end)}; }
-
-/// The main loop. Each strip of rows visits only the keys from the first that it sees to the last.
-template <typename Tile>
-HWY_NOINLINE void attend(Tile &tile, const SequenceOperands &operands, Rows rows, Range keys,
-                         Hiding hiding) {
-  const Problem &problem = operands.problem;
-  Sight<Tile::stripRows> sight;
-  tile.begin(operands, rows);
-  while (!keys.empty()) {
-    const Range block = firstBlock(keys);
-    keys.begin = block.end;
-    BlockMask mask(operands, block, !hiding.excludes());
-    bool loaded = false;
-    for (int first = 0, count = 0; first < int(rows.size()); first += count) {
-      count = tile.stripSize(first);
-      mask.look(rows.subspan(first, count), sight);
-      if (sight.keys.empty())
-        continue;
-      if (!std::exchange(loaded, true))
-        tile.loadBlock(mask.keys(), firstBlock(keys));
-      tile.score(first, sight.keys);
-      if (problem.cap != 0)
-        tile.cap(problem.cap);
-      if (hasTerms(problem))
-        tile.addTerms();
-      if (sight.partlyHidden != 0)
-        tile.hide(sight, hiding);
-      tile.accumulate();
-    }
-  }
-}
 
 /// A thread's working memory, which outlives the call.
 struct Scratch {
@@ -79,12 +48,12 @@ private:
     const WorkItem &item = job.plan.items[index];
     const SequenceOperands operands{problem, item.sequence};
     const Rows rows = operands.listRows(item, scratch.rows);
-    isTall = item.rows.size() > fewRows;
+    isTall = item.rows.size() > fewRows || problem.dropout > 0;
     if (isTall)
       lookAhead(operands, item, next);
     starved.reset();
     auto conclude = [&](int row, RowStats stats, const float *sum) {
-      if (problem.empty_rows >= FLASHRT_EMPTY_ROWS_FILL && stats.peak <= FLASHRT_STARVED_SCORE)
+      if (isStarved(problem, stats))
         starved.set(row);
       else
         epilogue.write(operands, rows[row], stats, sum);
@@ -147,9 +116,8 @@ private:
       ++first;
     while (!starved[end - 1])
       --end;
-    const Hiding hiding{problem.hidden_score, problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY};
-    compute(operands, rows.subspan(first, end - first), {0, operands.sequence.keys.count}, hiding,
-            [&](int row, RowStats stats, const float *sum) {
+    compute(operands, rows.subspan(first, end - first), {0, operands.sequence.keys.count},
+            starvedHiding(problem), [&](int row, RowStats stats, const float *sum) {
               if (starved[first + row])
                 epilogue.write(operands, rows[first + row], stats, sum);
             });
@@ -163,14 +131,41 @@ private:
   std::bitset<maxTileRows> starved;
 };
 
+/// A thread's own T, made at its first use; null if there is no memory for it.
+template <typename T>
+T *threadsOwn() {
+  thread_local std::unique_ptr<T> own;
+  if (!own)
+    own.reset(new (std::nothrow) T());
+  return own.get();
+}
+
 void work(Job &job) noexcept {
-  thread_local std::unique_ptr<Scratch> scratch;
-  if (!scratch)
-    scratch.reset(new (std::nothrow) Scratch());
-  if (!scratch)
-    return;
   [[maybe_unused]] const FlushToZero flushing;
-  Worker(job, *scratch).runAll();
+  if (auto *scratch = threadsOwn<Scratch>())
+    Worker(job, *scratch).runAll();
+}
+
+void workOnGradients(ReplayJob &job) noexcept {
+  [[maybe_unused]] const FlushToZero flushing;
+  auto *scratch = threadsOwn<Scratch>();
+  if (auto *tile = threadsOwn<GradientTile>(); tile && scratch)
+    GradientWorker(job, *tile, scratch->tall).runAll();
+}
+
+void workOnProbabilities(ReplayJob &job) noexcept {
+  auto *scratch = threadsOwn<Scratch>();
+  auto *tile = threadsOwn<ProbabilityTile>();
+  if (!scratch || !tile)
+    return;
+  for (size_t task = 0; (task = job.nextTask++) < job.plan.tasks.size();) {
+    for (Range items = job.plan.tasks[task]; !items.empty(); ++items.begin) {
+      const WorkItem &item = job.plan.items[items.begin];
+      const SequenceOperands operands{job.problem, item.sequence};
+      if (!item.rows.empty())
+        tile->write(operands, operands.listRows(item, scratch->rows), item.keys, scratch->tall);
+    }
+  }
 }
 
 } // namespace
@@ -179,7 +174,8 @@ constexpr const char *name = HWY_TARGET <= HWY_AVX3   ? "avx512"
                              : HWY_TARGET == HWY_AVX2 ? "avx2"
                              : HWY_TARGET == HWY_NEON ? "neon"
                                                       : "portable";
-constexpr InstructionSet instructionSet{name, TallTile::stripRows, work};
+constexpr InstructionSet instructionSet{name, TallTile::stripRows, work, workOnGradients,
+                                        workOnProbabilities};
 
 } // namespace flashrt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

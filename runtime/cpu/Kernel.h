@@ -2,7 +2,9 @@
 #ifndef FLASHRT_CPU_KERNEL_H
 #define FLASHRT_CPU_KERNEL_H
 
-#include "common/Plan.h"
+#include "cpu/ReplayPlan.h"
+
+#include <hwy/aligned_allocator.h>
 
 #include <atomic>
 
@@ -10,6 +12,7 @@ namespace flashrt::cpu {
 
 constexpr int maxWidth = 256;
 constexpr int maxTileRows = 576;
+constexpr int maxGradientRows = 384;
 
 /// With more rows than this for a KV head, the tall tile is faster than the short one.
 constexpr int fewRows = 12;
@@ -40,10 +43,30 @@ struct Job {
   std::atomic<size_t> nextItem = 0;
 };
 
+/// The same for the backward pass, and for writing probabilities, which needs only the first three.
+struct ReplayJob {
+  ReplayJob(const Problem &problem, ReplayPlan newPlan)
+      : problem(problem), plan(std::move(newPlan)), progress(plan.items.size()),
+        groupSums(plan.groups) {}
+
+  const Problem &problem;
+  const ReplayPlan plan;
+  std::atomic<size_t> nextTask = 0;
+  std::atomic<bool> lackedMemory = false;
+  /// For each item, the key below which it and all before it in its chain have added their share.
+  std::vector<std::atomic<int64_t>> progress;
+  /// dK and dV in f32, held only while a group is being worked on.
+  std::vector<hwy::AlignedFreeUniquePtr<float[]>> groupSums;
+  std::vector<double> sinkSums; // [b, h], if their gradient is wanted.
+};
+
+/// Its functions take no work if they cannot get memory.
 struct InstructionSet {
   const char *name;
   int64_t stripRows;
-  void (*work)(Job &) noexcept; // Takes no item if it cannot get memory.
+  void (*work)(Job &) noexcept;
+  void (*workOnGradients)(ReplayJob &) noexcept;
+  void (*workOnProbabilities)(ReplayJob &) noexcept;
 };
 
 /// Those that are built and that this machine can run, best first.

@@ -77,17 +77,30 @@ struct SequenceOperands {
     });
   }
 
-  /// Widens and scales the queries of at most 16 rows, to their padded width.
-  void readQueries(Rows rows, float *to) const {
+  /// Widens at most 16 rows of query, output or the like, to their padded width.
+  void read(const flashrt_view &view, int64_t width, Rows rows, float factor, float *to) const {
     const char *addresses[16];
-    const int count = int(rows.size()), width = queryFormat.paddedWidth();
+    const RowFormat format{view, width};
+    const int count = int(rows.size());
     for (int row = 0; row < count; ++row)
-      addresses[row] = locate(problem.query, rows[row]);
-    readRows(queryFormat, addresses, count, to, width);
+      addresses[row] = locate(view, rows[row]);
+    readRows(format, addresses, count, to, format.paddedWidth());
+    for (int index = 0; factor != 1 && index < count * format.paddedWidth(); index += lanes)
+      store(hn::Mul(load(to + index), splat(factor)), to + index);
+  }
+
+  float scale() const {
     const auto *runtimeScale = static_cast<const float *>(problem.runtime_scale.data);
-    const Vector scale = splat(runtimeScale ? *runtimeScale : problem.scale);
-    for (int index = 0; index < count * width; index += lanes)
-      store(hn::Mul(load(to + index), scale), to + index);
+    return runtimeScale ? *runtimeScale : problem.scale;
+  }
+
+  void readQueries(Rows rows, float *to) const {
+    read(problem.query, problem.key_width, rows, scale(), to);
+  }
+
+  /// An element of lse or its gradient.
+  float &at(const flashrt_view &view, Row row) const {
+    return *reinterpret_cast<float *>(locate(view, row));
   }
 };
 

@@ -33,6 +33,12 @@ class FlashBench(unittest.TestCase):
             self.assertEqual(list(result["ms"]), ["flash"])
             self.assertIn("custom", ElementTree.parse(f"{folder}/a.svg").getroot().itertext())
 
+    def test_times_the_backward_pass(self):
+        done = bench("--heads 2 --queries 20 --backward --dropout 0.1")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn("| custom |", done.stdout)
+        self.assertEqual(Shape(1, 1, 1, 2, 3, 8, backward=True).flops(), 7 * 2 * 8 * 6)
+
     def test_counts_only_visible_keys(self):
         shape = Shape(2, 2, 1, 3, 6, 8, causal=True, window=2, lengths=(6, 4))
         self.assertEqual(shape.flops(), 4 * 8 * 2 * ((2 + 2 + 2) + (2 + 1 + 0)))
@@ -48,6 +54,8 @@ class FlashBench(unittest.TestCase):
             "nonesuch": "unknown name 'nonesuch'",
             "--heads 4 --kv-heads 3": "3 KV heads among 4",
             "--queries 4 --width 300": "the limits are 256",
+            "--queries 4 --dropout 1": "at least 0 and below 1",
+            "--queries 4 --page-size 2 --backward": "paged keys take neither",
             "--queries 4 --json /no/folder/a.json": "no folder /no/folder",
         }.items():
             done = bench(flags)

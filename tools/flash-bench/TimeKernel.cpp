@@ -117,13 +117,32 @@ flashrt_attention_params makeProblem(const Arguments &arguments) {
     p.bias = randomView(dtype, 1, p.query_heads, p.query_length, p.key_length, false);
     p.bias.strides[0] = 0;
   }
+  p.dropout = arguments.text("dropout").empty() ? 0 : std::stof(arguments.text("dropout"));
+  p.dropout_seed = {allocate(2 * sizeof(int64_t)), FLASHRT_I64, 0, {1}};
   return p;
 }
 
-double millisecondsPerCall(const flashrt_attention_params &params, int64_t calls) {
+/// Also gives the problem an lse to save.
+flashrt_attention_gradients makeGradients(flashrt_attention_params &p, bool tokensFirst) {
+  flashrt_attention_gradients g;
+  flashrt_gradients_init(&g);
+  const flashrt_dtype dtype = p.query.dtype;
+  p.lse = randomView(FLASHRT_F32, p.batch, p.query_heads, p.query_length, 1, false);
+  for (flashrt_view *view : {&g.grad_output, &g.grad_query})
+    *view = randomView(dtype, p.batch, p.query_heads, p.query_length, p.key_width, tokensFirst);
+  for (flashrt_view *view : {&g.grad_key, &g.grad_value})
+    *view = randomView(dtype, p.batch, p.kv_heads, p.key_length, p.key_width, tokensFirst);
+  return g;
+}
+
+using Gradients = std::optional<flashrt_attention_gradients>;
+
+double millisecondsPerCall(const flashrt_attention_params &params, const Gradients &gradients,
+                           int64_t calls) {
   const auto start = std::chrono::steady_clock::now();
   for (int64_t call = 0; call < calls; ++call)
-    if (flashrt_attention_forward(&params) != FLASHRT_OK)
+    if (flashrt_attention_forward(&params) != FLASHRT_OK ||
+        (gradients && flashrt_attention_backward(&params, &*gradients) != FLASHRT_OK))
       throw std::runtime_error(flashrt_last_error());
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
   return time.count() / double(calls);
@@ -133,13 +152,16 @@ double millisecondsPerCall(const flashrt_attention_params &params, int64_t calls
 
 int main(int argc, char **argv) try {
   const Arguments arguments(argc, argv);
-  const flashrt_attention_params params = makeProblem(arguments);
-  millisecondsPerCall(params, 1);
+  flashrt_attention_params params = makeProblem(arguments);
+  Gradients gradients;
+  if (arguments.number("backward") != 0)
+    gradients = makeGradients(params, arguments.text("layout") == "bshd");
+  millisecondsPerCall(params, gradients, 1);
   // Short calls are timed a millisecond's worth at a time.
-  const int64_t calls = 1 + int64_t(1 / millisecondsPerCall(params, 1));
+  const int64_t calls = 1 + int64_t(1 / millisecondsPerCall(params, gradients, 1));
   std::vector<double> times(std::max<int64_t>(arguments.number("runs", 5), 1));
   for (double &time : times)
-    time = millisecondsPerCall(params, calls);
+    time = millisecondsPerCall(params, gradients, calls);
   std::ranges::sort(times);
   std::printf("%.6f\n", times[times.size() / 2]);
   return 0;

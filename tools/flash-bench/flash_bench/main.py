@@ -48,6 +48,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--window", type=positive, metavar="N", help="keys that a query sees, its own included")
     add("--lengths", type=lengths, metavar="N,N,...", help="unpadded keys of each sequence")
     add("--bias", action="store_true", default=None, help="one for each head, query and key")
+    add("--dropout", type=float, metavar="P")
+    add("--backward", action="store_true", default=None, help="time forward plus backward")
     add("--dtype", choices=ELEMENT_BYTES)
     add("--layout", choices=["bhsd", "bshd"])
     return parser
@@ -57,11 +59,12 @@ def choose_shapes(args: argparse.Namespace) -> dict[str, Shape]:
     flags = {field.name: getattr(args, field.name) for field in fields(Shape)}
     given = {name: x for name, x in flags.items() if x is not None and name != "threads"}
     shapes = {}
-    if given and not args.names:
+    if given.keys() - {"backward"} and not args.names:
         batch, heads = len(args.lengths or [1]), args.heads or 8
         queries = args.queries or args.keys or 1024
         shapes["custom"] = Shape(batch, heads, heads, queries, queries, 64)
-    for name in args.names or ([] if given else ["standard"]):
+    default = "training" if args.backward else "standard"
+    for name in args.names or ([] if shapes else [default]):
         if name not in SETS and name not in NAMED:
             raise ValueError(f"unknown name '{name}'; there are {', '.join([*SETS, *NAMED])}")
         shapes |= SETS.get(name) or {name: NAMED[name]}

@@ -40,12 +40,22 @@ def _torch(shape: Shape) -> Run | None:
     if shape.bias:
         bias = torch.randn(1, shape.heads, shape.queries, shape.keys, dtype=dtype)
         mask = bias if mask is None else torch.where(mask, bias, -torch.inf)
-    return lambda: torch.nn.functional.scaled_dot_product_attention(
-        *operands,
-        attn_mask=mask,
-        is_causal=shape.causal and not irregular,
-        enable_gqa=shape.heads != shape.kv_heads,
-    )
+
+    def forward() -> Any:
+        return torch.nn.functional.scaled_dot_product_attention(
+            *operands,
+            attn_mask=mask,
+            dropout_p=shape.dropout,
+            is_causal=shape.causal and not irregular,
+            enable_gqa=shape.heads != shape.kv_heads,
+        )
+
+    if not shape.backward:
+        return forward
+    grad_output = torch.randn_like(operands[0])
+    for x in operands:
+        x.requires_grad_()
+    return lambda: torch.autograd.grad(forward(), operands, grad_output)
 
 
 def _onnx_session(node: Any, feed: dict[str, Any], threads: int) -> Any:
@@ -78,7 +88,8 @@ def _onnxruntime(shape: Shape) -> Run | None:
     decoder = not shape.lengths and (
         shape.queries == 1 or (shape.causal and shape.queries == shape.keys)
     )
-    if shape.dtype != "f32" or shape.bias or shape.page_size or not (encoder or decoder):
+    lacks = shape.bias or shape.page_size or shape.dropout or shape.backward
+    if shape.dtype != "f32" or lacks or not (encoder or decoder):
         return None
 
     query, key, value = _operands(shape)

@@ -20,6 +20,8 @@ class Shape:
     lengths: tuple[int, ...] = ()  # How many of each sequence's keys are not padding.
     bias: bool = False
     page_size: int = 0
+    dropout: float = 0
+    backward: bool = False  # Whether a call is the forward pass and then dQ, dK and dV.
     dtype: str = "f32"
     layout: str = "bhsd"
     threads: int = 0  # 0 for the run's own number.
@@ -43,10 +45,10 @@ class Shape:
         return self.lengths or (self.keys,) * self.batch
 
     def flops(self) -> int:
-        """Of both products, over visible keys only."""
+        """Of the two products, or seven with the backward pass, over visible keys only."""
         queries = range(self.queries)
         scores = sum(len(self.visible(i, n)) for n in self.all_lengths() for i in queries)
-        return 4 * self.width * self.heads * scores
+        return (14 if self.backward else 4) * self.width * self.heads * scores
 
     def cache_bytes(self) -> int:
         """Of the keys and values that some query sees."""
@@ -85,6 +87,10 @@ SETS = {
         f"{name}-threads-{n}": replace(shape, threads=n)
         for name, shape in {"encoder": ENCODER, "one-head": ONE_HEAD}.items()
         for n in (1, 2)
+    },
+    "training": {
+        f"{name}-training": replace(STANDARD[name], backward=True)
+        for name in ("encoder", "causal", "prefill")
     },
     "serving": {
         "decode-dense": DECODE,

@@ -1,0 +1,210 @@
+// The arithmetic of the backward pass: five products for each strip of rows and block of keys.
+//
+//   S = Q K'    dP = dO V'    dS = P * (dP - delta), where delta = dO . O - dlse
+//   dQ += dS K    dK += dS' Q    dV += P' dO
+#if defined(FLASHRT_CPU_GRADIENT_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLASHRT_CPU_GRADIENT_TILE_INL_H
+#undef FLASHRT_CPU_GRADIENT_TILE_INL_H
+#else
+#define FLASHRT_CPU_GRADIENT_TILE_INL_H
+#endif
+
+#include "cpu/ReplayTile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace flashrt::cpu::HWY_NAMESPACE {
+
+class GradientTile : public ReplayTile {
+public:
+  /// Returns the keys that the rows give gradients to.
+  Range begin(const SequenceOperands &newOperands, Rows newRows, Range keys, TallTile &forward) {
+    TallScores::begin(newOperands, newRows);
+    recover(forward, keys);
+    std::fill_n(ones, stripRows, 1.0F);
+    std::fill_n(gradQueries, paddedRows() * keyWidth, 0.0F);
+    for (int first = 0; first < int(rows.size()); first += lanes)
+      readVectorOfRows(first);
+    return keysToReplay(keys);
+  }
+
+  /// Takes the rows over the first block of `keys`, adding to grad_bias if there is one. Returns
+  /// whether the block has gradients for addBlockTo().
+  bool runBlock(Range keys) {
+    block = firstBlock(keys);
+    blockIsSeen = false;
+    replay(*this, keys);
+    return blockIsSeen;
+  }
+
+  /// The sums are [key][d] over the sequence's keys, at the padded widths.
+  void addBlockTo(float *keySums, float *valueSums) const {
+    addRow(gradKeys, 1, int(block.size()) * keyWidth, keySums + block.begin * keyWidth);
+    addRow(gradValues, 1, int(block.size()) * valueWidth, valueSums + block.begin * valueWidth);
+  }
+
+  /// Adds the output gradients of the rows that give a mean, and each row's share of its sink's.
+  void addRowsTo(float *meanSum, double *sinkSums) const {
+    const Problem &problem = operands->problem;
+    for (int row = 0; row < int(rows.size()); ++row) {
+      if (givesMean(row))
+        addRow(gradOutputRows + row * valueWidth, 1 - problem.dropout, valueWidth, meanSum);
+      if (const Softmax &softmax = softmaxes[row]; sinkSums)
+        sinkSums[rows[row].head] -=
+            softmax.factor * weigh(sinkOf(problem, rows[row]), softmax.peak) * deltas[row];
+    }
+  }
+
+  void writeGradQueries() {
+    const flashrt_view &view = operands->problem.grad_query;
+    forEachRowOf(gradQueries, keyWidth, [&](int row, const float *sum) {
+      writeRow({view, operands->problem.key_width}, sum, operands->scale(),
+               operands->locate(view, rows[row]));
+    });
+  }
+
+  // The main loop's steps, where they differ from those of TallScores.
+
+  void cap(float limit) {
+    TallScores::cap(limit);
+    for (int index = 0; index < strip.keyCount * stripRows; index += lanes) {
+      const Vector ratio = hn::Mul(load(scores + index), splat(1 / limit));
+      store(hn::NegMulAdd(ratio, ratio, splat(1)), capSlopes + index);
+    }
+  }
+
+  void hide(const Sight<stripRows> &sight, Hiding hiding) {
+    TallScores::hide(sight, hiding);
+    filled = hiding.excludes() || hiding.addsOwnScore ? nullptr : &sight;
+  }
+
+  void accumulate() {
+    const Problem &problem = operands->problem;
+    if (!std::exchange(blockIsSeen, true)) {
+      std::fill_n(gradKeys, block.size() * keyWidth, 0.0F);
+      std::fill_n(gradValues, block.size() * valueWidth, 0.0F);
+    }
+    multiply(gradOutputs, valuePanels, valueWidth, gradScores);
+    if (problem.dropout > 0) {
+      draw();
+      drop(gradScores);
+    }
+    withConstant<stripVectors>(strip.vectors(), [&](auto vectors) { differentiate<vectors>(); });
+    if (problem.dropout > 0)
+      drop(scores);
+    if (const auto *sight = std::exchange(filled, nullptr))
+      hideIn(gradScores, *sight, {0});
+    if (problem.grad_bias.data)
+      addToGradBias();
+    for (int index = 0; problem.cap != 0 && index < strip.keyCount * stripRows; index += lanes)
+      store(hn::Mul(load(gradScores + index), load(capSlopes + index)), gradScores + index);
+
+    addTransposed(scores, gradOutputRows, valueWidth, gradValues);
+    addTransposed(gradScores, queryRows, keyWidth, gradKeys);
+    addWeighted(gradScores, keyPanels, operands->keyFormat, ones, gradQueries);
+  }
+
+private:
+  /// Dropout's scale goes into dO, through which it reaches both dP and dV.
+  void readVectorOfRows(int first) {
+    const Problem &problem = operands->problem;
+    const Rows some = vectorOfRows(first);
+    float *gradients = gradOutputRows + first * valueWidth;
+    operands->readQueries(some, queryRows + first * keyWidth);
+    operands->read(problem.grad_output, problem.value_width, some, 1 / (1 - problem.dropout),
+                   gradients);
+    toColumns(gradients, first, valueWidth, gradOutputs);
+
+    operands->read(problem.output, problem.value_width, some, 1 - problem.dropout, square);
+    Vector dots[lanes];
+    for (int row = 0; row < lanes; ++row) {
+      dots[row] = splat(0);
+      if (row >= int(some.size()) || softmaxes[first + row].kind == Kind::Empty)
+        continue;
+      for (int index = row * valueWidth; index < (row + 1) * valueWidth; index += lanes)
+        dots[row] = hn::MulAdd(load(gradients + index), load(square + index), dots[row]);
+    }
+    store(sumEach(dots), deltas + first);
+    for (size_t row = 0; row < some.size() && problem.grad_lse.data; ++row)
+      deltas[first + row] -= operands->at(problem.grad_lse, some[row]);
+  }
+
+  /// Turns S into P, and dP into dS.
+  template <int Vectors>
+  HWY_NOINLINE void differentiate() {
+    const float *stripDeltas = deltas + strip.first;
+    for (int at = 0, end = strip.keyCount * stripRows; at < end; at += stripRows) {
+      unrolled<Vectors>([&](int v) {
+        const int row = v * lanes;
+        const Vector weight = probabilities(scores + at, row);
+        const Vector excess = hn::Sub(load(gradScores + at + row), load(stripDeltas + row));
+        store(weight, scores + at + row);
+        store(hn::Mul(weight, excess), gradScores + at + row);
+      });
+    }
+  }
+
+  HWY_NOINLINE void addToGradBias() {
+    const flashrt_view &view = operands->problem.grad_bias;
+    const int64_t stride = view.strides[3];
+    for (int first = 0; first < strip.rowCount; first += lanes) {
+      for (int key = 0; key < strip.keyCount; key += lanes)
+        transpose(gradScores + key * stripRows + first, stripRows, square + key, blockKeys);
+      const float *terms = square;
+      for (const Row row : vectorOfRows(strip.first + first)) {
+        auto *sums = reinterpret_cast<float *>(
+            addressOf(view, operands->b, row.head, row.query, strip.keys.begin));
+        const int whole = stride == 1 ? strip.keyCount / lanes * lanes : 0;
+        addRow(terms, 1, whole, sums);
+        for (int key = whole; key < strip.keyCount; ++key)
+          sums[key * stride] += terms[key];
+        terms += blockKeys;
+      }
+    }
+  }
+
+  /// sums[key] += the sum over the strip of weights[key][row] * matrix[row]. Here lanes run along
+  /// the width, so neither operand is transposed.
+  HWY_NOINLINE void addTransposed(float *weights, const float *matrix, int width, float *sums) {
+    // The last register tile may overhang the strip's keys, and must add nothing there.
+    std::fill_n(weights + strip.keyCount * stripRows, tileColumns * stripRows, 0.0F);
+    matrix += strip.first * width;
+    sums += (strip.keys.begin - block.begin) * width;
+    const int keyCount = strip.keyCount, rowCount = strip.rowCount;
+    for (int key = 0; key < keyCount; key += tileColumns) {
+      for (int d = 0; d < width; d += stripVectors * lanes) {
+        withConstant<stripVectors>((width - d) / lanes, [&](auto vectors) {
+          float *totals = sums + key * width + d;
+          RegisterTile<vectors> tile;
+#pragma GCC unroll 2
+          for (int row = 0; row < rowCount; ++row)
+            tile.addOuterProduct(matrix + row * width + d, weights + key * stripRows + row,
+                                 stripRows);
+          tile.forEach([&](Vector sum, int offset, int element) {
+            float *total = totals + offset * width + element;
+            store(hn::Add(load(total), sum), total);
+          });
+        });
+      }
+    }
+  }
+
+  Range block;
+  bool blockIsSeen;
+  const Sight<stripRows> *filled; // Set if the strip's hidden scores are constants.
+
+  alignas(64) float ones[stripRows];
+  alignas(64) float deltas[maxGradientRows];
+  alignas(64) StripMatrix gradScores;
+  alignas(64) StripMatrix capSlopes;
+  alignas(64) float gradKeys[paddedKeys * maxWidth]; // [key][d], of the block.
+  alignas(64) float gradValues[paddedKeys * maxWidth];
+  alignas(64) float queryRows[maxGradientRows * maxWidth]; // [row][d]
+  alignas(64) float gradOutputRows[maxGradientRows * maxWidth];
+  alignas(64) float gradOutputs[maxGradientRows * maxWidth]; // [strip][d][row]
+  alignas(64) float gradQueries[maxGradientRows * maxWidth];
+};
+
+} // namespace flashrt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif // FLASHRT_CPU_GRADIENT_TILE_INL_H

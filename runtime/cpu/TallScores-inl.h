@@ -1,0 +1,287 @@
+// The scores of many rows, and the products that both passes are made of. Each lane holds a row, so
+// a softmax needs no sum across lanes, and vectors of rows multiply single elements of K or V.
+#if defined(FLASHRT_CPU_TALL_SCORES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLASHRT_CPU_TALL_SCORES_INL_H
+#undef FLASHRT_CPU_TALL_SCORES_INL_H
+#else
+#define FLASHRT_CPU_TALL_SCORES_INL_H
+#endif
+
+#include "cpu/Dropout-inl.h"
+#include "cpu/Lookahead-inl.h"
+#include "cpu/Scores-inl.h"
+#include "cpu/Visibility-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace flashrt::cpu::HWY_NAMESPACE {
+
+/// A register tile is up to `stripVectors` vectors of rows by `tileColumns` keys or elements of V.
+/// On Zen 5, 2 x 8 is as fast as 3 x 8 and wastes less along a causal diagonal.
+constexpr int stripVectors = lanes == 16 ? 2 : 3;
+constexpr int tileColumns = lanes == 16 ? 8 : 4;
+
+template <int Vectors>
+struct RegisterTile {
+  Vector sums[tileColumns][Vectors];
+
+  HWY_INLINE RegisterTile() {
+    forEach([](Vector &sum, int, int) { sum = splat(0); });
+  }
+
+  /// Calls `body(sum, column, row)`, with the first row of each vector.
+  template <typename Body>
+  HWY_INLINE void forEach(const Body &body) {
+    unrolled<tileColumns>([&](int column) {
+      unrolled<Vectors>([&](int vector) { body(sums[column][vector], column, vector * lanes); });
+    });
+  }
+
+  HWY_INLINE void addOuterProduct(const float *rows, const float *columns, int columnPitch) {
+    Vector loaded[Vectors];
+    unrolled<Vectors>([&](int vector) { loaded[vector] = load(rows + vector * lanes); });
+    unrolled<tileColumns>([&](int column) {
+      const Vector factor = splat(columns[column * columnPitch]);
+      unrolled<Vectors>([&](int vector) {
+        sums[column][vector] = hn::MulAdd(loaded[vector], factor, sums[column][vector]);
+        keepInOrder(sums[column][vector]);
+      });
+    });
+  }
+};
+
+class TallScores {
+public:
+  static constexpr int stripRows = stripVectors * lanes;
+  static_assert(maxTileRows % stripRows == 0 && maxGradientRows % stripRows == 0);
+
+  Lookahead lookahead;
+
+  int stripSize(int first) const { return std::min(stripRows, int(rows.size()) - first); }
+
+  /// Widens a block of K and V into panels, in which the products find every element at a constant
+  /// offset whatever the type, strides and pages. All strips share the cost.
+  void loadBlock(Range keys, Range next) {
+    const char *addresses[blockKeys];
+    const int64_t g = operands->kvHeadOf(rows[0]);
+    firstKey = keys.begin;
+    nextKeys = next;
+    operands->locate(operands->problem.key, g, keys, addresses);
+    readRows(operands->keyFormat, addresses, keys.size(), keyPanels, panelWidth, panelPitch);
+    operands->locate(operands->problem.value, g, keys, addresses);
+    readRows(operands->valueFormat, addresses, keys.size(), valuePanels, panelWidth, panelPitch);
+    lookahead.nextBlock.clear();
+    lookahead.nextBlock.addKeys(*operands, g, next);
+  }
+
+  /// Starts a step for the strip of rows from `first`. The calls below continue it.
+  void score(int first, Range keys) {
+    strip = {first, stripSize(first), keys, int(keys.size())};
+    multiply(queries, keyPanels, keyWidth, scores);
+  }
+
+  void cap(float limit) { capScores(scores, strip.keyCount * stripRows, limit); }
+
+  void addTerms() {
+    if (operands->problem.bias.data)
+      prefetchBias();
+    for (int first = 0; first < strip.rowCount; first += lanes) {
+      for (int row = 0; row < std::min(lanes, strip.rowCount - first); ++row)
+        computeTerms(*operands, rows[strip.first + first + row], strip.keys,
+                     square + row * blockKeys);
+      for (int key = 0; key < strip.keyCount; key += lanes) {
+        HWY_ALIGN float terms[lanes * lanes];
+        transpose(square + key, blockKeys, terms, lanes);
+        unrolled<lanes>([&](int index) {
+          float *target = scores + (key + index) * stripRows + first;
+          store(hn::Add(load(target), load(terms + index * lanes)), target);
+        });
+      }
+    }
+  }
+
+  void hide(const Sight<stripRows> &sight, Hiding hiding) { hideIn(scores, sight, hiding); }
+
+protected:
+  /// The last register tile of a block may overhang it. What it computes there is never used.
+  static constexpr int paddedKeys = blockKeys + tileColumns;
+  /// The odd row keeps a key's panels in different sets of the cache.
+  static constexpr int panelPitch = (paddedKeys + 1) * panelWidth;
+
+  using StripMatrix = float[paddedKeys * stripRows]; // [key][row]
+
+  /// The rows share one KV head.
+  void begin(const SequenceOperands &newOperands, Rows newRows) {
+    operands = &newOperands;
+    rows = newRows;
+    keyWidth = operands->keyFormat.paddedWidth();
+    valueWidth = operands->valueFormat.paddedWidth();
+    if (operands->problem.dropout > 0)
+      dropout = dropoutOf(operands->problem);
+    for (int first = 0; first < int(rows.size()); first += lanes) {
+      operands->readQueries(vectorOfRows(first), square);
+      toColumns(square, first, keyWidth, queries);
+    }
+    const int strips = paddedRows() / stripRows;
+    lookahead.blockRate = 1 + 2 * blockKeys / (strips * (blockKeys + valueWidth) / tileColumns);
+  }
+
+  int paddedRows() const { return roundUp(int(rows.size()), stripRows); }
+  Rows vectorOfRows(int first) const {
+    return rows.subspan(first, std::min(lanes, int(rows.size()) - first));
+  }
+
+  /// Turns a vector's worth of rows into a matrix laid out as [strip][d][row]. Those past the last
+  /// become zero on both sides.
+  void toColumns(float *from, int first, int width, float *matrix) const {
+    std::fill(from + vectorOfRows(first).size() * width, from + lanes * width, 0.0F);
+    for (int d = 0; d < width; d += lanes)
+      transpose(from + d, width, columnsOf(matrix, first, width) + d * stripRows, stripRows);
+  }
+
+  /// Calls `visit(row, elements)` for each row of such a matrix.
+  template <typename Visit>
+  void forEachRowOf(float *matrix, int width, const Visit &visit) {
+    for (int first = 0; first < int(rows.size()); first += lanes) {
+      for (int d = 0; d < width; d += lanes)
+        transpose(columnsOf(matrix, first, width) + d * stripRows, stripRows, square + d, width);
+      for (int row = 0; row < int(vectorOfRows(first).size()); ++row)
+        visit(first + row, square + row * width);
+    }
+  }
+
+  /// dots[key][row] = matrix[row] . panels[key], for the strip.
+  void multiply(const float *matrix, const float *panels, int width, float *dots) {
+    withConstant<stripVectors>(strip.vectors(), [&](auto vectors) {
+      multiplyRows<vectors>(matrix + strip.first * width, atStrip(panels), width, dots);
+    });
+  }
+
+  /// matrix[row] = decays[row] * matrix[row] + the sum over keys of weights[key][row] *
+  /// panels[key].
+  void addWeighted(const float *weights, const float *panels, RowFormat format, const float *decays,
+                   float *matrix) {
+    withConstant<stripVectors>(strip.vectors(), [&](auto vectors) {
+      multiplyWeights<vectors>(weights, atStrip(panels), format.width, decays,
+                               matrix + strip.first * format.paddedWidth());
+    });
+  }
+
+  void hideIn(float *matrix, const Sight<stripRows> &sight, Hiding hiding) const {
+    for (int base = 0; base < strip.keyCount; base += 32) {
+      auto pending = uint32_t(sight.partlyHidden >> base);
+      if (pending == 0)
+        continue;
+      HWY_ALIGN int32_t words[stripRows] = {};
+      for (int row = 0; row < strip.rowCount; ++row)
+        words[row] = int32_t(sight.ofRow[row] >> base);
+      for (; pending != 0; pending &= pending - 1) {
+        const int key = __builtin_ctz(pending);
+        for (int row = 0; row < strip.rowCount; row += lanes)
+          hiding.apply(hn::Load(i32, words + row), bits(int32_t(1U << key)),
+                       matrix + (base + key) * stripRows + row);
+      }
+    }
+  }
+
+  /// Draws the strip's dropout, which drop() then applies.
+  HWY_NOINLINE void draw() {
+    HWY_ALIGN uint32_t heads[stripRows] = {}, positions[stripRows] = {};
+    for (int row = 0; row < strip.rowCount; ++row) {
+      heads[row] = uint32_t(operands->problem.first_head + rows[strip.first + row].head);
+      positions[row] = uint32_t(rows[strip.first + row].query);
+    }
+    const int64_t firstRun = strip.keys.begin / drawnKeys;
+    for (int64_t run = firstRun; run * drawnKeys < strip.keys.end; ++run)
+      drawKeptKeys<stripRows>(dropout, uint32_t(operands->b), heads, positions,
+                              uint32_t(run * drawnKeys), kept[run - firstRun]);
+  }
+
+  HWY_NOINLINE void drop(float *matrix) const {
+    const unsigned skipped = strip.keys.begin % drawnKeys;
+    for (unsigned key = skipped, end = key + strip.keyCount; key < end; ++key, matrix += stripRows)
+      for (int row = 0; row < stripRows; row += lanes)
+        Hiding{0}.apply(hn::Load(i32, kept[key / drawnKeys] + row), bits(1 << key % drawnKeys),
+                        matrix + row);
+  }
+
+  struct Strip {
+    int first, rowCount;
+    Range keys;
+    int keyCount;
+
+    int vectors() const { return (rowCount + lanes - 1) / lanes; }
+  };
+
+  const SequenceOperands *operands;
+  Rows rows;
+  int keyWidth, valueWidth; // Padded.
+  int64_t firstKey;         // Of the panels.
+  Range nextKeys;
+  Strip strip;
+  Dropout dropout;
+
+  alignas(64) int32_t kept[blockKeys / drawnKeys + 1][stripRows];
+  alignas(64) float square[lanes * maxWidth]; // A vector's worth of rows, untransposed.
+  alignas(64) StripMatrix scores;
+  alignas(64) float keyPanels[maxWidth / panelWidth * panelPitch]; // [panel][key][d]
+  alignas(64) float valuePanels[maxWidth / panelWidth * panelPitch];
+  alignas(64) float queries[maxTileRows * maxWidth]; // [strip][d][row]
+
+private:
+  static float *columnsOf(float *matrix, int row, int width) {
+    return matrix + row / stripRows * stripRows * width + row % stripRows;
+  }
+
+  const float *atStrip(const float *panels) const {
+    return panels + (strip.keys.begin - firstKey) * panelWidth;
+  }
+
+  void prefetchBias() {
+    const bool isLast = strip.first + stripRows >= int(rows.size());
+    const Rows next = rows.subspan(isLast ? 0 : strip.first + stripRows);
+    lookahead.nextStrip.clear();
+    lookahead.nextStrip.addBias(*operands, next.first(std::min<size_t>(stripRows, next.size())),
+                                isLast ? nextKeys : strip.keys);
+  }
+
+  template <int Vectors>
+  HWY_NOINLINE void multiplyRows(const float *columns, const float *panels, int width,
+                                 float *dots) {
+    for (int key = 0, count = strip.keyCount; key < count; key += tileColumns) {
+      lookahead.advance();
+      RegisterTile<Vectors> tile;
+      const float *column = columns, *panel = panels + key * panelWidth;
+      for (int left = width; left > 0; left -= panelWidth, panel += panelPitch) {
+#pragma GCC unroll 2
+        for (int d = 0; d < panelWidth; ++d, column += stripRows)
+          tile.addOuterProduct(column, panel + d, panelWidth);
+      }
+      tile.forEach([&](Vector sum, int offset, int row) {
+        store(sum, dots + (key + offset) * stripRows + row);
+      });
+    }
+  }
+
+  template <int Vectors>
+  HWY_NOINLINE void multiplyWeights(const float *weights, const float *panels, int width,
+                                    const float *decays, float *columns) {
+    const int count = strip.keyCount;
+    for (int d = 0; d < width; d += tileColumns) {
+      lookahead.advance();
+      RegisterTile<Vectors> tile;
+      const float *panel = panels + inPanels(d, panelPitch);
+#pragma GCC unroll 2
+      for (int key = 0; key < count; ++key)
+        tile.addOuterProduct(weights + key * stripRows, panel + key * panelWidth, 1);
+      tile.forEach([&](Vector sum, int offset, int row) {
+        float *total = columns + (d + offset) * stripRows + row;
+        store(hn::MulAdd(load(total), load(decays + row), sum), total);
+      });
+    }
+  }
+};
+
+} // namespace flashrt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif // FLASHRT_CPU_TALL_SCORES_INL_H

@@ -45,6 +45,7 @@ public:
 
 private:
   Expr splitOnIndicator(Expr e);
+  Expr splitOnPadding(Expr term);
   Expr recoverCondition(Expr condition);
   Expr recoverTerm(Expr term, unsigned levels = 4);
   void findHidingConditions(Expr term, SmallVectorImpl<Expr> &conditions);
@@ -102,6 +103,29 @@ Expr MaskingMatcher::splitOnIndicator(Expr e) {
   return hidesKey(y) ? b.select(condition, x, y) : b.select(b.negate(condition), y, x);
 }
 
+/// Brings out padding that arrives as numbers. They are 0 or 1 in practice but not for certain, so
+/// a bias stays, which is zero for both:
+///
+///   f(m[j]), where f(0) hides and f(1) = 0   ==>   (m[j] != 0 ? 0 : f(0)) + f(m[j] != 0 ? m[j] :
+///   1)
+Expr MaskingMatcher::splitOnPadding(Expr term) {
+  Expr flag = findNode(term, [](Expr e) { return e->is(Kind::Load); });
+  if (!flag || flag->type.isInteger(1) || term->is(Kind::Select) ||
+      !flag->dependsOn(varsOf(roles.keys)) ||
+      term->dependsOn(~varsOf(flatten({roles.batch, roles.keys}))))
+    return term;
+  const bool isInteger = flag->type.isIndex();
+  auto number = [&](int n) { return isInteger ? b.integer(n) : b.real(n, flag->type); };
+  Expr hidden = b.substitute(term, flag, number(0));
+  if (!hidden->is(Kind::Real) || !hides(hidden->real) ||
+      !b.substitute(term, flag, number(1))->isReal(0))
+    return term;
+  Expr isToken = isInteger ? b.negate(b.equal(flag, number(0)))
+                           : b.compare(arith::CmpFPredicate::UNE, flag, number(0));
+  return b.apply(Kind::Add, b.select(isToken, b.real(0, cx.f32), hidden),
+                 b.substitute(term, flag, b.select(isToken, flag, number(1))));
+}
+
 Expr MaskingMatcher::recoverCondition(Expr condition) {
   return b.all(llvm::map_to_vector(conjunctsOf(condition), [&](Expr part) {
     return splitOnIndicator(recoverConstant(cx, roles, part));
@@ -112,7 +136,7 @@ Expr MaskingMatcher::recoverTerm(Expr term, unsigned levels) {
   Expr sum = b.real(0, cx.f32);
   for (Expr part : termsOf(term)) {
     if (!part->is(Kind::Select) || levels == 0 || part->branches > kMaxBranches) {
-      part = splitOnIndicator(recoverConstant(cx, roles, part));
+      part = splitOnPadding(splitOnIndicator(recoverConstant(cx, roles, part)));
     } else {
       // Conjuncts show when the condition is the one under which keys are visible.
       const bool flips = hides(Addends(part->operand(1)).constant);

@@ -33,6 +33,8 @@ class Case:
         sizes |= {letter: rng.choice([1, 2, 3]) for letter in "bkg"}
         sizes |= {"d": rng.choice([4, 8]), "e": rng.choice([1, 4, 8, 8])}
         self.g = Graph(rng, sizes, rng.choice(["", "", "", "b", "ij", "bij"]))
+        # A group as long as the queries may be taken for them, which only renames the axes.
+        self.is_linear &= sizes["i"] > 3 or sizes["g"] * sizes["k"] == 1
         self.is_static = not self.g.dynamic
         self.extra_results, self.weight_mask, self.is_finite = [], None, False
         self.blends = False
@@ -271,6 +273,17 @@ class Case:
         )
 
     def bias(self, s):
+        if self.maybe(0.25):  # Padding as numbers, which need not be 0 or 1.
+            g, value = self.g, self.rng.choice([LOWEST[s.dtype]] + [-1e4] * (s.dtype == "f32"))
+            flags = self.integers(
+                ("b", "j"), self.rng.choice([0, 0, -1]), 1, self.rng.choice(["i64", "f32"])
+            )
+            self.is_finite, self.tolerance = True, max(self.tolerance, 8e-3 * (value == -1e4))
+            return g.map(
+                "arith.addf",
+                s,
+                g.map("arith.mulf", g.map("arith.subf", 1, g.cast(flags, s.dtype)), value),
+            )
         axes = self.rng.choice(
             [("j",), ("b", "j"), (*self.heads, "j"), (*self.heads, "i", "j"), ("b", "i")]
         )

@@ -1,5 +1,6 @@
-# How a part joins the installed tree. There are three components:
+# How a part joins the installed tree. The components are:
 #   Runtime      the libraries that compiled programs call, which need no MLIR
+#   MPI          the one of those that needs MPI
 #   Tools        the commands, and the plugin for mlir-opt
 #   Development  the compiler's libraries and headers
 include(GNUInstallDirs)
@@ -11,7 +12,7 @@ cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTAL
 set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/${bin_to_lib})
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
-# Installs a library of the component Runtime or Development, and names it Flash::NAME both for
+# Installs a library as part of a component other than Tools, and names it Flash::NAME both for
 # find_package and for add_subdirectory.
 function(flash_export target name component)
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})

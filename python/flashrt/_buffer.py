@@ -1,0 +1,112 @@
+"""Borrows the memory of a caller's tensor, without copying it."""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _abi, _dlpack
+from ._library import UnsupportedError
+
+# The runtime's name and the size of each element type.
+_DTYPES = {
+    "float32": ("f32", 4),
+    "float16": ("f16", 2),
+    "bfloat16": ("bf16", 2),
+    "bool": ("bool", 1),
+    "int32": ("i32", 4),
+    "int64": ("i64", 8),
+}
+_NUMPY_NAMES = {np.dtype(name): name for name in _DTYPES if name != "bfloat16"}
+
+
+@dataclass(slots=True)
+class Buffer:
+    name: str
+    owner: object  # Keeps the memory alive.
+    address: int
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # In elements.
+    card: int | None  # None on the host.
+    writable: bool
+
+    def place(self) -> str:
+        return "the host" if self.card is None else f"cuda:{self.card}"
+
+    def view(self, strides: Sequence[int]) -> _abi.View:
+        return _abi.View(self.address, _abi.DTYPES[_DTYPES[self.dtype][0]], 0, tuple(strides))
+
+    def extent(self) -> range:
+        """The addresses from its lowest byte to its highest."""
+        if 0 in self.shape:
+            return range(0)
+        size = _DTYPES[self.dtype][1]
+        reaches = [(n - 1) * step * size for n, step in zip(self.shape, self.strides, strict=True)]
+        low = self.address + sum(reach for reach in reaches if reach < 0)
+        return range(low, low + sum(map(abs, reaches)) + size)
+
+
+def is_torch(source: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(source, torch.Tensor)
+
+
+def _from_numpy(name: str, array: np.ndarray[Any, Any]) -> Buffer:
+    """Older NumPy exports neither boolean nor read-only arrays by DLPack, so none go that way."""
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array, whose mask would be ignored")
+    if not array.flags.aligned:
+        raise ValueError(f"{name} is not aligned to its {array.itemsize}-byte elements")
+    dtype = _NUMPY_NAMES.get(array.dtype) or str(array.dtype)
+    strides = tuple(stride // max(array.itemsize, 1) for stride in array.strides)
+    address = array.ctypes.data
+    return Buffer(name, array, address, dtype, array.shape, strides, None, array.flags.writeable)
+
+
+def _torch_capsule(name: str, tensor: Any) -> object:
+    """Work goes on PyTorch's current stream, so the tensor needs no ordering."""
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"{name} requires a gradient; use flashrt.torch.attention, or detach it")
+    if tensor.is_neg():
+        raise ValueError(f"{name} is negated lazily; call resolve_neg() on it")
+    return torch.utils.dlpack.to_dlpack(tensor)
+
+
+def _from_dlpack(name: str, source: Any, stream: int) -> Buffer:
+    try:
+        of_torch = is_torch(source)
+        capsule = _torch_capsule(name, source) if of_torch else _dlpack.export(source, stream)
+        tensor, writable = _dlpack.read(capsule)
+    except (BufferError, RuntimeError) as error:
+        raise BufferError(f"{name} cannot be shared through DLPack: {error}") from error
+    if tensor.device_type not in _dlpack.HOST_DEVICES + _dlpack.CUDA_DEVICES:
+        raise UnsupportedError(
+            f"{name} is on DLPack device type {tensor.device_type}, neither the host nor CUDA"
+        )
+    shape = tuple(tensor.shape[: tensor.ndim])
+    if not tensor.data and 0 not in shape:
+        raise BufferError(f"{name} has a shape but no memory")
+    if tensor.strides:
+        strides = tuple(tensor.strides[: tensor.ndim])
+    else:
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    address = (tensor.data or 0) + tensor.byte_offset
+    card = tensor.device_id if tensor.device_type in _dlpack.CUDA_DEVICES else None
+    return Buffer(name, capsule, address, tensor.dtype_name(), shape, strides, card, writable)
+
+
+def borrow(name: str, source: Any, stream: int) -> Buffer:
+    if isinstance(source, np.ndarray):
+        buffer = _from_numpy(name, source)
+    elif hasattr(source, "__dlpack__"):
+        buffer = _from_dlpack(name, source, stream)
+    else:
+        raise TypeError(f"{name} must be a DLPack tensor, but is a {type(source).__name__}")
+    if buffer.dtype not in _DTYPES:
+        raise TypeError(f"{name} is {buffer.dtype}, but the runtime takes {', '.join(_DTYPES)}")
+    return buffer

@@ -1,0 +1,59 @@
+"""Loads libflashrt, and turns its statuses into exceptions."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from . import _abi
+
+
+class UnsupportedError(NotImplementedError):
+    """The problem is valid, but Flash cannot compute it."""
+
+
+class DeviceError(RuntimeError):
+    """The device is missing, too old, or has failed."""
+
+
+_EXCEPTIONS: dict[int, type[Exception]] = {
+    _abi.STATUSES["invalid_argument"]: ValueError,
+    _abi.STATUSES["unsupported"]: UnsupportedError,
+    _abi.STATUSES["no_device"]: DeviceError,
+    _abi.STATUSES["device_error"]: DeviceError,
+    _abi.STATUSES["out_of_memory"]: MemoryError,
+}
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    path = os.environ.get("FLASHRT_LIBRARY") or str(Path(__file__).with_name("libflashrt.so"))
+    try:
+        library = ctypes.CDLL(path)
+        library.flashrt_last_error.restype = ctypes.c_char_p
+        for name, parameters in _abi.FUNCTIONS.items():
+            getattr(library, name).argtypes = parameters
+    except (OSError, AttributeError) as error:
+        raise ImportError(
+            f"cannot load the runtime: {error}; install this package with pip, "
+            "or set FLASHRT_LIBRARY to the path of a libflashrt.so of the same version"
+        ) from error
+    return library
+
+
+def call(function: str, *arguments: object) -> None:
+    """Calls into the library without the interpreter's lock, and raises its failure."""
+    if status := getattr(_library(), function)(*arguments):
+        raise _EXCEPTIONS[status](_library().flashrt_last_error().decode())
+
+
+def choose(name: str, choice: object, choices: Mapping[str, int]) -> int:
+    if not isinstance(choice, str) or choice not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, but is {choice!r}")
+    return choices[choice]
+
+
+def is_available(device: str) -> bool:
+    """Whether "cpu", "cuda" or "reference" was built in and can be used on this machine."""
+    return not _library().flashrt_device_available(choose("device", device, _abi.DEVICES))

@@ -1,0 +1,43 @@
+#!/usr/bin/env python3
+"""Installs the package with pip, and tests that copy with PyTorch and transformers.
+
+These tests need PyPI and the Hugging Face hub, so CI runs them and ctest does not. They share one
+process in flash-export's environment, which is left as it was. Arguments name the tests to run.
+"""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(ROOT / "tools/flash-export"))
+from flash_export import environment  # noqa: E402
+
+TESTS = ["test_numpy", "test_bad_input", "test_torch", "test_transformers"]
+
+
+def install(target):
+    """CTest covers the CUDA kernels, which would take minutes to build again."""
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", target, ROOT]
+    subprocess.run(pip, env=os.environ | {"CMAKE_ARGS": "-DFLASH_CUDA=OFF"}, check=True)
+
+
+def main():
+    environment.enter()
+    os.environ.pop("FLASHRT_LIBRARY", None)
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    with tempfile.TemporaryDirectory() as target:
+        install(target)
+        sys.path.insert(0, target)
+        os.environ["PYTHONPATH"] = target
+        assert importlib.util.find_spec("flashrt").origin == f"{target}/flashrt/__init__.py"
+        assert Path(target, "flashrt/py.typed").exists()
+        unittest.main(module=None, argv=[sys.argv[0], *(sys.argv[1:] or TESTS)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""Holds the package's view of flashrt.h to the header, by having the C compiler compare them."""
+
+import ctypes
+import os
+import subprocess
+import unittest
+from pathlib import Path
+
+from flashrt import _abi
+
+INCLUDE = Path(__file__).resolve().parents[2] / "runtime/include"
+STRUCTS = {
+    _abi.View: "flashrt_view",
+    _abi.Params: "flashrt_attention_params",
+    _abi.GradientViews: "flashrt_attention_gradients",
+}
+C_TYPES = {
+    **STRUCTS,
+    ctypes.c_int32: "int32_t",
+    ctypes.c_int64: "int64_t",
+    ctypes.c_uint64: "uint64_t",
+    ctypes.c_float: "float",
+    ctypes.c_void_p: "void *",
+    ctypes.c_int64 * 4: "int64_t[4]",
+}
+C_PARAMETERS = {
+    ctypes.c_int32: "int32_t",
+    ctypes.c_void_p: "const flashrt_atom *",
+    ctypes.POINTER(ctypes.c_char_p): "const char **",
+    ctypes.POINTER(ctypes.c_uint64): "uint64_t *",
+    **{ctypes.POINTER(struct): f"const {name} *" for struct, name in STRUCTS.items()},
+}
+
+
+def complaints(claims):
+    source = "#include <flashrt/flashrt.h>\n#include <stddef.h>\n"
+    source += "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
+    command = [os.environ.get("CC", "cc"), "-fsyntax-only", f"-I{INCLUDE}", "-xc", "-"]
+    result = subprocess.run(command, input=source, text=True, capture_output=True)
+    return result.stderr if result.returncode else None
+
+
+def has_type(expression, kind):
+    return f"__builtin_types_compatible_p(__typeof__({expression}), {kind})"
+
+
+def layout(struct, name):
+    yield f"sizeof({name}) == {ctypes.sizeof(struct)}"
+    for field, kind in struct._fields_:
+        yield f"offsetof({name}, {field}) == {getattr(struct, field).offset}"
+        yield has_type(f"(({name} *)0)->{field}", C_TYPES[kind])
+
+
+class Abi(unittest.TestCase):
+    def test_structs(self):
+        for struct, name in STRUCTS.items():
+            self.assertIsNone(complaints(layout(struct, name)))
+            # With no padding, there is nowhere for an unknown field to hide.
+            filled = sum(ctypes.sizeof(kind) for _, kind in struct._fields_)
+            self.assertEqual(filled, ctypes.sizeof(struct))
+
+    def test_constants(self):
+        groups = [
+            ("", {**_abi.STATUSES, **_abi.DTYPES, "unbounded": _abi.UNBOUNDED}),
+            ("DEVICE_", _abi.DEVICES),
+            ("ALIGN_", _abi.ALIGNMENTS),
+            ("EMPTY_ROWS_", _abi.EMPTY_ROWS),
+        ]
+        claims = [
+            f"FLASHRT_{prefix}{name.upper()} == {value}"
+            for prefix, group in groups
+            for name, value in group.items()
+        ]
+        self.assertIsNone(complaints(claims))
+
+    def test_functions(self):
+        claims = [
+            has_type(name, f"int32_t({', '.join(C_PARAMETERS[kind] for kind in parameters)})")
+            for name, parameters in _abi.FUNCTIONS.items()
+        ]
+        self.assertIsNone(complaints(claims))
+
+    def test_swapped_fields_are_noticed(self):
+        class Swapped(ctypes.Structure):
+            _fields_ = [_abi.View._fields_[index] for index in (0, 2, 1, 3)]
+
+        self.assertIn("offsetof(flashrt_view, dtype)", complaints(layout(Swapped, "flashrt_view")))

@@ -10,6 +10,7 @@ using namespace mlir;
 using namespace mlir::flash;
 
 using Params = flashrt_attention_params;
+using Gradients = flashrt_attention_gradients;
 
 static_assert(static_cast<int>(Alignment::TopLeft) == FLASHRT_ALIGN_TOP_LEFT &&
               static_cast<int>(Alignment::BottomRight) == FLASHRT_ALIGN_BOTTOM_RIGHT);
@@ -20,18 +21,19 @@ static_assert(static_cast<int>(EmptyRows::Zero) == FLASHRT_EMPTY_ROWS_ZERO &&
 
 namespace {
 
-/// A member of type T, at a distance in bytes from the start of the parameters.
+/// A member of type T, at a distance in bytes from the start of its struct.
 template <typename T>
 struct Field {
   size_t offset;
 };
 
 #define FIELD(member) (Field<decltype(Params::member)>{offsetof(Params, member)})
+#define GRADIENT(member) (Field<decltype(Gradients::member)>{offsetof(Gradients, member)})
 
 class ParamsWriter {
 public:
-  explicit ParamsWriter(Emitter &emit) : emit(emit) {
-    const Value bytes = arith::ConstantIntOp::create(emit, sizeof(Params), 64);
+  ParamsWriter(Emitter &emit, size_t size) : emit(emit) {
+    const Value bytes = arith::ConstantIntOp::create(emit, size, 64);
     params = LLVM::AllocaOp::create(emit, pointerType, emit.getI8Type(), bytes, alignof(Params));
     LLVM::MemsetOp::create(emit, params, emit.zero(emit.getI8Type()), bytes, /*isVolatile=*/false);
   }
@@ -118,17 +120,37 @@ static Field<flashrt_view> getViewField(StringRef name) {
       .Case("query_starts", FIELD(query_starts))
       .Case("key_starts", FIELD(key_starts))
       .Case("page_table", FIELD(page_table))
-      .Case("key_lengths", FIELD(key_lengths));
+      .Case("key_lengths", FIELD(key_lengths))
+      .Case("dropout_seed", FIELD(dropout_seed))
+      .Case("probabilities", FIELD(probabilities))
+      .Case("grad_output", GRADIENT(grad_output))
+      .Case("grad_lse", GRADIENT(grad_lse))
+      .Case("grad_query", GRADIENT(grad_query))
+      .Case("grad_key", GRADIENT(grad_key))
+      .Case("grad_value", GRADIENT(grad_value))
+      .Case("grad_bias", GRADIENT(grad_bias))
+      .Case("grad_sinks", GRADIENT(grad_sinks));
 }
 
-Value flash::emitParams(Emitter &emit, AttentionOpInterface op, const Launch &launch) {
+static bool isGradient(const View &view) { return view.name.starts_with("grad_"); }
+
+static Value emitGradients(Emitter &emit, const AttentionShape &shape) {
+  ParamsWriter gradients(emit, sizeof(Gradients));
+  gradients.set(GRADIENT(struct_size), sizeof(Gradients));
+  for (const View &view : llvm::make_filter_range(shape.getViews(), isGradient))
+    gradients.setView(getViewField(view.name), view);
+  return gradients.getPointer();
+}
+
+SmallVector<Value, 2> flash::emitParams(Emitter &emit, Operation *op, const Launch &launch) {
   Params defaults;
   flashrt_attention_init(&defaults);
-  ParamsWriter params(emit);
+  ParamsWriter params(emit, sizeof(Params));
   params.set(FIELD(struct_size), defaults.struct_size);
   params.set(FIELD(device), launch.device);
 
-  const AttentionShape shape(op);
+  const AttentionCall call(op);
+  const AttentionShape &shape = call.shape;
   for (auto [field, extent] : {std::pair(FIELD(batch), Extent::Batch),
                                {FIELD(query_heads), Extent::QueryHeads},
                                {FIELD(kv_heads), Extent::KeyHeads},
@@ -141,11 +163,12 @@ Value flash::emitParams(Emitter &emit, AttentionOpInterface op, const Launch &la
                                {FIELD(page_size), Extent::PageSize},
                                {FIELD(page_count), Extent::Pages}})
     if (extent == Extent::Queries || extent == Extent::Keys || shape.getSource(extent).first)
-      params.setIndex(field, shape.createSize(emit, op.getLoc(), extent));
+      params.setIndex(field, shape.createSize(emit, op->getLoc(), extent));
   for (const View &view : shape.getViews())
-    params.setView(getViewField(view.name), view);
+    if (!isGradient(view))
+      params.setView(getViewField(view.name), view);
 
-  const AttentionOptions options = op.getOptions();
+  const AttentionOptions &options = call.options;
   params.set(FIELD(scale), options.scale.value_or(defaults.scale));
   params.set(FIELD(cap), options.cap.value_or(defaults.cap));
   params.set(FIELD(causal), options.mask == Mask::Causal);
@@ -154,6 +177,9 @@ Value flash::emitParams(Emitter &emit, AttentionOpInterface op, const Launch &la
   params.set(FIELD(window_right), options.windowRight.value_or(defaults.window_right));
   params.set(FIELD(empty_rows), static_cast<flashrt_empty_rows>(options.emptyRows));
   params.set(FIELD(hidden_score), options.hiddenScore);
+  params.set(FIELD(dropout), options.dropout.value_or(0));
+  if (call.operands.firstHead)
+    params.setIndex(FIELD(first_head), call.operands.firstHead);
 
   if (launch.stream)
     params.setPointer(FIELD(stream), launch.stream);
@@ -161,5 +187,7 @@ Value flash::emitParams(Emitter &emit, AttentionOpInterface op, const Launch &la
     params.setBuffer(FIELD(workspace), launch.workspace);
     params.setIndex(FIELD(workspace_size), emit.dim(launch.workspace, 0));
   }
-  return params.getPointer();
+  if (call.gradients)
+    return {params.getPointer(), emitGradients(emit, shape)};
+  return {params.getPointer()};
 }

@@ -15,8 +15,9 @@ struct Launch {
   Value stream, workspace;
 };
 
-/// Describes an op on memrefs in a struct on the stack, and returns a pointer to it.
-Value emitParams(Emitter &emit, AttentionOpInterface op, const Launch &launch);
+/// Describes an op on memrefs in structs on the stack. Returns pointers to them, as the runtime
+/// takes them: the parameters, and for flash.attention_grad then the gradients.
+SmallVector<Value, 2> emitParams(Emitter &emit, Operation *op, const Launch &launch);
 
 } // namespace mlir::flash
 

@@ -1,5 +1,5 @@
 #include "flash/Conversion/Passes.h"
-#include "flash/Dialect/AttentionInterface.h"
+#include "flash/Dialect/AttentionShape.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
@@ -28,7 +28,7 @@ namespace {
 struct RefuseHostAccessPass : flash::impl::RefuseHostAccessPassBase<RefuseHostAccessPass> {
   void runOnOperation() override {
     getOperation()->walk([&](Operation *op) {
-      if (isa<AttentionOpInterface>(op) || !accessesBuffer(op))
+      if (isAttentionCall(op) || !accessesBuffer(op))
         return WalkResult::advance();
       InFlightDiagnostic error =
           op->emitOpError("would run on the host, but buffers are on the card");

@@ -4,6 +4,7 @@
 //                                                cf.assert %status == 0 {flash.last_error}
 #include "ParamsWriter.h"
 #include "flash/Conversion/Passes.h"
+#include "flash/Dialect/AttentionOps.h"
 #include "flash/Host/Pipeline.h"
 #include "flash/Transforms/CacheAppend.h"
 #include "flash/Transforms/RunTimeChecks.h"
@@ -98,7 +99,7 @@ private:
     Emitter emit(OpBuilder(op), op);
     if (auto append = dyn_cast<CacheAppendOp>(op))
       emitCacheAppend(emit, append, /*checkTables=*/!deviceBuffers);
-    else if (failed(emitAttention(emit, cast<AttentionOpInterface>(op))))
+    else if (failed(emitAttention(emit, op)))
       return failure();
     op->erase();
     return success();
@@ -112,6 +113,10 @@ private:
       return op->emitOpError() << "on device buffers needs a stream: give its function an argument "
                                << "of type !llvm.ptr with the attribute " << kStreamAttrName;
     const Value workspace = findArgument(op, kWorkspaceAttrName);
+    if (!workspace && isa<AttentionGradOp>(op))
+      return op->emitOpError() << "on device buffers needs a workspace: give its function an "
+                               << "argument of type memref<?xi8> with the attribute "
+                               << kWorkspaceAttrName;
     if (workspace && !isByteBuffer(workspace.getType()))
       return op->emitOpError()
              << "needs a workspace of contiguous bytes, such as memref<?xi8>, not "
@@ -119,24 +124,25 @@ private:
     return Launch{deviceId, stream, workspace};
   }
 
-  LogicalResult emitAttention(Emitter &emit, AttentionOpInterface op) const {
+  LogicalResult emitAttention(Emitter &emit, Operation *op) const {
     const FailureOr<Launch> launch = getLaunch(op);
     if (failed(launch))
       return failure();
     emitSizeChecks(emit, op);
 
     // The struct lives only for the call, so that attention in a loop does not grow the stack.
-    const Type pointer = LLVM::LLVMPointerType::get(op.getContext());
+    const Type pointer = LLVM::LLVMPointerType::get(op->getContext());
     const Value stack = LLVM::StackSaveOp::create(emit, pointer);
-    const Value params = emitParams(emit, op, *launch);
+    const SmallVector<Value, 2> structs = emitParams(emit, op, *launch);
     if (deviceBuffers && validate &&
         failed(emitCheckedCall(emit, op, "flashrt_attention_validate",
-                               {params, LLVM::ZeroOp::create(emit, pointer)})))
+                               {structs.front(), LLVM::ZeroOp::create(emit, pointer)})))
       return failure();
-    const bool isStaged = deviceId == FLASHRT_DEVICE_CUDA && !deviceBuffers;
-    if (failed(emitCheckedCall(
-            emit, op, isStaged ? "flashrt_attention_forward_staged" : "flashrt_attention_forward",
-            params)))
+    std::string entry =
+        isa<AttentionGradOp>(op) ? "flashrt_attention_backward" : "flashrt_attention_forward";
+    if (deviceId == FLASHRT_DEVICE_CUDA && !deviceBuffers)
+      entry += "_staged";
+    if (failed(emitCheckedCall(emit, op, entry, structs)))
       return failure();
     LLVM::StackRestoreOp::create(emit, stack);
     return success();

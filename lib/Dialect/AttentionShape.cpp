@@ -1,5 +1,6 @@
 #include "flash/Dialect/AttentionShape.h"
 
+#include "flash/Dialect/AttentionOps.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -9,10 +10,25 @@ using namespace mlir::flash;
 
 StringRef flash::getName(Extent extent) {
   static constexpr StringLiteral kNames[] = {
-      "batch size",      "query head count", "key head count", "query count",
-      "key count",       "key width",        "value width",    "query token count",
-      "key token count", "page count",       "page size",      "page table width"};
+      "batch size", "query head count", "key head count",    "query count",     "key count",
+      "key width",  "value width",      "query token count", "key token count", "page count",
+      "page size",  "page table width", "seed length"};
   return kNames[llvm::to_underlying(extent)];
+}
+
+static constexpr std::array<View::Axis, 4> kMatrixAxes = {
+    {{Extent::Batch, 0}, {Extent::QueryHeads, 1}, {Extent::Queries, 2}, {Extent::Keys, 3}}};
+
+static AttentionOperands getOperands(Operation *op) {
+  if (auto gradient = dyn_cast<AttentionGradOp>(op))
+    return gradient.getAttentionOperands();
+  return cast<AttentionOpInterface>(op).getAttentionOperands();
+}
+
+static AttentionOptions getOptions(Operation *op) {
+  if (auto gradient = dyn_cast<AttentionGradOp>(op))
+    return gradient.getOptions();
+  return cast<AttentionOpInterface>(op).getOptions();
 }
 
 AttentionShape::AttentionShape(const AttentionOperands &operands, const Layouts &layouts)
@@ -66,16 +82,51 @@ AttentionShape::AttentionShape(const AttentionOperands &operands, const Layouts 
   addOptional("query_segments", operands.querySegments, {Batch, Queries});
   addOptional("key_segments", operands.keySegments, {Batch, Keys});
   addOptional("boolean_mask", operands.booleanMask, {Batch, QueryHeads, Queries, Keys});
-  add("output", operands.outputDestination, outputAxes);
-  add("lse", operands.lseDestination, lseAxes);
+  add("dropout_seed", operands.dropoutSeed, {{SeedWords, 0}});
+  addResult("output", operands.outputDestination, outputAxes);
+  addResult("lse", operands.lseDestination, lseAxes);
+  addResult("probabilities", operands.probabilitiesDestination, kMatrixAxes);
 }
 
-AttentionShape::AttentionShape(AttentionOpInterface op)
-    : AttentionShape(op.getAttentionOperands(), op.getOptions().layouts) {
-  if (op.getOutput() && !operands.outputDestination)
-    views.push_back({"output", op.getOutput(), outputAxes});
-  if (op.getLse() && !operands.lseDestination)
-    views.push_back({"lse", op.getLse(), lseAxes});
+AttentionShape::AttentionShape(Operation *op)
+    : AttentionShape(getOperands(op), getOptions(op).layouts) {
+  auto forward = dyn_cast<AttentionOpInterface>(op);
+  if (!forward) {
+    addGradients(op);
+    return;
+  }
+  addResult("output", forward.getOutput(), outputAxes);
+  addResult("lse", forward.getLse(), lseAxes);
+  addResult("probabilities", forward.getProbabilities(), kMatrixAxes);
+}
+
+void AttentionShape::addResult(StringRef name, Value value, ArrayRef<View::Axis> axes) {
+  if (value && !find(name))
+    views.push_back(
+        {.name = name, .value = value, .axes = llvm::to_vector<4>(axes), .isResult = true});
+}
+
+void AttentionShape::addGradients(Operation *op) {
+  auto gradient = cast<AttentionGradOp>(op);
+  const GradientOperands given = gradient.getGradientOperands();
+  views.push_back({"output", given.output, outputAxes});
+  views.push_back({"lse", given.lse, lseAxes});
+  views.push_back({"grad_output", given.gradOutput, outputAxes});
+  if (given.gradLse)
+    views.push_back({"grad_lse", given.gradLse, lseAxes});
+
+  auto add = [&](StringRef name, Value destination, Value result) {
+    const View *operand = find(name.drop_front(StringRef("grad_").size()));
+    if (operand && (destination || result))
+      views.push_back({name, destination ? destination : result, operand->axes,
+                       operand->mayBroadcast, /*isResult=*/true});
+  };
+  auto resultAt = [&](unsigned n) { return n < op->getNumResults() ? op->getResult(n) : Value(); };
+  add("grad_query", given.queryDestination, resultAt(0));
+  add("grad_key", given.keyDestination, resultAt(1));
+  add("grad_value", given.valueDestination, resultAt(2));
+  add("grad_bias", given.biasDestination, gradient.getGradBias());
+  add("grad_sinks", given.sinksDestination, gradient.getGradSinks());
 }
 
 const View *AttentionShape::find(StringRef name) const {
@@ -86,7 +137,8 @@ const View *AttentionShape::find(StringRef name) const {
 std::pair<const View *, const View::Axis *> AttentionShape::getSource(Extent extent) const {
   for (const View &view : views)
     for (const View::Axis &axis : view.axes)
-      if (axis.extent == extent && axis.dim != Layout::kAbsent && !view.mayBroadcast)
+      if (axis.extent == extent && axis.dim != Layout::kAbsent && !view.mayBroadcast &&
+          !view.isResult)
         return {&view, &axis};
   return {};
 }
@@ -131,11 +183,33 @@ OpFoldResult AttentionShape::createSize(OpBuilder &builder, Location loc, Extent
 }
 
 SmallVector<Extent, 4> AttentionShape::getResultExtents(unsigned index) const {
-  ArrayRef<View::Axis> axes = index == 0 ? outputAxes : lseAxes;
+  ArrayRef<View::Axis> axes = kMatrixAxes;
+  if (index < 2)
+    axes = index == 0 ? outputAxes : lseAxes;
   if (axes.front().dim == Layout::kAbsent)
     axes = axes.drop_front();
   SmallVector<Extent, 4> extents(axes.size());
   for (const View::Axis &axis : axes)
     extents[axis.dim] = axis.extent;
   return extents;
+}
+
+bool flash::isAttentionCall(Operation *op) {
+  return isa<AttentionOpInterface, AttentionGradOp>(op);
+}
+
+AttentionCall::AttentionCall(Operation *op)
+    : op(op), operands(getOperands(op)), options(getOptions(op)), shape(op) {
+  if (auto gradient = dyn_cast<AttentionGradOp>(op))
+    gradients = gradient.getGradientOperands();
+}
+
+Operation *AttentionCall::rebuild(OpBuilder &builder) const {
+  Operation *rebuilt = nullptr;
+  if (gradients)
+    rebuilt = AttentionGradOp::create(builder, op->getLoc(), operands, options, *gradients);
+  else
+    rebuilt = createAttention(builder, op->getLoc(), operands, options);
+  rebuilt->setDiscardableAttrs(op->getDiscardableAttrDictionary());
+  return rebuilt;
 }

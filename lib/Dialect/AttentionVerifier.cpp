@@ -2,6 +2,7 @@
 #include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/AttentionShape.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <cmath>
@@ -12,30 +13,28 @@ using namespace mlir::flash;
 
 namespace {
 
-class Verifier {
+class Verifier : AttentionCall {
 public:
-  explicit Verifier(AttentionOpInterface op)
-      : op(op), operands(op.getAttentionOperands()), options(op.getOptions()), shape(op) {}
+  explicit Verifier(Operation *op) : AttentionCall(op) {}
 
   /// Each step may rely on those before it.
   LogicalResult verify() {
     return success(succeeded(verifyKinds()) && succeeded(verifyAddressing()) &&
-                   succeeded(verifyResults()) && succeeded(verifyTypes()) &&
-                   succeeded(verifySizes()) && succeeded(verifyFormula()));
+                   succeeded(gradients ? verifyGradients(cast<AttentionGradOp>(op))
+                                       : verifyResults(cast<AttentionOpInterface>(op))) &&
+                   succeeded(verifyTypes()) && succeeded(verifySizes()) &&
+                   succeeded(verifyFormula()) && succeeded(verifyDropout()));
   }
 
 private:
   LogicalResult verifyKinds();
   LogicalResult verifyAddressing();
-  LogicalResult verifyResults();
+  LogicalResult verifyResults(AttentionOpInterface forward);
+  LogicalResult verifyGradients(AttentionGradOp gradient);
   LogicalResult verifyTypes();
   LogicalResult verifySizes();
   LogicalResult verifyFormula();
-
-  AttentionOpInterface op;
-  AttentionOperands operands;
-  AttentionOptions options;
-  AttentionShape shape;
+  LogicalResult verifyDropout();
 };
 
 } // namespace
@@ -44,12 +43,12 @@ LogicalResult Verifier::verifyKinds() {
   // (one-kind)
   for (const View &view : shape.getViews()) {
     auto buffer = dyn_cast<MemRefType>(view.getType());
-    if (static_cast<bool>(buffer) != op.hasBufferSemantics())
-      return op.emitOpError() << "cannot mix tensors and memrefs: query is "
-                              << operands.query.getType() << ", but " << view.name << " is "
-                              << view.getType();
+    if (static_cast<bool>(buffer) != hasBufferSemantics())
+      return op->emitOpError() << "cannot mix tensors and memrefs: query is "
+                               << operands.query.getType() << ", but " << view.name << " is "
+                               << view.getType();
     if (buffer && !buffer.isStrided())
-      return op.emitOpError() << "needs strided memrefs, but " << view.name << " is " << buffer;
+      return op->emitOpError() << "needs strided memrefs, but " << view.name << " is " << buffer;
   }
   return success();
 }
@@ -57,12 +56,12 @@ LogicalResult Verifier::verifyKinds() {
 LogicalResult Verifier::verifyAddressing() {
   // (addressing)
   if (isa<VarlenAttentionOp>(*op) && !operands.queryStarts && !operands.keyStarts)
-    return op.emitOpError("needs 'queries', 'keys' or both; flash.attention is the dense op");
+    return op->emitOpError("needs 'queries', 'keys' or both; flash.attention is the dense op");
   if (isa<PagedAttentionOp>(*op) && !(operands.pageTable && operands.keyLengths))
-    return op.emitOpError("needs 'pages': a page table and the sequences' lengths");
+    return op->emitOpError("needs 'pages': a page table and the sequences' lengths");
   if (!operands.queryStarts != !operands.maxQueryLength ||
       !operands.keyStarts != !operands.maxKeyLength)
-    return op.emitOpError("needs each table of starts together with a bound on its lengths");
+    return op->emitOpError("needs each table of starts together with a bound on its lengths");
 
   // (layout-rank)
   const Layouts &layouts = options.layouts;
@@ -71,53 +70,102 @@ LogicalResult Verifier::verifyAddressing() {
                                       std::tuple("value", layouts.value, operands.keyStarts),
                                       std::tuple("result", layouts.result, operands.queryStarts)})
     if (layout.isPacked() != static_cast<bool>(starts))
-      return op.emitOpError() << name << " has layout " << layout.str() << ", but its tokens are "
-                              << (starts ? "packed" : "not packed");
+      return op->emitOpError() << name << " has layout " << layout.str() << ", but its tokens are "
+                               << (starts ? "packed" : "not packed");
 
   // (dense-empty-rows)
-  if (!isa<AttentionOp>(*op) && options.emptyRows != EmptyRows::Zero)
-    return op.emitOpError() << "gives zero for empty rows; only flash.attention has '"
-                            << stringifyEmptyRows(options.emptyRows) << "'";
+  if ((operands.queryStarts || operands.keyStarts || operands.pageTable) &&
+      options.emptyRows != EmptyRows::Zero)
+    return op->emitOpError() << "gives zero for empty rows; only flash.attention has '"
+                             << stringifyEmptyRows(options.emptyRows) << "'";
   return success();
 }
 
-LogicalResult Verifier::verifyResults() {
+LogicalResult Verifier::verifyResults(AttentionOpInterface forward) {
   // (results)
   const unsigned count = op->getNumResults();
-  if (op.hasBufferSemantics()) {
+  if (hasBufferSemantics()) {
     if (count != 0 || !operands.outputDestination)
-      return op.emitOpError("on memrefs needs 'into', and has no results");
+      return op->emitOpError("on memrefs needs 'into', and has no results");
     return success();
   }
-  if (count < 1 || count > 2)
-    return op.emitOpError() << "returns an output and perhaps its lse, not " << count << " results";
-  if (operands.lseDestination && !op.getLse())
-    return op.emitOpError("has 'lse_into', but returns no lse");
-  for (auto [destination, result] : {std::pair(operands.outputDestination, op.getOutput()),
-                                     std::pair(operands.lseDestination, op.getLse())})
+  if (count < 1 || count > 3)
+    return op->emitOpError() << "returns an output and perhaps its lse and probabilities, not "
+                             << count << " results";
+  if (operands.lseDestination && !forward.getLse())
+    return op->emitOpError("has 'lse_into', but returns no lse");
+  if (operands.probabilitiesDestination && !forward.getProbabilities())
+    return op->emitOpError("has 'probabilities_into', but returns no probabilities");
+  for (auto [destination, result] :
+       {std::pair(operands.outputDestination, forward.getOutput()),
+        std::pair(operands.lseDestination, forward.getLse()),
+        std::pair(operands.probabilitiesDestination, forward.getProbabilities())})
     if (destination && destination.getType() != result.getType())
-      return op.emitOpError() << "returns " << result.getType() << " in a destination of type "
-                              << destination.getType();
+      return op->emitOpError() << "returns " << result.getType() << " in a destination of type "
+                               << destination.getType();
+  return success();
+}
+
+LogicalResult Verifier::verifyGradients(AttentionGradOp gradient) {
+  // (results)
+  const GradientOperands given = gradient.getGradientOperands();
+  const unsigned count = op->getNumResults();
+  if (hasBufferSemantics()) {
+    if (count != 0 || !given.queryDestination || !given.keyDestination || !given.valueDestination)
+      return op->emitOpError(
+          "on memrefs needs 'query_into', 'key_into' and 'value_into', and has no results");
+  } else if (count != 3U + given.returnsGradBias + given.returnsGradSinks) {
+    return op->emitOpError() << "returns the gradients of query, key and value, and then perhaps "
+                             << "of bias and of sinks, not these " << count << " results";
+  }
+
+  if (given.returnsGradBias && !operands.bias)
+    return op->emitOpError("returns the gradient of a bias, but has none");
+  if (given.returnsGradSinks && !operands.sinks)
+    return op->emitOpError("returns the gradient of sinks, but has none");
+  // (sink-gradients)
+  if (given.returnsGradSinks && shape.getStaticSize(Extent::QueryHeads) != 1 &&
+      cast<ShapedType>(operands.sinks.getType()).getDimSize(0) == 1)
+    return op->emitOpError() << "needs a sink for each head to return their gradient, but has "
+                             << operands.sinks.getType();
+  // (gradients)
+  unsigned number = 0;
+  for (const View &view : shape.getViews()) {
+    if (!view.isResult)
+      continue;
+    const View &operand = *shape.find(view.name.drop_front(StringRef("grad_").size()));
+    if (view.getType().getShape() != operand.getType().getShape())
+      return op->emitOpError() << operand.name << " is " << operand.getType() << ", but "
+                               << view.name << " is " << view.getType();
+    if (hasBufferSemantics())
+      continue;
+    if (const Type result = op->getResult(number++).getType(); result != view.getType())
+      return op->emitOpError() << "returns " << result << " in a destination of type "
+                               << view.getType();
+  }
   return success();
 }
 
 LogicalResult Verifier::verifyTypes() {
   // (element-type)
   const Type element = getElementTypeOrSelf(operands.query);
-  for (StringRef name : {"key", "value", "output"})
-    if (Type other = shape.find(name)->getType().getElementType(); other != element)
-      return op.emitOpError() << "query holds " << element << ", but " << name << " holds "
-                              << other;
-  if (const View *lse = shape.find("lse"); lse && !lse->getType().getElementType().isF32())
-    return op.emitOpError() << "lse must hold 'f32', not " << lse->getType().getElementType();
+  for (StringRef name :
+       {"key", "value", "output", "grad_output", "grad_query", "grad_key", "grad_value"})
+    if (const View *view = shape.find(name); view && view->getType().getElementType() != element)
+      return op->emitOpError() << "query holds " << element << ", but " << name << " holds "
+                               << view->getType().getElementType();
+  for (StringRef name : {"lse", "probabilities", "grad_bias", "grad_sinks"})
+    if (const View *view = shape.find(name); view && !view->getType().getElementType().isF32())
+      return op->emitOpError() << name << " must hold 'f32', not "
+                               << view->getType().getElementType();
 
   // (layout-rank)
   for (const View &view : shape.getViews()) {
     const int64_t rank = llvm::count_if(
         view.axes, [](const View::Axis &axis) { return axis.dim != Layout::kAbsent; });
     if (view.getType().getRank() != rank)
-      return op.emitOpError() << view.name << " must have rank " << rank << ", but is "
-                              << view.getType();
+      return op->emitOpError() << view.name << " must have rank " << rank << ", but is "
+                               << view.getType();
   }
   return success();
 }
@@ -125,7 +173,7 @@ LogicalResult Verifier::verifyTypes() {
 LogicalResult Verifier::verifySizes() {
   for (Extent extent : {Extent::Queries, Extent::Keys})
     if (const int64_t bound = shape.getStaticSize(extent); ShapedType::isStatic(bound) && bound < 0)
-      return op.emitOpError() << getName(extent) << " cannot be bounded by " << bound;
+      return op->emitOpError() << getName(extent) << " cannot be bounded by " << bound;
 
   struct Witness {
     StringRef name;
@@ -138,20 +186,20 @@ LogicalResult Verifier::verifySizes() {
         continue;
       const int64_t size = view.getType().getDimSize(axis.dim) - axis.surplus;
       if (size < 0)
-        return op.emitOpError() << view.name << " needs one entry more than the batch size";
+        return op->emitOpError() << view.name << " needs one entry more than the batch size";
       if (!shape.getSource(axis.extent).first) {
         // (covers-bound)
         const int64_t bound = shape.getStaticSize(axis.extent);
-        if (ShapedType::isStatic(bound) && size < bound)
-          return op.emitOpError() << getName(axis.extent) << " may reach " << bound << ", but is "
-                                  << size << " in " << view.name;
+        if (ShapedType::isStatic(bound) && (view.mayBroadcast ? size < bound : size != bound))
+          return op->emitOpError() << getName(axis.extent) << " may reach " << bound << ", but is "
+                                   << size << " in " << view.name;
         continue;
       }
       // (same-size)
       const Witness &first = known.try_emplace(axis.extent, Witness{view.name, size}).first->second;
       if (first.size != size)
-        return op.emitOpError() << getName(axis.extent) << " is " << first.size << " in "
-                                << first.name << ", but " << size << " in " << view.name;
+        return op->emitOpError() << getName(axis.extent) << " is " << first.size << " in "
+                                 << first.name << ", but " << size << " in " << view.name;
     }
   }
 
@@ -159,36 +207,57 @@ LogicalResult Verifier::verifySizes() {
   const auto queryHeads = known.find(Extent::QueryHeads), keyHeads = known.find(Extent::KeyHeads);
   if (queryHeads != known.end() && keyHeads != known.end() &&
       (keyHeads->second.size == 0 || queryHeads->second.size % keyHeads->second.size != 0))
-    return op.emitOpError() << "cannot share " << keyHeads->second.size
-                            << " key heads evenly among " << queryHeads->second.size
-                            << " query heads";
+    return op->emitOpError() << "cannot share " << keyHeads->second.size
+                             << " key heads evenly among " << queryHeads->second.size
+                             << " query heads";
   return success();
 }
 
 LogicalResult Verifier::verifyFormula() {
   // (one-scale)
   if (options.scale && operands.runtimeScale)
-    return op.emitOpError() << "has both a scale of " << *options.scale << " and a runtime_scale";
+    return op->emitOpError() << "has both a scale of " << *options.scale << " and a runtime_scale";
   if (options.scale && !std::isfinite(*options.scale))
-    return op.emitOpError() << "scale must be finite, but is " << *options.scale;
+    return op->emitOpError() << "scale must be finite, but is " << *options.scale;
   // (positive-cap)
   if (options.cap && !(std::isfinite(*options.cap) && *options.cap > 0))
-    return op.emitOpError() << "cap must be positive and finite, but is " << *options.cap;
+    return op->emitOpError() << "cap must be positive and finite, but is " << *options.cap;
   // (one-offset)
   if (operands.offsets && options.alignment != Alignment::TopLeft)
-    return op.emitOpError("has both offsets and align<bottom_right>");
+    return op->emitOpError("has both offsets and align<bottom_right>");
   // (segment-pair)
   if (!operands.querySegments != !operands.keySegments)
-    return op.emitOpError("needs query_segments and key_segments together");
+    return op->emitOpError("needs query_segments and key_segments together");
   if (!operands.querySegments)
     return success();
   const Type queryIds = getElementTypeOrSelf(operands.querySegments);
   if (Type keyIds = getElementTypeOrSelf(operands.keySegments); keyIds != queryIds)
-    return op.emitOpError() << "query_segments holds " << queryIds << ", but key_segments holds "
-                            << keyIds;
+    return op->emitOpError() << "query_segments holds " << queryIds << ", but key_segments holds "
+                             << keyIds;
   return success();
 }
 
-LogicalResult flash::detail::verifyAttention(Operation *op) {
-  return Verifier(cast<AttentionOpInterface>(op)).verify();
+LogicalResult Verifier::verifyDropout() {
+  // (inference)
+  if (operands.pageTable && (options.dropout || options.returnsProbabilities))
+    return op->emitOpError("has neither dropout nor probabilities; dense and packed attention do");
+  // (dropout)
+  if (!options.dropout != !operands.dropoutSeed)
+    return op->emitOpError("needs a dropout probability together with its seed");
+  if (options.dropout && !(*options.dropout >= 0 && *options.dropout < 1))
+    return op->emitOpError() << "dropout must be at least 0 and below 1, but is "
+                             << *options.dropout;
+  if (operands.dropoutSeed && shape.getStaticSize(Extent::SeedWords) != 2)
+    return op->emitOpError() << "the seed must have 2 elements, a seed and an offset, but is "
+                             << operands.dropoutSeed.getType();
+  // (first-head)
+  if (!operands.firstHead)
+    return success();
+  if (!options.dropout)
+    return op->emitOpError("has a first_head, but no dropout");
+  if (const int64_t first = getConstantIntValue(operands.firstHead).value_or(0); first < 0)
+    return op->emitOpError() << "first_head cannot be " << first;
+  return success();
 }
+
+LogicalResult flash::detail::verifyAttention(Operation *op) { return Verifier(op).verify(); }

@@ -52,10 +52,11 @@ std::string describeShape(StringRef name, Value tensor) {
   return (name + " " + llvm::join(sizes, "x")).str();
 }
 
-Row describe(AttentionOpInterface op, flashrt::Target target) {
-  const AttentionOperands operands = op.getAttentionOperands();
-  const AttentionOptions options = op.getOptions();
-  const AttentionShape shape(op);
+Row describe(Operation *op, flashrt::Target target) {
+  const AttentionCall call(op);
+  const AttentionOperands &operands = call.operands;
+  const AttentionOptions &options = call.options;
+  const AttentionShape &shape = call.shape;
   Row row{op};
   for (auto [name, extent] : {std::pair("B", Extent::Batch),
                               {"H", Extent::QueryHeads},
@@ -98,6 +99,10 @@ Row describe(AttentionOpInterface op, flashrt::Target target) {
   if (operands.bias)
     row.features.push_back(describeShape("bias", operands.bias));
   note(row.features, operands.sinks, "sinks");
+  note(row.features, options.dropout,
+       llvm::formatv("dropout {0}", llvm::format("%g", options.dropout.value_or(0))));
+  note(row.features, options.returnsProbabilities, "probabilities");
+  note(row.features, call.gradients, "gradient");
   note(row.features, options.emptyRows != EmptyRows::Zero,
        ("empty rows " + stringifyEnum(options.emptyRows)).str());
 
@@ -122,8 +127,8 @@ SmallVector<Row, 0> collectRows(Operation *root, flashrt::Target target) {
 
   SmallVector<Row, 0> rows;
   root->walk([&](Operation *op) {
-    if (auto attention = dyn_cast<AttentionOpInterface>(op))
-      rows.push_back(describe(attention, target));
+    if (isAttentionCall(op))
+      rows.push_back(describe(op, target));
     else if (op->getName().getStringRef() == "tm_tensor.attention")
       rows.push_back({.op = op, .reason = pending});
     else if (reasons.contains(op))

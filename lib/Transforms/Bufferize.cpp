@@ -1,11 +1,13 @@
 // How flash ops take part in one-shot bufferization, and --flash-add-destinations.
 #include "flash/Dialect/AttentionOps.h"
+#include "flash/Dialect/AttentionShape.h"
 #include "flash/Dialect/DataOps.h"
 #include "flash/Transforms/Emitter.h"
 #include "flash/Transforms/Passes.h"
 
 #include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::flash {
@@ -19,11 +21,20 @@ using namespace mlir::flash;
 
 /// The operand whose buffer holds the result, or null if it needs a new one.
 static OpOperand *getDestination(OpResult result) {
+  auto choose = [](unsigned index, ArrayRef<MutableOperandRange> destinations) {
+    return destinations[index].empty() ? nullptr : &destinations[index][0];
+  };
+  const unsigned number = result.getResultNumber();
   return llvm::TypeSwitch<Operation *, OpOperand *>(result.getOwner())
       .Case<AttentionOp, VarlenAttentionOp, PagedAttentionOp>([&](auto op) {
-        MutableOperandRange given = result.getResultNumber() == 0 ? op.getOutputDestinationMutable()
-                                                                  : op.getLseDestinationMutable();
-        return given.empty() ? nullptr : &given[0];
+        return choose(number, {op.getOutputDestinationMutable(), op.getLseDestinationMutable(),
+                               op.getProbabilitiesDestinationMutable()});
+      })
+      .Case([&](AttentionGradOp op) {
+        return choose(op.getGradSinks() == result ? 4 : number,
+                      {op.getQueryDestinationMutable(), op.getKeyDestinationMutable(),
+                       op.getValueDestinationMutable(), op.getBiasDestinationMutable(),
+                       op.getSinksDestinationMutable()});
       })
       .Case([](CacheAppendOp op) { return &op.getCacheMutable(); })
       .Default(nullptr);
@@ -36,16 +47,45 @@ static OpResult getTiedResult(OpOperand &operand) {
   return nullptr;
 }
 
-static void addDestinations(RewriterBase &rewriter, AttentionOpInterface op) {
+/// Whether a destination may keep some of its contents: packed tokens that no sequence owns, or a
+/// bias past the bounds.
+static bool isPartlyWritten(const AttentionCall &call) {
+  return call.operands.queryStarts || (call.gradients && call.operands.keyStarts);
+}
+
+/// Once bufferization has begun, only an allocation has a known layout, and a tensor.empty none.
+static void addDestinations(RewriterBase &rewriter, Operation *op, bool allocate) {
   Emitter emit(rewriter, op);
-  AttentionOperands operands = op.getAttentionOperands();
-  if (!operands.outputDestination)
-    operands.outputDestination = emit.emptyLike(op->getOpResult(0));
-  if (op.getLse() && !operands.lseDestination)
-    operands.lseDestination = emit.emptyLike(op->getOpResult(1));
-  Operation *directed = createAttention(emit, op.getLoc(), operands, op.getOptions());
-  directed->setDiscardableAttrs(op->getDiscardableAttrDictionary());
-  rewriter.replaceOp(op, directed);
+  AttentionCall call(op);
+  auto provide = [&](Value &destination, Value result) {
+    if (destination || !result)
+      return;
+    destination = emit.emptyLike(cast<OpResult>(result));
+    auto empty = destination.getDefiningOp<tensor::EmptyOp>();
+    if (allocate)
+      destination = rewriter.replaceOpWithNewOp<AllocTensorOp>(empty, empty.getType(),
+                                                               empty.getDynamicSizes());
+    if (call.gradients && isPartlyWritten(call))
+      destination =
+          linalg::FillOp::create(emit, emit.zero(getElementTypeOrSelf(result)), destination)
+              .getResult(0);
+  };
+  rewriter.setInsertionPoint(op);
+  if (auto gradient = dyn_cast<AttentionGradOp>(op)) {
+    GradientOperands gradients = gradient.getGradientOperands();
+    provide(gradients.queryDestination, op->getResult(0));
+    provide(gradients.keyDestination, op->getResult(1));
+    provide(gradients.valueDestination, op->getResult(2));
+    provide(gradients.biasDestination, gradient.getGradBias());
+    provide(gradients.sinksDestination, gradient.getGradSinks());
+    call.gradients = gradients;
+  } else {
+    auto forward = cast<AttentionOpInterface>(op);
+    provide(call.operands.outputDestination, forward.getOutput());
+    provide(call.operands.lseDestination, forward.getLse());
+    provide(call.operands.probabilitiesDestination, forward.getProbabilities());
+  }
+  rewriter.replaceOp(op, call.rebuild(emit));
 }
 
 namespace {
@@ -63,9 +103,7 @@ public:
   }
 
   bool bufferizesToMemoryRead(Operation *op, OpOperand &operand, const AnalysisState &) const {
-    // Attention overwrites all of a destination, except packed rows that no sequence owns.
-    auto attention = dyn_cast<AttentionOpInterface>(op);
-    return !attention || attention.getAttentionOperands().queryStarts || !getTiedResult(operand);
+    return !isAttentionCall(op) || !getTiedResult(operand) || isPartlyWritten(AttentionCall(op));
   }
 
   bool bufferizesToMemoryWrite(Operation *, OpOperand &operand, const AnalysisState &) const {
@@ -93,13 +131,13 @@ public:
   }
 };
 
-/// The same op on memrefs. Attention that lacks a destination first gets a tensor.empty.
+/// The same op on memrefs. Attention that lacks a destination first gets one.
 template <typename OpTy>
 struct InPlaceModel : BaseModel<InPlaceModel<OpTy>, OpTy> {
   LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
                           const BufferizationOptions &options, BufferizationState &state) const {
     if (!llvm::all_of(op->getOpResults(), getDestination)) {
-      addDestinations(rewriter, cast<AttentionOpInterface>(op));
+      addDestinations(rewriter, op, /*allocate=*/true);
       return success();
     }
     SmallVector<Value> operands(op->getOperands());
@@ -187,9 +225,9 @@ struct RepeatKvModel : BaseModel<RepeatKvModel, RepeatKvOp> {
 struct AddDestinationsPass : flash::impl::AddDestinationsPassBase<AddDestinationsPass> {
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
-    getOperation()->walk([&](AttentionOpInterface op) {
-      if (!llvm::all_of(op->getOpResults(), getDestination))
-        addDestinations(rewriter, op);
+    getOperation()->walk([&](Operation *op) {
+      if (isAttentionCall(op) && !llvm::all_of(op->getOpResults(), getDestination))
+        addDestinations(rewriter, op, /*allocate=*/false);
     });
   }
 };
@@ -203,7 +241,8 @@ static void attach(MLIRContext *context) {
 
 void flash::registerBufferizationModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, FlashDialect *) {
-    attach<InPlaceModel, AttentionOp, VarlenAttentionOp, PagedAttentionOp, CacheAppendOp>(context);
+    attach<InPlaceModel, AttentionOp, VarlenAttentionOp, PagedAttentionOp, AttentionGradOp,
+           CacheAppendOp>(context);
     attach<DecomposingModel, IndexTokensOp, UnpadOp, PadOp, MergeOp>(context);
     RepeatKvOp::attachInterface<RepeatKvModel>(*context);
     context->loadDialect<cf::ControlFlowDialect, linalg::LinalgDialect, math::MathDialect,

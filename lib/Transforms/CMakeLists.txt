@@ -1,10 +1,15 @@
 flash_add_library(FlashTransforms
+  Backward.cpp
   Bufferize.cpp
   CacheAppend.cpp
   Decompose.cpp
   DecomposeAttention.cpp
+  DecomposeGradient.cpp
+  Draws.cpp
   Emitter.cpp
+  GradientRules.cpp
   Legalize.cpp
+  Merge.cpp
   RunTimeChecks.cpp
   Unpad/PackAttention.cpp
   Unpad/PackedBatch.cpp

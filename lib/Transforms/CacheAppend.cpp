@@ -80,7 +80,7 @@ void Append::checkSizes() {
 }
 
 void Append::checkTables() {
-  emit.forEach(batch, [&](Value b) {
+  emit.forEachSequence(batch, [&](Value b) {
     const Value n = op.getStarts() ? emitCheckedCount(emit, op.getStarts(), b, tokenCount, "starts")
                                    : tokenCount;
     const Value length = emit.loadIndex(op.getLengths(), b);

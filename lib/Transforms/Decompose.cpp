@@ -1,5 +1,7 @@
 // --flash-decompose, and the decompositions of the data movement ops.
 #include "DecomposeAttention.h"
+#include "Merge.h"
+#include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/DataOps.h"
 #include "flash/Transforms/CacheAppend.h"
 #include "flash/Transforms/Passes.h"
@@ -95,69 +97,7 @@ static SmallVector<Value> emitResults(Emitter &emit, RepeatKvOp op) {
   })};
 }
 
-static void emitSizeChecks(Emitter &emit, MergeOp op) {
-  const Value first = op.getOutputs().front();
-  auto requireSame = [&](Value part, ArrayRef<int> dims, StringRef name) {
-    for (auto [own, dim] : llvm::enumerate(dims))
-      emit.require(emit.equal(emit.dim(part, own), emit.dim(first, dim)),
-                   name + " and the first output differ in size");
-  };
-  for (Value output : op.getOutputs().drop_front())
-    requireSame(output, Access::identity(first).loops, "an output");
-  for (Value lse : op.getLses())
-    requireSame(lse, op.getRowDims(), "an lse");
-  if (op.getSinks() && op.getSinks().getType().getDimSize(0) != 1)
-    requireSame(op.getSinks(), op.getLayout().getValue().result.head, "sinks");
-}
-
-static SmallVector<Value> emitResults(Emitter &emit, MergeOp op) {
-  emitSizeChecks(emit, op);
-  const size_t parts = op.getLses().size();
-
-  // Each lse and then the sinks, given the loops over an lse's dimensions.
-  auto accessRows = [&](ArrayRef<int> loops) {
-    SmallVector<Access> rows;
-    for (Value lse : op.getLses())
-      rows.push_back({lse, SmallVector<int, 4>(loops)});
-    if (auto sinks = op.getSinks())
-      rows.push_back(
-          {sinks, {sinks.getType().getDimSize(0) == 1 ? Access::kBroadcast : loops.end()[-2]}});
-    return rows;
-  };
-  // Every part has counted the sink, so all but one give it back.
-  auto combine = [&](ValueRange rows) {
-    Value peak = rows[0], mass = emit.f32(0);
-    for (Value lse : rows.slice(1, parts - 1))
-      peak = emit.max(peak, lse);
-    for (Value lse : rows.take_front(parts))
-      mass = emit.add(mass, emit.weigh(lse, peak));
-    if (op.getSinks())
-      mass = emit.sub(mass, emit.mul(emit.weigh(rows[parts], peak), emit.f32(parts - 1)));
-    return std::pair(peak, mass);
-  };
-
-  SmallVector<Access> inputs = llvm::map_to_vector(op.getOutputs(), Access::identity);
-  inputs.append(accessRows(op.getRowDims()));
-  const Value output = emit.generic(
-      inputs, Access::identity(emit.emptyLike(op->getOpResult(0))), [&](ValueRange in) {
-        const ValueRange rows = in.drop_front(parts);
-        const auto [peak, mass] = combine(rows);
-        const Value zero = emit.f32(0);
-        Value sum = zero;
-        for (size_t part : llvm::seq(parts)) {
-          const Value weight = emit.weigh(rows[part], peak);
-          const Value added = emit.add(sum, emit.mul(weight, emit.toF32(in[part])));
-          sum = emit.select(emit.equal(weight, zero), sum, added);
-        }
-        const Value mean = emit.div(sum, mass);
-        return emit.convert(emit.select(emit.equal(mass, zero), zero, mean), in.back().getType());
-      });
-  const Access lse = Access::identity(emit.emptyLike(op->getOpResult(1)));
-  return {output, emit.generic(accessRows(lse.loops), lse, [&](ValueRange rows) {
-            const auto [peak, mass] = combine(rows);
-            return emit.add(peak, math::LogOp::create(emit, mass));
-          })};
-}
+static SmallVector<Value> emitResults(Emitter &emit, MergeOp op) { return emitMerge(emit, op); }
 
 static SmallVector<Value> emitResults(Emitter &emit, CacheAppendOp op) {
   return {emitCacheAppend(emit, op, /*checkTables=*/true)};
@@ -169,7 +109,11 @@ LogicalResult flash::decompose(RewriterBase &rewriter, Operation *op) {
   Emitter emit(rewriter, op);
   const SmallVector<Value> results =
       llvm::TypeSwitch<Operation *, SmallVector<Value>>(op)
-          .Case([&](AttentionOpInterface attention) { return emitAttention(emit, attention); })
+          .Case([&](AttentionOpInterface attention) {
+            return Decomposition(emit, op).forward(attention);
+          })
+          .Case(
+              [&](AttentionGradOp gradient) { return Decomposition(emit, op).backward(gradient); })
           .Case<IndexTokensOp, UnpadOp, PadOp, RepeatKvOp, MergeOp, CacheAppendOp>(
               [&](auto data) { return emitResults(emit, data); })
           .DefaultUnreachable("not a flash op");
@@ -180,9 +124,8 @@ LogicalResult flash::decompose(RewriterBase &rewriter, Operation *op) {
 /// Whether the op is better left to bufferization and --flash-to-runtime.
 static bool needsNoCopy(Operation *op) {
   if (auto repeat = dyn_cast<RepeatKvOp>(op))
-    return repeat.hasSingleHead() &&
-           llvm::all_of(op->getUsers(), llvm::IsaPred<AttentionOpInterface>);
-  return isa<AttentionOpInterface, CacheAppendOp>(op);
+    return repeat.hasSingleHead() && llvm::all_of(op->getUsers(), isAttentionCall);
+  return isAttentionCall(op) || isa<CacheAppendOp>(op);
 }
 
 namespace {

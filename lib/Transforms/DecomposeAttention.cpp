@@ -1,63 +1,25 @@
-// Attention in linalg. Whatever their layout and addressing, the operands are first brought to one
-// form: dense, bhsd, f32, a key head for each query head, and zero past a sequence's end.
-//
 //   dots    = queries . keys                     [B, H, Sq, Sk]
 //   scores  = formula(dots), or -inf if hidden
 //   weights = exp(scores - row's peak)
-//   output  = weights . values / row's mass      back in the op's layout and addressing
+//   output  = weights * dropout's factors . values / row's mass
 #include "DecomposeAttention.h"
 
+#include "Draws.h"
 #include "flash/Transforms/RunTimeChecks.h"
 #include "flashrt/flashrt.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "llvm/ADT/StringMap.h"
 
 #include <cmath>
 
 using namespace mlir;
 using namespace mlir::flash;
 
-namespace {
+static constexpr auto whole = Access::identity;
 
-/// Loops. Where there are no keys, the width takes their place.
-enum Loop : int { B, H, I, J, D };
-
-/// One element of each optional operand, by name; null if it is absent.
-using Elements = llvm::StringMap<Value>;
-
-class Decomposition {
-public:
-  Decomposition(Emitter &emit, AttentionOpInterface op)
-      : emit(emit), op(op), operands(op.getAttentionOperands()), options(op.getOptions()),
-        shape(op) {}
-
-  SmallVector<Value> run();
-
-private:
-  OpFoldResult size(Extent extent) { return shape.createSize(emit, op.getLoc(), extent); }
-  SmallVector<OpFoldResult> sizes(std::initializer_list<Extent> perHead);
-  Value queryCount(Value b);
-  Value keyCount(Value b);
-
-  Value densify(StringRef name);
-  Access accessOptional(const View &view);
-  Value constantScale();
-  Value distance(const Elements &elements);
-  Value score(Value dot, Value scale, const Elements &elements);
-  Value isVisible(const Elements &elements);
-  Value computeScores(Value dots, Value visiblePeaks);
-  Value rowPeaks(Value scores);
-  Value sumValues(Value weights, Value values);
-  Value writeResult(OpResult result, Value destination, const View &view, Value dense);
-
-  Emitter &emit;
-  AttentionOpInterface op;
-  AttentionOperands operands;
-  AttentionOptions options;
-  AttentionShape shape;
-};
-
-} // namespace
+Decomposition::Decomposition(Emitter &emit, Operation *op) : AttentionCall(op), emit(emit) {
+  emitSizeChecks(emit, op);
+  emitTableChecks(emit, op);
+}
 
 /// [B, H, perHead...]
 SmallVector<OpFoldResult> Decomposition::sizes(std::initializer_list<Extent> perHead) {
@@ -81,6 +43,21 @@ Value Decomposition::keyCount(Value b) {
   return emit.index(size(Extent::Keys));
 }
 
+/// Whether query i and key j both exist.
+Value Decomposition::isInSequence() {
+  SmallVector<Value> conditions;
+  if (operands.queryStarts)
+    conditions.push_back(emit.less(emit.loopIndex(I), queryCount(emit.loopIndex(B))));
+  if (operands.keyStarts || operands.pageTable)
+    conditions.push_back(emit.less(emit.loopIndex(J), keyCount(emit.loopIndex(B))));
+  return emit.all(conditions);
+}
+
+Value Decomposition::map(std::initializer_list<Extent> perHead, ArrayRef<Access> inputs,
+                         function_ref<Value(ValueRange)> body) {
+  return emit.generic(inputs, whole(emit.empty(sizes(perHead), emit.getF32Type())), body);
+}
+
 /// Rearranges what is given for a view's axes into the order of its dimensions.
 template <typename T>
 static SmallVector<T, 4> inDimOrder(const View &view, ArrayRef<T> perAxis) {
@@ -97,11 +74,14 @@ static SmallVector<T, 4> inDimOrder(const View &view, ArrayRef<T> perAxis) {
 
 Value Decomposition::densify(StringRef name) {
   const View &view = *shape.find(name);
-  const bool isQuery = name == "query";
+  const bool isQuery = view.axes[H].extent == Extent::QueryHeads;
   const Value starts = isQuery ? operands.queryStarts : operands.keyStarts;
   const Value pageTable = isQuery ? Value() : operands.pageTable;
-  const Access dense = Access::identity(emit.empty(
-      sizes({isQuery ? Extent::Queries : Extent::Keys, view.axes[3].extent}), emit.getF32Type()));
+  SmallVector<OpFoldResult> denseSizes = sizes({isQuery ? Extent::Queries : Extent::Keys});
+  const bool hasWidth = view.axes.size() == 4;
+  if (hasWidth)
+    denseSizes.push_back(size(view.axes.back().extent));
+  const Access dense = whole(emit.empty(denseSizes, emit.getF32Type()));
 
   const OpFoldResult heads = size(Extent::QueryHeads), ownHeads = size(view.axes[1].extent);
   if (!starts && !pageTable && (isQuery || heads == ownHeads))
@@ -110,7 +90,8 @@ Value Decomposition::densify(StringRef name) {
 
   const Value group = isQuery ? emit.index(1) : emit.div(emit.index(heads), emit.index(ownHeads));
   return emit.generic({}, dense, [&](ValueRange) {
-    const Value b = emit.loopIndex(B), position = emit.loopIndex(I), d = emit.loopIndex(J);
+    const Value b = emit.loopIndex(B), position = emit.loopIndex(I);
+    const Value d = hasWidth ? emit.loopIndex(J) : Value();
     const Value head = emit.div(emit.loopIndex(H), group);
     auto read = [&] {
       Value outer = b, token = position;
@@ -157,7 +138,9 @@ Access Decomposition::accessOptional(const View &view) {
 // Scores
 //===----------------------------------------------------------------------===//
 
-Value Decomposition::constantScale() {
+Value Decomposition::scale() {
+  if (operands.runtimeScale)
+    return emit.load(operands.runtimeScale, {});
   if (options.scale)
     return emit.f32(*options.scale);
   const Value width = emit.convert(emit.index(size(Extent::KeyWidth)), emit.getF64Type());
@@ -177,8 +160,8 @@ Value Decomposition::distance(const Elements &elements) {
   return emit.sub(position, emit.loopIndex(J));
 }
 
-Value Decomposition::score(Value dot, Value scale, const Elements &elements) {
-  Value s = emit.mul(dot, scale ? scale : elements.lookup("runtime_scale"));
+Value Decomposition::score(Value scaledDot, const Elements &elements) {
+  Value s = scaledDot;
   if (options.cap) {
     const Value cap = emit.f32(*options.cap);
     s = emit.mul(cap, math::TanhOp::create(emit, emit.div(s, cap)));
@@ -191,9 +174,7 @@ Value Decomposition::score(Value dot, Value scale, const Elements &elements) {
 }
 
 Value Decomposition::isVisible(const Elements &elements) {
-  SmallVector<Value> conditions;
-  if (operands.keyStarts || operands.pageTable)
-    conditions.push_back(emit.less(emit.loopIndex(J), keyCount(emit.loopIndex(B))));
+  SmallVector<Value> conditions = {isInSequence()};
   const std::optional<int64_t> right = options.mask == Mask::Causal ? 0 : options.windowRight;
   const Value behind = right || options.windowLeft ? distance(elements) : Value();
   if (right)
@@ -213,24 +194,24 @@ Value Decomposition::computeScores(Value dots, Value visiblePeaks) {
   SmallVector<Access> inputs;
   SmallVector<StringRef> names;
   for (const View &view : shape.getViews()) {
-    if (view.mayBroadcast && view.name != "sinks") {
+    if (view.mayBroadcast && !view.isResult && view.name != "sinks" &&
+        view.name != "runtime_scale") {
       inputs.push_back(accessOptional(view));
       names.push_back(view.name);
     }
   }
-  inputs.push_back(Access::identity(dots));
+  inputs.push_back(whole(dots));
   if (visiblePeaks)
-    inputs.push_back(Access::identity(visiblePeaks));
+    inputs.push_back(whole(visiblePeaks));
 
-  const Value scale = operands.runtimeScale ? Value() : constantScale();
-  const Value scores = emit.empty(sizes({Extent::Queries, Extent::Keys}), emit.getF32Type());
-  return emit.generic(inputs, Access::identity(scores), [&](ValueRange in) {
+  const Value factor = scale();
+  return map({Extent::Queries, Extent::Keys}, inputs, [&](ValueRange in) {
     Elements elements;
     for (auto [name, element] : llvm::zip(names, in))
       elements[name] = element;
     in = in.drop_front(names.size());
 
-    const Value s = score(in[0], scale, elements);
+    const Value s = score(emit.mul(in[0], factor), elements);
     Value hidden = emit.minusInfinity();
     if (visiblePeaks) {
       Value finite = emit.f32(options.hiddenScore);
@@ -244,66 +225,150 @@ Value Decomposition::computeScores(Value dots, Value visiblePeaks) {
 
 Value Decomposition::rowPeaks(Value scores) {
   const Value peaks = emit.filled(sizes({Extent::Queries}), emit.minusInfinity());
-  return emit.generic({Access::identity(scores)}, Access::identity(peaks),
+  return emit.generic({whole(scores)}, whole(peaks),
                       [&](ValueRange in) { return emit.max(in[0], in[1]); });
 }
 
+/// The mean that an empty row gives is not dropped.
+Value Decomposition::dropoutFactors(Value peaks) {
+  const float probability = options.dropout.value_or(0);
+  if (probability == 0)
+    return nullptr;
+  const Draws draws(emit, probability, operands.dropoutSeed);
+  const Value firstHead = operands.firstHead ? operands.firstHead : emit.index(0);
+  return map({Extent::Queries, Extent::Keys}, {whole(peaks)}, [&](ValueRange in) {
+    const Value head = emit.add(firstHead, emit.loopIndex(H));
+    const Value factor =
+        draws.factor(emit.loopIndex(B), head, emit.loopIndex(I), emit.loopIndex(J));
+    if (options.emptyRows != EmptyRows::Mean)
+      return factor;
+    return emit.select(emit.equal(in[0], emit.minusInfinity()), emit.f32(1), factor);
+  });
+}
+
+Decomposition::Softmax Decomposition::softmax() {
+  using enum Extent;
+  const Value zero = emit.f32(0), minusInfinity = emit.minusInfinity();
+  Softmax rows{.queries = densify("query"), .keys = densify("key")};
+  rows.dots = dotRows(rows.queries, rows.keys);
+  Value scores = rows.visibleScores = computeScores(rows.dots, /*visiblePeaks=*/nullptr);
+  if (options.emptyRows == EmptyRows::Fill || options.emptyRows == EmptyRows::Penalty)
+    scores = computeScores(rows.dots, rowPeaks(scores));
+
+  // No sink is a sink of -infinity. Peak and mass stay apart until the end, since next to a peak
+  // as large as the lowest float the logarithm of the mass would be lost.
+  rows.sinks = operands.sinks ? accessOptional(*shape.find("sinks"))
+                              : Access{emit.filled({}, minusInfinity), {}};
+  rows.peaks = rowPeaks(scores);
+  rows.weights =
+      map({Queries, Keys}, {whole(scores), whole(rows.peaks), rows.sinks}, [&](ValueRange in) {
+        const Value weight = emit.weigh(in[0], emit.max(in[1], in[2]));
+        if (options.emptyRows != EmptyRows::Mean)
+          return weight;
+        return emit.select(emit.equal(in[1], minusInfinity), emit.f32(1), weight);
+      });
+  const Value sinkWeights = map({Queries}, {whole(rows.peaks), rows.sinks}, [&](ValueRange in) {
+    const Value weight = emit.weigh(in[1], emit.max(in[0], in[1]));
+    return emit.select(emit.equal(in[0], minusInfinity), zero, weight);
+  });
+  rows.masses = emit.generic({whole(rows.weights)}, whole(sinkWeights),
+                             [&](ValueRange in) { return emit.add(in[0], in[1]); });
+  rows.factors = dropoutFactors(rows.peaks);
+  return rows;
+}
+
+/// Before dropout.
+Value Decomposition::probabilities(const Softmax &rows) {
+  const Value zero = emit.f32(0);
+  return map({Extent::Queries, Extent::Keys}, {whole(rows.weights), whole(rows.masses)},
+             [&](ValueRange in) {
+               return emit.select(emit.equal(in[0], zero), zero, emit.div(in[0], in[1]));
+             });
+}
+
 //===----------------------------------------------------------------------===//
-// Results
+// Products
 //===----------------------------------------------------------------------===//
 
-/// A hidden key has no effect even if its value is NaN. So that the work stays matrix products,
-/// one sums the finite values, and another finds the sums that any other value has weight in.
-Value Decomposition::sumValues(Value weights, Value values) {
+Value Decomposition::dotRows(Value queryRows, Value keyRows) {
+  return emit.generic({{queryRows, {B, H, I, D}}, {keyRows, {B, H, J, D}}},
+                      whole(emit.filled(sizes({Extent::Queries, Extent::Keys}), emit.f32(0))),
+                      [&](ValueRange in) { return emit.add(in[2], emit.mul(in[0], in[1])); });
+}
+
+Value Decomposition::applyDropout(const Softmax &rows, Value matrix) {
+  if (!rows.factors)
+    return matrix;
+  return map({Extent::Queries, Extent::Keys}, {whole(matrix), whole(rows.factors)},
+             [&](ValueRange in) { return emit.mul(in[0], in[1]); });
+}
+
+/// The weighted sums of `rows` over queries (I) or keys (J). Where `support`, which is never
+/// negative, is 0, a row has no effect even if it holds NaN. So that the work stays matrix
+/// products, one sums the finite elements, and another finds the sums that any other element takes
+/// part in.
+Value Decomposition::sumRows(Loop over, Value weights, Value support, Value rows, Extent width) {
   const Value zero = emit.f32(0);
-  const SmallVector<OpFoldResult> sumSizes = sizes({Extent::Queries, Extent::ValueWidth});
-  auto multiply = [&](Value right) {
-    return emit.generic({{weights, {B, H, I, J}}, {right, {B, H, J, D}}},
-                        {emit.filled(sumSizes, zero), {B, H, I, D}},
+  const Extent summed = over == I ? Extent::Queries : Extent::Keys;
+  const Extent kept = over == I ? Extent::Keys : Extent::Queries;
+  auto multiply = [&](Value left, Value right) {
+    return emit.generic({{left, {B, H, I, J}}, {right, {B, H, over, D}}},
+                        {emit.filled(sizes({kept, width}), zero), {B, H, over == I ? J : I, D}},
                         [&](ValueRange in) { return emit.add(in[2], emit.mul(in[0], in[1])); });
   };
   const bool hidesKeys = options.mask == Mask::Causal || options.windowLeft ||
                          options.windowRight || operands.bias || operands.queryValid ||
                          operands.keyValid || operands.keySegments || operands.booleanMask;
   if (!hidesKeys)
-    return multiply(values);
+    return multiply(weights, rows);
 
   auto split = [&](bool finitePart) {
-    const Value part = emit.empty(sizes({Extent::Keys, Extent::ValueWidth}), emit.getF32Type());
-    return emit.generic({Access::identity(values)}, Access::identity(part), [&](ValueRange in) {
+    return map({summed, width}, {whole(rows)}, [&](ValueRange in) {
       const Value magnitude = math::AbsFOp::create(emit, in[0]);
       const Value isFinite = emit.less(magnitude, emit.f32(INFINITY));
       return finitePart ? emit.select(isFinite, in[0], zero)
                         : emit.select(isFinite, zero, emit.f32(1));
     });
   };
-  const Value sums = multiply(split(/*finitePart=*/true));
-  const Value taint = multiply(split(/*finitePart=*/false));
-  return emit.generic(
-      {Access::identity(sums), Access::identity(taint)},
-      Access::identity(emit.empty(sumSizes, emit.getF32Type())),
-      [&](ValueRange in) { return emit.select(emit.less(zero, in[1]), emit.f32(NAN), in[0]); });
+  const Value sums = multiply(weights, split(/*finitePart=*/true));
+  const Value taint = multiply(support, split(/*finitePart=*/false));
+  return map({kept, width}, {whole(sums), whole(taint)}, [&](ValueRange in) {
+    return emit.select(emit.less(zero, in[1]), emit.f32(NAN), in[0]);
+  });
 }
 
-/// The inverse of densify(), for an output [B, H, Sq, Dv] or an lse [B, H, Sq].
-Value Decomposition::writeResult(OpResult result, Value destination, const View &view,
-                                 Value dense) {
+//===----------------------------------------------------------------------===//
+// Results
+//===----------------------------------------------------------------------===//
+
+/// The inverse of densify(). The heads of a group are summed.
+Value Decomposition::writeResult(StringRef name, OpResult result, Value dense) {
+  const View &view = *shape.find(name);
+  const Value destination = view.value == result ? Value() : view.value;
+  const bool isQuery = view.axes[H].extent == Extent::QueryHeads;
+  if (const OpFoldResult heads = size(Extent::QueryHeads), ownHeads = size(view.axes[H].extent);
+      !isQuery && heads != ownHeads) {
+    SmallVector<OpFoldResult> grouped = sizes({Extent::Keys, view.axes.back().extent});
+    grouped[H] = ownHeads;
+    dense = emit.sumRuns(dense, H, emit.div(emit.index(heads), emit.index(ownHeads)), grouped);
+  }
+
   const Type element = getElementTypeOrSelf(result);
   const Value target = destination ? destination : emit.emptyLike(result);
-  const Access source = Access::identity(dense);
-  const Value starts = operands.queryStarts;
-  if (!starts)
+  const Access source = whole(dense);
+  const Value starts = isQuery ? operands.queryStarts : operands.keyStarts;
+  if (!starts || view.axes[B].dim != Layout::kAbsent)
     return emit.generic({source}, {target, inDimOrder<int>(view, source.loops)},
                         [&](ValueRange in) { return emit.convert(in[0], element); });
 
   // Token t belongs to the last sequence that starts at or before it: -1 or B if to none.
-  const Value before = emit.filled({size(Extent::QueryTokens)}, emit.index(-1));
+  const Value before = emit.filled({size(view.axes[I].extent)}, emit.index(-1));
   const Value owners = emit.generic({{starts, {1}}}, {before, {0}}, [&](ValueRange in) {
     const Value hasStarted = emit.atMost(emit.toIndex(in[0]), emit.loopIndex(0));
     return emit.select(hasStarted, emit.add(in[1], emit.index(1)), in[1]);
   });
   const Value batch = emit.index(size(Extent::Batch));
-  return emit.generic({{owners, {view.axes[2].dim}}}, Access::identity(target), [&](ValueRange in) {
+  return emit.generic({{owners, {view.axes[2].dim}}}, whole(target), [&](ValueRange in) {
     SmallVector<Value> indices = {in[0]};
     for (const View::Axis &axis : llvm::drop_begin(view.axes))
       indices.push_back(emit.loopIndex(axis.dim));
@@ -316,66 +381,35 @@ Value Decomposition::writeResult(OpResult result, Value destination, const View 
   });
 }
 
-SmallVector<Value> Decomposition::run() {
+SmallVector<Value> Decomposition::forward(AttentionOpInterface attention) {
   using enum Extent;
-  const auto whole = Access::identity;
-  const Type f32 = emit.getF32Type();
   const Value zero = emit.f32(0), minusInfinity = emit.minusInfinity();
-
-  const Value queries = densify("query"), keys = densify("key"), values = densify("value");
-  const Value dots =
-      emit.generic({{queries, {B, H, I, D}}, {keys, {B, H, J, D}}},
-                   whole(emit.filled(sizes({Queries, Keys}), zero)),
-                   [&](ValueRange in) { return emit.add(in[2], emit.mul(in[0], in[1])); });
-  Value scores = computeScores(dots, /*visiblePeaks=*/nullptr);
-  if (options.emptyRows == EmptyRows::Fill || options.emptyRows == EmptyRows::Penalty)
-    scores = computeScores(dots, rowPeaks(scores));
-
-  // No sink is a sink of -infinity. Peak and mass stay apart until the end, since next to a peak
-  // as large as the lowest float the logarithm of the mass would be lost.
-  const Access sinks = operands.sinks ? accessOptional(*shape.find("sinks"))
-                                      : Access{emit.filled({}, minusInfinity), {}};
-  const Value peaks = rowPeaks(scores);
-  const Value weights =
-      emit.generic({whole(scores), whole(peaks), sinks},
-                   whole(emit.empty(sizes({Queries, Keys}), f32)), [&](ValueRange in) {
-                     const Value weight = emit.weigh(in[0], emit.max(in[1], in[2]));
-                     if (options.emptyRows != EmptyRows::Mean)
-                       return weight;
-                     return emit.select(emit.equal(in[1], minusInfinity), emit.f32(1), weight);
-                   });
-  const Value sinkWeights = emit.generic(
-      {whole(peaks), sinks}, whole(emit.empty(sizes({Queries}), f32)), [&](ValueRange in) {
-        const Value weight = emit.weigh(in[1], emit.max(in[0], in[1]));
-        return emit.select(emit.equal(in[0], minusInfinity), zero, weight);
-      });
-  const Value masses = emit.generic({whole(weights)}, whole(sinkWeights),
-                                    [&](ValueRange in) { return emit.add(in[0], in[1]); });
-
-  const Value sums = sumValues(weights, values);
+  const Softmax rows = softmax();
+  const Value kept = applyDropout(rows, rows.weights);
+  const Value sums = sumRows(J, kept, rows.weights, densify("value"), ValueWidth);
   const Value output =
-      emit.generic({whole(sums), whole(masses)},
-                   whole(emit.empty(sizes({Queries, ValueWidth}), f32)), [&](ValueRange in) {
-                     return emit.select(emit.equal(in[1], zero), zero, emit.div(in[0], in[1]));
-                   });
-  SmallVector<Value> results = {
-      writeResult(op->getOpResult(0), operands.outputDestination, *shape.find("output"), output)};
-  if (!op.getLse())
+      map({Queries, ValueWidth}, {whole(sums), whole(rows.masses)}, [&](ValueRange in) {
+        return emit.select(emit.equal(in[1], zero), zero, emit.div(in[0], in[1]));
+      });
+  SmallVector<Value> results = {writeResult("output", op->getOpResult(0), output)};
+  if (!attention.getLse())
     return results;
 
-  const Value lse = emit.generic({whole(peaks), sinks, whole(masses)},
-                                 whole(emit.empty(sizes({Queries}), f32)), [&](ValueRange in) {
-                                   const Value sum = emit.add(emit.max(in[0], in[1]),
-                                                              math::LogOp::create(emit, in[2]));
-                                   return emit.select(emit.equal(in[0], minusInfinity), in[1], sum);
-                                 });
-  results.push_back(
-      writeResult(op->getOpResult(1), operands.lseDestination, *shape.find("lse"), lse));
-  return results;
-}
+  const Value lse =
+      map({Queries}, {whole(rows.peaks), rows.sinks, whole(rows.masses)}, [&](ValueRange in) {
+        const Value sum = emit.add(emit.max(in[0], in[1]), math::LogOp::create(emit, in[2]));
+        return emit.select(emit.equal(in[0], minusInfinity), in[1], sum);
+      });
+  results.push_back(writeResult("lse", op->getOpResult(1), lse));
+  if (!attention.getProbabilities())
+    return results;
 
-SmallVector<Value> flash::emitAttention(Emitter &emit, AttentionOpInterface op) {
-  emitSizeChecks(emit, op);
-  emitTableChecks(emit, op);
-  return Decomposition(emit, op).run();
+  Value marked = probabilities(rows);
+  if (rows.factors)
+    marked = map({Queries, Keys}, {whole(marked), whole(rows.factors)}, [&](ValueRange in) {
+      const Value isDropped = emit.all({isInSequence(), emit.equal(in[1], zero)});
+      return emit.select(isDropped, arith::NegFOp::create(emit, in[0]), in[0]);
+    });
+  results.push_back(writeResult("probabilities", op->getOpResult(2), marked));
+  return results;
 }

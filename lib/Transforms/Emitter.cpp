@@ -1,7 +1,9 @@
 #include "flash/Transforms/Emitter.h"
 
+#include "flash/Host/Pipeline.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
 
 #include <limits>
 
@@ -126,6 +128,33 @@ Value Emitter::emptyLike(OpResult result) {
   return empty(*sizes, cast<ShapedType>(result.getType()).getElementType());
 }
 
+Value Emitter::zerosLike(Value tensor, Type element) {
+  return filled(tensor::getMixedSizes(*this, getLoc(), tensor), zero(element));
+}
+
+Value Emitter::convertAll(Value tensor, Type element) {
+  if (getElementTypeOrSelf(tensor) == element)
+    return tensor;
+  const Value converted = empty(tensor::getMixedSizes(*this, getLoc(), tensor), element);
+  return generic({Access::identity(tensor)}, Access::identity(converted),
+                 [&](ValueRange in) { return convert(in[0], element); });
+}
+
+Value Emitter::sumRuns(Value tensor, int64_t axis, Value times, ArrayRef<OpFoldResult> sizes) {
+  const Type element = getElementTypeOrSelf(tensor);
+  const Type wide = element.getIntOrFloatBitWidth() < 32 ? getF32Type() : element;
+  const Access sums = Access::identity(empty(sizes, element));
+  return generic({}, sums, [&](ValueRange) {
+    auto indices = llvm::map_to_vector(sums.loops, [&](int loop) { return loopIndex(loop); });
+    const Value first = mul(indices[axis], times);
+    const Carried sum = fold(times, zero(wide), [&](Value n, ValueRange before) {
+      indices[axis] = add(first, n);
+      return Carried{add(before[0], convert(load(tensor, indices), wide))};
+    });
+    return convert(sum[0], element);
+  });
+}
+
 Value Emitter::generic(ArrayRef<Access> inputs, const Access &output,
                        function_ref<Value(ValueRange)> body) {
   SmallVector<Access> accesses(inputs);
@@ -144,7 +173,8 @@ Value Emitter::generic(ArrayRef<Access> inputs, const Access &output,
         AffineMap::get(loopCount, 0, llvm::map_to_vector(access.loops, toExpr), getContext()));
   SmallVector<utils::IteratorType> iterators(loopCount, utils::IteratorType::reduction);
   for (int loop : output.loops)
-    iterators[loop] = utils::IteratorType::parallel;
+    if (loop != Access::kBroadcast)
+      iterators[loop] = utils::IteratorType::parallel;
 
   const auto tensors = llvm::map_to_vector(inputs, [](const Access &in) { return in.tensor; });
   auto buildBody = [&](OpBuilder &, Location, ValueRange elements) {
@@ -182,6 +212,11 @@ void Emitter::forEach(Value count, function_ref<void(Value)> body) {
     body(counter);
     return Carried();
   });
+}
+
+void Emitter::forEachSequence(Value batch, function_ref<void(Value)> body) {
+  forEach(batch, body);
+  std::prev(getInsertionPoint())->setAttr(kSequenceLoopAttrName, getUnitAttr());
 }
 
 std::string Emitter::describe(const Twine &fault) const {

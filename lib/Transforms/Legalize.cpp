@@ -26,10 +26,11 @@ flashrt_dtype flash::getDtype(Type element) {
   return element.isInteger(1) ? FLASHRT_BOOL : element.isInteger(32) ? FLASHRT_I32 : FLASHRT_I64;
 }
 
-ProblemKind flash::getProblemKind(AttentionOpInterface op) {
-  const AttentionOperands operands = op.getAttentionOperands();
-  const AttentionOptions options = op.getOptions();
-  const AttentionShape shape(op);
+ProblemKind flash::getProblemKind(Operation *op) {
+  const AttentionCall call(op);
+  const AttentionOperands &operands = call.operands;
+  const AttentionOptions &options = call.options;
+  const AttentionShape &shape = call.shape;
   const int64_t heads = shape.getStaticSize(Extent::QueryHeads);
 
   flashrt::Features features;
@@ -55,6 +56,9 @@ ProblemKind flash::getProblemKind(AttentionOpInterface op) {
   needs(Feature::Lse, options.returnsLse);
   needs(Feature::Packed, operands.queryStarts || operands.keyStarts);
   needs(Feature::Paged, operands.pageTable);
+  needs(Feature::Dropout, options.dropout.value_or(0) > 0);
+  needs(Feature::Probabilities, options.returnsProbabilities);
+  needs(Feature::Backward, call.gradients);
 
   auto widthOf = [&](Extent extent) {
     const int64_t width = shape.getStaticSize(extent);
@@ -65,41 +69,56 @@ ProblemKind flash::getProblemKind(AttentionOpInterface op) {
 }
 
 //   attention(q, k, v)   =>   attention(q, repeat_kv(k), repeat_kv(v))
-LogicalResult flash::expandKv(RewriterBase &rewriter, AttentionOpInterface op) {
-  const AttentionShape shape(op);
-  const int64_t heads = shape.getStaticSize(Extent::QueryHeads);
-  const int64_t keyHeads = shape.getStaticSize(Extent::KeyHeads);
-  if (op.hasBufferSemantics() || !ShapedType::isStaticShape({heads, keyHeads}) || heads == 0)
+//
+// The gradients of the repeats are summed.
+LogicalResult flash::expandKv(RewriterBase &rewriter, Operation *op) {
+  const AttentionCall call(op);
+  const int64_t heads = call.shape.getStaticSize(Extent::QueryHeads);
+  const int64_t keyHeads = call.shape.getStaticSize(Extent::KeyHeads);
+  if (call.hasBufferSemantics() || !ShapedType::isStaticShape({heads, keyHeads}) || heads == 0)
     return failure();
   if (heads == keyHeads)
     return success();
-  rewriter.setInsertionPoint(op);
-  const Layouts layouts = op.getOptions().layouts;
+  if (call.gradients && (call.gradients->keyDestination || call.gradients->valueDestination))
+    return failure();
+  const Layouts &layouts = call.options.layouts;
   for (auto [index, layout] : {std::pair(1, layouts.key), std::pair(2, layouts.value)}) {
-    const Value repeated = RepeatKvOp::create(rewriter, op.getLoc(), op->getOperand(index),
-                                              layout.head, heads / keyHeads);
+    Emitter emit(rewriter, op);
+    const Value grouped = op->getOperand(index);
+    const Value repeated = RepeatKvOp::create(emit, grouped, layout.head, heads / keyHeads);
     rewriter.modifyOpInPlace(op, [&] { op->setOperand(index, repeated); });
+    if (!call.gradients)
+      continue;
+    Value gradient = op->getResult(index);
+    const auto uses = llvm::to_vector(llvm::make_pointer_range(gradient.getUses()));
+    rewriter.modifyOpInPlace(op, [&] { gradient.setType(repeated.getType()); });
+    emit.setInsertionPointAfter(op);
+    const Value sum = emit.sumRuns(gradient, layout.head, emit.index(heads / keyHeads),
+                                   tensor::getMixedSizes(emit, op->getLoc(), grouped));
+    for (OpOperand *use : uses)
+      rewriter.modifyOpInPlace(use->getOwner(), [&] { use->set(sum); });
   }
   return success();
 }
 
 /// Padding a cache would copy all of it in each step.
-static bool canPadWidths(AttentionOpInterface op) {
-  const AttentionShape shape(op);
-  return !op.hasBufferSemantics() && !isa<PagedAttentionOp>(*op) &&
-         ShapedType::isStaticShape(
-             {shape.getStaticSize(Extent::KeyWidth), shape.getStaticSize(Extent::ValueWidth)});
+static bool canPadWidths(Operation *op) {
+  const AttentionCall call(op);
+  return !call.hasBufferSemantics() && !isa<PagedAttentionOp>(op) &&
+         ShapedType::isStaticShape({call.shape.getStaticSize(Extent::KeyWidth),
+                                    call.shape.getStaticSize(Extent::ValueWidth)});
 }
 
 //   attention(q, k, v)   =>   slice(attention(pad(q), pad(k), pad(v), scale of the old width))
 //
 // Zeros add nothing to a dot product, and those of the values only add columns to the output.
-static void padWidths(RewriterBase &rewriter, AttentionOpInterface op, const ProblemKind &from,
+static void padWidths(RewriterBase &rewriter, Operation *op, const ProblemKind &from,
                       const ProblemKind &to) {
   Emitter emit(rewriter, op);
   emitSizeChecks(emit, op);
-  AttentionOperands operands = op.getAttentionOperands();
-  AttentionOptions options = op.getOptions();
+  AttentionCall call(op);
+  AttentionOperands &operands = call.operands;
+  AttentionOptions &options = call.options;
   if (!options.scale && !operands.runtimeScale)
     options.scale = 1 / std::sqrt(static_cast<double>(from.keyWidth));
 
@@ -113,19 +132,36 @@ static void padWidths(RewriterBase &rewriter, AttentionOpInterface op, const Pro
                                    emit.zero(getElementTypeOrSelf(tensor)));
   };
   const Layouts &layouts = options.layouts;
-  pad(operands.query, layouts.query, to.keyWidth - from.keyWidth);
-  pad(operands.key, layouts.key, to.keyWidth - from.keyWidth);
-  pad(operands.value, layouts.value, to.valueWidth - from.valueWidth);
-  pad(operands.outputDestination, layouts.result, to.valueWidth - from.valueWidth);
-  AttentionOpInterface wide = createAttention(emit, op.getLoc(), operands, options);
+  const int64_t keyExtra = to.keyWidth - from.keyWidth,
+                valueExtra = to.valueWidth - from.valueWidth;
+  pad(operands.query, layouts.query, keyExtra);
+  pad(operands.key, layouts.key, keyExtra);
+  pad(operands.value, layouts.value, valueExtra);
+  pad(operands.outputDestination, layouts.result, valueExtra);
+  if (call.gradients) {
+    pad(call.gradients->output, layouts.result, valueExtra);
+    pad(call.gradients->gradOutput, layouts.result, valueExtra);
+    pad(call.gradients->queryDestination, layouts.query, keyExtra);
+    pad(call.gradients->keyDestination, layouts.key, keyExtra);
+    pad(call.gradients->valueDestination, layouts.value, valueExtra);
+  }
+  SmallVector<Value> results(call.rebuild(emit)->getResults());
 
-  SmallVector<Value> results(wide->getResults());
-  if (to.valueWidth != from.valueWidth) {
-    SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(emit, op.getLoc(), results[0]);
-    sizes[layouts.result.width] = emit.getIndexAttr(from.valueWidth);
+  auto cut = [&](Value &tensor, Layout layout, int64_t width) {
+    if (cast<ShapedType>(tensor.getType()).getDimSize(layout.width) == width)
+      return;
+    SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(emit, op->getLoc(), tensor);
+    sizes[layout.width] = emit.getIndexAttr(width);
     const SmallVector<OpFoldResult> zeros(sizes.size(), emit.getIndexAttr(0));
     const SmallVector<OpFoldResult> ones(sizes.size(), emit.getIndexAttr(1));
-    results[0] = tensor::ExtractSliceOp::create(emit, results[0], zeros, sizes, ones);
+    tensor = tensor::ExtractSliceOp::create(emit, tensor, zeros, sizes, ones);
+  };
+  if (call.gradients) {
+    cut(results[0], layouts.query, from.keyWidth);
+    cut(results[1], layouts.key, from.keyWidth);
+    cut(results[2], layouts.value, from.valueWidth);
+  } else {
+    cut(results[0], layouts.result, from.valueWidth);
   }
   for (auto [result, type] : llvm::zip_equal(results, op->getResultTypes()))
     if (result.getType() != type)
@@ -133,16 +169,26 @@ static void padWidths(RewriterBase &rewriter, AttentionOpInterface op, const Pro
   rewriter.replaceOp(op, results);
 }
 
+/// Rewrites add ops around their own, which a walk would stumble over.
+static SmallVector<Operation *> findCalls(Operation *root) {
+  SmallVector<Operation *> calls;
+  root->walk([&](Operation *op) {
+    if (isAttentionCall(op))
+      calls.push_back(op);
+  });
+  return calls;
+}
+
 namespace {
 
 struct ExpandKvPass : flash::impl::ExpandKvPassBase<ExpandKvPass> {
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
-    getOperation()->walk([&](AttentionOpInterface op) {
+    for (Operation *op : findCalls(getOperation()))
       if (getProblemKind(op).features.contains(Feature::GroupedHeads) &&
           failed(expandKv(rewriter, op)))
-        emitRemark(op.getLoc(), "key heads are expanded only on tensors with static head counts");
-    });
+        emitRemark(op->getLoc(), "key heads are expanded only on tensors with static head counts")
+            << (isa<AttentionGradOp>(op) ? ", and with no destination for their gradients" : "");
   }
 };
 
@@ -171,18 +217,19 @@ public:
 
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
-    getOperation()->walk([&](AttentionOpInterface op) {
+    for (Operation *op : findCalls(getOperation())) {
       const std::string obstacle = fit(rewriter, op);
       if (obstacle.empty())
-        return;
-      if (strict || op.hasBufferSemantics()) {
-        emitError(op.getLoc()) << op->getName() << " does not fit: " << obstacle;
-        return signalPassFailure();
+        continue;
+      if (strict || op->getNumResults() == 0) {
+        emitError(op->getLoc()) << op->getName() << " does not fit: " << obstacle;
+        signalPassFailure();
+        continue;
       }
-      emitRemark(op.getLoc()) << op->getName() << " is decomposed: " << obstacle;
+      emitRemark(op->getLoc()) << op->getName() << " is decomposed: " << obstacle;
       if (failed(decompose(rewriter, op)))
         signalPassFailure();
-    });
+    }
   }
 
 private:
@@ -202,7 +249,7 @@ private:
   }
 
   /// Adapts the op to a kernel, or leaves it alone and says why it cannot.
-  std::string fit(RewriterBase &rewriter, AttentionOpInterface op) const {
+  std::string fit(RewriterBase &rewriter, Operation *op) const {
     ProblemKind kind = getProblemKind(op);
     const bool mayPad = canPadWidths(op);
     if (std::string obstacle = findObstacle(kind, mayPad); !obstacle.empty()) {

@@ -3,10 +3,10 @@
 using namespace mlir;
 using namespace mlir::flash;
 
-void flash::emitSizeChecks(Emitter &emit, AttentionOpInterface op) {
+void flash::emitSizeChecks(Emitter &emit, Operation *op) {
   const AttentionShape shape(op);
   auto sizeOf = [&](Extent extent) {
-    return emit.index(shape.createSize(emit, op.getLoc(), extent));
+    return emit.index(shape.createSize(emit, op->getLoc(), extent));
   };
   for (const View &view : shape.getViews()) {
     for (const View::Axis &axis : view.axes) {
@@ -27,11 +27,17 @@ void flash::emitSizeChecks(Emitter &emit, AttentionOpInterface op) {
         emit.require(emit.equal(size, sizeOf(axis.extent)), getName(axis.extent) +
                                                                 " differs between " + source->name +
                                                                 " and " + view.name);
+      else if (!view.mayBroadcast)
+        emit.require(emit.equal(size, sizeOf(axis.extent)),
+                     view.name + " differs from the bound on the " + getName(axis.extent));
       else
         emit.require(emit.atMost(sizeOf(axis.extent), size),
                      view.name + " is shorter than the bound on the " + getName(axis.extent));
     }
   }
+
+  if (Value first = AttentionCall(op).operands.firstHead)
+    emit.require(emit.within(first, emit.index(int64_t{1} << 31)), "first_head is out of range");
 
   if (ShapedType::isStaticShape(
           {shape.getStaticSize(Extent::QueryHeads), shape.getStaticSize(Extent::KeyHeads)}))
@@ -56,19 +62,19 @@ Value flash::emitCheckedCount(Emitter &emit, Value starts, Value b, Value tokens
   return emit.sub(end, first);
 }
 
-void flash::emitTableChecks(Emitter &emit, AttentionOpInterface op) {
-  const AttentionOperands operands = op.getAttentionOperands();
+void flash::emitTableChecks(Emitter &emit, Operation *op) {
+  const AttentionOperands operands = AttentionCall(op).operands;
   if (!operands.queryStarts && !operands.keyStarts && !operands.pageTable)
     return;
   const AttentionShape shape(op);
   auto sizeOf = [&](Extent extent) {
-    return emit.index(shape.createSize(emit, op.getLoc(), extent));
+    return emit.index(shape.createSize(emit, op->getLoc(), extent));
   };
   for (Value bound : {operands.maxQueryLength, operands.maxKeyLength})
     if (bound)
       emit.require(emit.atMost(emit.index(0), bound), "a bound on the lengths is negative");
 
-  emit.forEach(sizeOf(Extent::Batch), [&](Value b) {
+  emit.forEachSequence(sizeOf(Extent::Batch), [&](Value b) {
     auto checkStarts = [&](StringRef name, Value starts, Extent tokens, Value bound) {
       if (starts)
         emit.require(emit.atMost(emitCheckedCount(emit, starts, b, sizeOf(tokens), name), bound),

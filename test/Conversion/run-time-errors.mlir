@@ -17,7 +17,7 @@ func.func @sizes(%q: !any, %k: !any, %valid: tensor<1x?xi1>) -> !any {
 // RUN: %{fails} --entry starts 2>&1 | FileCheck %s --check-prefix=STARTS
 // RUN: %{fails} --entry starts --no-fuse 2>&1 | FileCheck %s --check-prefix=DECOMPOSED-STARTS
 // STARTS: flash.varlen_attention at {{.*}}: the runtime failed: {{.*}}sequence 1
-// DECOMPOSED-STARTS: query_starts decreases
+// DECOMPOSED-STARTS: query_starts decreases (sequence 1)
 !tokens = tensor<6x2x8xf32>
 func.func @starts(%x: !tokens) -> !tokens {
   %starts = arith.constant dense<[0, 4, 3, 6]> : tensor<4xi32>
@@ -30,7 +30,7 @@ func.func @starts(%x: !tokens) -> !tokens {
 // RUN: %{fails} --entry pages 2>&1 | FileCheck %s --check-prefix=PAGES
 // RUN: %{fails} --entry pages --no-fuse 2>&1 | FileCheck %s --check-prefix=POOL
 // PAGES: flash.paged_attention at {{.*}}: the runtime failed: {{.*}}sequence 1
-// POOL: page_table names a page outside the pool
+// POOL: page_table names a page outside the pool (sequence 1)
 !new = tensor<2x1x2x8xf32>
 !pool = tensor<3x4x2x8xf32>
 func.func @pages(%q: !new, %pool: !pool) -> !new {
@@ -42,7 +42,7 @@ func.func @pages(%q: !new, %pool: !pool) -> !new {
 }
 
 // RUN: %{fails} --entry append 2>&1 | FileCheck %s --check-prefix=APPEND
-// APPEND: flash.cache_append at {{.*}}: lengths holds a length that does not fit the page table
+// APPEND: flash.cache_append at {{.*}}: lengths holds a length that does not fit the page table (sequence 1)
 func.func @append(%new: !new, %pool: !pool) -> !pool {
   %table = arith.constant dense<[[0], [2]]> : tensor<2x1xi32>
   %lengths = arith.constant dense<[4, 5]> : tensor<2xi32>

@@ -10,8 +10,8 @@ func.func @one_kind(%q: tensor<1x2x3x4xf32>, %k: memref<1x2x3x4xf32>) {
 
 !x = tensor<2x4x5x8xf32>
 func.func @results_count(%x: !x) {
-  // expected-error@+1 {{returns an output and perhaps its lse, not 3 results}}
-  %0:3 = flash.attention %x, %x, %x layout<bhsd> : !x, !x, !x -> !x, !x, !x
+  // expected-error@+1 {{returns an output and perhaps its lse and probabilities, not 4 results}}
+  %0:4 = flash.attention %x, %x, %x layout<bhsd> : !x, !x, !x -> !x, !x, !x, !x
   return
 }
 

@@ -9,12 +9,13 @@
 !k = tensor<2x5x4x8xf16>
 
 // CHECK-LABEL: @sums_in_f32
-// CHECK-COUNT-3: arith.extf
+// CHECK-COUNT-2: arith.extf
 // CHECK: iterator_types = ["parallel", "parallel", "parallel", "parallel", "reduction"]
 // CHECK-SAME: outs(%{{.*}} : tensor<2x4x7x5xf32>)
 // CHECK: arith.cmpi
 // CHECK: arith.maximumf
 // CHECK: math.exp
+// CHECK: arith.extf
 // CHECK-COUNT-2: iterator_types = ["parallel", "parallel", "parallel", "reduction", "parallel"]
 // CHECK: arith.divf
 // CHECK: arith.truncf

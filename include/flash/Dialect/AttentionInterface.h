@@ -26,8 +26,12 @@ struct AttentionOperands {
   Value keySegments;   ///< [B, Sk] of the same type
   Value booleanMask;   ///< [B, H, Sq, Sk] i1
 
+  // Dropout.
+  Value dropoutSeed; ///< [2] i64: the seed, then the offset.
+  Value firstHead;   ///< An index: the number that head 0 has in the draws.
+
   // Where the results go.
-  Value outputDestination, lseDestination;
+  Value outputDestination, lseDestination, probabilitiesDestination;
 
   // Packed and paged addressing. The tables are i32 or i64, and the bounds are indices.
   Value queryStarts, maxQueryLength; ///< [B + 1]
@@ -46,6 +50,18 @@ struct AttentionOptions {
   EmptyRows emptyRows = EmptyRows::Zero;
   float hiddenScore = 0; ///< For EmptyRows::Fill and EmptyRows::Penalty.
   bool returnsLse = false;
+  std::optional<float> dropout;      ///< Comes with a seed.
+  bool returnsProbabilities = false; ///< As a third result, so it implies `returnsLse`.
+};
+
+/// What flash.attention_grad has beyond the operands of the forward op.
+struct GradientOperands {
+  Value output, lse;         ///< What the forward op returned.
+  Value gradOutput, gradLse; ///< The second may be null.
+  bool returnsGradBias = false, returnsGradSinks = false;
+
+  // Where the results go; any may be null.
+  Value queryDestination, keyDestination, valueDestination, biasDestination, sinksDestination;
 };
 
 namespace detail {

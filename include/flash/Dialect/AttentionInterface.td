@@ -27,6 +27,11 @@ def Flash_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
     ::mlir::Value getLse() {
       return $_op->getNumResults() > 1 ? $_op->getResult(1) : ::mlir::Value();
     }
+
+    /// The third result; null if there is none.
+    ::mlir::Value getProbabilities() {
+      return $_op->getNumResults() > 2 ? $_op->getResult(2) : ::mlir::Value();
+    }
   }];
   let verify = [{ return ::mlir::flash::detail::verifyAttention($_op); }];
 }

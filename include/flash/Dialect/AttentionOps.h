@@ -1,4 +1,4 @@
-// Dense, packed and paged attention.
+// Dense, packed and paged attention, and its gradient.
 #ifndef FLASH_DIALECT_ATTENTIONOPS_H
 #define FLASH_DIALECT_ATTENTIONOPS_H
 

@@ -6,65 +6,81 @@ include "flash/Dialect/FlashDialect.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-// The three ops differ only in how they address tokens. `addressing` holds the operands for that,
-// and `addressingFormat` their syntax.
+// What attention and its gradient share: the terms of the formula, and their syntax.
+defvar Flash_FormulaOperands = (ins
+  Flash_Array<Flash_Floats, [3, 4]>:$query,
+  Flash_Array<Flash_Floats, [3, 4]>:$key,
+  Flash_Array<Flash_Floats, [3, 4]>:$value,
+  Optional<Flash_Array<[F32], [0]>>:$runtime_scale,
+  Optional<Flash_Array<[F32], [2]>>:$slopes,
+  Optional<Flash_Array<Flash_Floats, [4]>>:$bias,
+  Optional<Flash_Array<[F32], [1]>>:$sinks,
+  Optional<Flash_Array<Flash_Integers, [1]>>:$offsets,
+  Optional<Flash_Array<[I1], [2]>>:$query_valid,
+  Optional<Flash_Array<[I1], [2]>>:$key_valid,
+  Optional<Flash_Array<Flash_Integers, [2]>>:$query_segments,
+  Optional<Flash_Array<Flash_Integers, [2]>>:$key_segments,
+  Optional<Flash_Array<[I1], [4]>>:$boolean_mask,
+  Optional<Flash_Array<[I64], [1]>>:$dropout_seed,
+  Optional<Index>:$first_head
+);
+
+defvar Flash_FormulaAttributes = (ins
+  Flash_LayoutAttr:$layout,
+  DefaultValuedOptionalAttr<Flash_MaskAttr, "::mlir::flash::Mask::None">:$mask,
+  DefaultValuedOptionalAttr<Flash_AlignmentAttr, "::mlir::flash::Alignment::TopLeft">:$alignment,
+  OptionalAttr<Flash_WindowAttr>:$window,
+  OptionalAttr<F32Attr>:$scale,
+  OptionalAttr<F32Attr>:$cap,
+  OptionalAttr<Flash_EmptyRowsAttr>:$empty_rows,
+  OptionalAttr<F32Attr>:$dropout
+);
+
+defvar Flash_FormulaFormat = [{
+  `mask` `` custom<Stripped>($mask)
+  | `align` `` custom<Stripped>($alignment)
+  | `window` `` custom<Stripped>($window)
+  | `scale` `(` $scale `)`
+  | `cap` `(` $cap `)`
+  | `empty_rows` `` custom<Stripped>($empty_rows)
+  | `runtime_scale` `(` $runtime_scale `:` type($runtime_scale) `)`
+  | `slopes` `(` $slopes `:` type($slopes) `)`
+  | `bias` `(` $bias `:` type($bias) `)`
+  | `sinks` `(` $sinks `:` type($sinks) `)`
+  | `offsets` `(` $offsets `:` type($offsets) `)`
+  | `query_valid` `(` $query_valid `:` type($query_valid) `)`
+  | `key_valid` `(` $key_valid `:` type($key_valid) `)`
+  | `query_segments` `(` $query_segments `:` type($query_segments) `)`
+  | `key_segments` `(` $key_segments `:` type($key_segments) `)`
+  | `boolean_mask` `(` $boolean_mask `:` type($boolean_mask) `)`
+  | `dropout` `(` $dropout `,` `seed` $dropout_seed `:` type($dropout_seed) `)`
+  | `first_head` `(` $first_head `)`
+}];
+
+// The three forward ops differ only in how they address tokens. `addressing` holds the operands for
+// that, and `addressingFormat` their syntax.
 class Flash_AttentionBase<string mnemonic, dag addressing, string addressingFormat> :
     Flash_Op<mnemonic, [
       AttrSizedOperandSegments,
       DeclareOpInterfaceMethods<Flash_AttentionOpInterface>,
       DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
       DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>]> {
-  let arguments = !con((ins
-    Flash_Array<Flash_Floats, [3, 4]>:$query,
-    Flash_Array<Flash_Floats, [3, 4]>:$key,
-    Flash_Array<Flash_Floats, [3, 4]>:$value,
-    Optional<Flash_Array<[F32], [0]>>:$runtime_scale,
-    Optional<Flash_Array<[F32], [2]>>:$slopes,
-    Optional<Flash_Array<Flash_Floats, [4]>>:$bias,
-    Optional<Flash_Array<[F32], [1]>>:$sinks,
-    Optional<Flash_Array<Flash_Integers, [1]>>:$offsets,
-    Optional<Flash_Array<[I1], [2]>>:$query_valid,
-    Optional<Flash_Array<[I1], [2]>>:$key_valid,
-    Optional<Flash_Array<Flash_Integers, [2]>>:$query_segments,
-    Optional<Flash_Array<Flash_Integers, [2]>>:$key_segments,
-    Optional<Flash_Array<[I1], [4]>>:$boolean_mask,
+  let arguments = !con(Flash_FormulaOperands, (ins
     Optional<Flash_Array<Flash_Floats, [3, 4]>>:$output_destination,
-    Optional<Flash_Array<[F32], [2, 3]>>:$lse_destination
-  ), addressing, (ins
-    Flash_LayoutAttr:$layout,
-    DefaultValuedOptionalAttr<Flash_MaskAttr, "::mlir::flash::Mask::None">:$mask,
-    DefaultValuedOptionalAttr<Flash_AlignmentAttr, "::mlir::flash::Alignment::TopLeft">:$alignment,
-    OptionalAttr<Flash_WindowAttr>:$window,
-    OptionalAttr<F32Attr>:$scale,
-    OptionalAttr<F32Attr>:$cap,
-    OptionalAttr<Flash_EmptyRowsAttr>:$empty_rows
-  ));
+    Optional<Flash_Array<[F32], [2, 3]>>:$lse_destination,
+    Optional<Flash_Array<[F32], [4]>>:$probabilities_destination
+  ), addressing, Flash_FormulaAttributes);
   let results = (outs Variadic<RankedTensorOf<Flash_Floats>>:$results);
 
-  let assemblyFormat = [{
+  let assemblyFormat = !strconcat([{
     $query `,` $key `,` $value `layout` `` $layout
-    oilist(}] # addressingFormat # [{
-      `mask` `` custom<Stripped>($mask)
-      | `align` `` custom<Stripped>($alignment)
-      | `window` `` custom<Stripped>($window)
-      | `scale` `(` $scale `)`
-      | `cap` `(` $cap `)`
-      | `empty_rows` `` custom<Stripped>($empty_rows)
-      | `runtime_scale` `(` $runtime_scale `:` type($runtime_scale) `)`
-      | `slopes` `(` $slopes `:` type($slopes) `)`
-      | `bias` `(` $bias `:` type($bias) `)`
-      | `sinks` `(` $sinks `:` type($sinks) `)`
-      | `offsets` `(` $offsets `:` type($offsets) `)`
-      | `query_valid` `(` $query_valid `:` type($query_valid) `)`
-      | `key_valid` `(` $key_valid `:` type($key_valid) `)`
-      | `query_segments` `(` $query_segments `:` type($query_segments) `)`
-      | `key_segments` `(` $key_segments `:` type($key_segments) `)`
-      | `boolean_mask` `(` $boolean_mask `:` type($boolean_mask) `)`
+    oilist(}], addressingFormat, Flash_FormulaFormat, [{
       | `into` `(` $output_destination `:` type($output_destination) `)`
       | `lse_into` `(` $lse_destination `:` type($lse_destination) `)`
+      | `probabilities_into` `(` $probabilities_destination `:` type($probabilities_destination) `)`
     )
     attr-dict `:` type($query) `,` type($key) `,` type($value) (`->` type($results)^)?
-  }];
+  }]);
 
   let skipDefaultBuilders = 1;
   let builders = [OpBuilder<(ins "const ::mlir::flash::AttentionOperands &":$operands,
@@ -104,19 +120,24 @@ def Flash_AttentionOp : Flash_AttentionBase<"attention", (ins), ""> {
               and query_valid[b, i] and key_valid[b, j] and boolean_mask[b, h, i, j]
               and query_segments[b, i] == key_segments[b, j]
     lse     = log(exp(sinks[h]) + sum of exp(s) over visible keys)
-    output  = sum of exp(s - lse) * value[b, h / (H / G), j] over visible keys
+    z       = 1 / (1 - dropout) if the draw for (b, first_head + h, i, j) keeps, and else 0
+    output  = sum of z * exp(s - lse) * value[b, h / (H / G), j] over visible keys
     ```
 
     A term whose attribute or operand is absent drops out, and the scale defaults to 1 / sqrt(D).
     In the optional operands, an axis of static size 1 broadcasts. A row that sees no key has an
     `lse` of -infinity (or its sink), and is zero unless `empty_rows` says otherwise.
 
-    `into` and `lse_into` name the tensors whose buffers receive the results. On memrefs the op has
-    no results and writes there; neither may overlap an input.
+    `seed` holds a seed and an offset, which decide the draws by the rule in flashrt/dropout.h.
+    `first_head` is for an op that holds a slice of the heads. The optional third result, for
+    debugging, is [B, H, Sq, Sk] of f32: exp(s - lse), with the sign bit set where z is 0.
+
+    `into`, `lse_into` and `probabilities_into` name the tensors whose buffers receive the results.
+    On memrefs the op has no results and writes there; none may overlap an input.
 
     - (one-kind) The operands are all tensors or all strided memrefs.
-    - (results) On tensors there are one or two results, of their destinations' types.
-    - (element-type) Query, key, value and output have one element type; `lse` is f32.
+    - (results) On tensors there are one to three results, of their destinations' types.
+    - (element-type) Query, key, value and output have one element type; other results are f32.
     - (layout-rank) Each tensor has the axes of its layout, which is packed just if its tokens are.
     - (same-size) Axes of one name have one size. Dynamic sizes are compared at run time.
     - (head-groups) Query heads are a multiple of key heads.
@@ -124,6 +145,8 @@ def Flash_AttentionOp : Flash_AttentionBase<"attention", (ins), ""> {
     - (positive-cap) `cap` is positive and finite.
     - (one-offset) `offsets` excludes `align<bottom_right>`.
     - (segment-pair) Query and key segments come together, with one element type.
+    - (dropout) The probability is at least 0 and below 1, and comes with a seed of two elements.
+    - (first-head) `first_head` comes only with dropout, and is not negative.
 
     ```mlir
     !q = tensor<2x128x8x64xf16>
@@ -143,12 +166,14 @@ defvar Flash_PackedQueriesFormat = [{
   `queries` `(` $query_starts `:` type($query_starts) `,` `max` $max_query_length `)` |
 }];
 
-def Flash_VarlenAttentionOp : Flash_AttentionBase<"varlen_attention",
-    !con(Flash_PackedQueries, (ins Optional<Flash_Array<Flash_Integers, [1]>>:$key_starts,
-                                   Optional<Index>:$max_key_length)),
-    Flash_PackedQueriesFormat # [{
-      `keys` `(` $key_starts `:` type($key_starts) `,` `max` $max_key_length `)` |
-    }]> {
+defvar Flash_PackedTokens = !con(Flash_PackedQueries, (ins
+  Optional<Flash_Array<Flash_Integers, [1]>>:$key_starts, Optional<Index>:$max_key_length));
+defvar Flash_PackedTokensFormat = Flash_PackedQueriesFormat # [{
+  `keys` `(` $key_starts `:` type($key_starts) `,` `max` $max_key_length `)` |
+}];
+
+def Flash_VarlenAttentionOp :
+    Flash_AttentionBase<"varlen_attention", Flash_PackedTokens, Flash_PackedTokensFormat> {
   let summary = "Attention over sequences that are packed end to end";
   let description = [{
     As `flash.attention`, but sequence b owns the tokens from `starts[b]` up to `starts[b + 1]`,
@@ -158,7 +183,7 @@ def Flash_VarlenAttentionOp : Flash_AttentionBase<"varlen_attention",
 
     Sq and Sk are each sequence's own lengths, and i and j count from its start, in the optional
     operands too. Rows that no sequence owns keep the destination's contents; without a destination
-    they are unspecified.
+    they are unspecified. The probabilities are as large as the bounds, and +0 past the lengths.
 
     - (addressing) Queries, keys or both are packed, and each table comes with its bound.
     - (same-size) A table of starts has B + 1 entries.
@@ -193,6 +218,7 @@ def Flash_PagedAttentionOp : Flash_AttentionBase<"paged_attention",
     table entries are never used, whatever they hold. The bound on Sk is P times the table's width.
 
     - (addressing) `pages` is given.
+    - (inference) There is no dropout, and the probabilities are not returned.
     - (tables) At run time, lengths fit the table, and the entries in use name pages of the pool.
 
     ```mlir
@@ -205,6 +231,95 @@ def Flash_PagedAttentionOp : Flash_AttentionBase<"paged_attention",
       return %y : !q
     }
     ```
+  }];
+}
+
+def Flash_AttentionGradOp : Flash_Op<"attention_grad", [
+    AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
+    DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>]> {
+  let summary = "The gradients of dense or packed attention";
+  let description = [{
+    Takes the operands and clauses of a `flash.attention` or `flash.varlen_attention`, what that op
+    returned (`saved`), the gradient of its output, and perhaps that of its `lse`. With p for
+    exp(s - lse), and the other names as there:
+
+    ```text
+    row        = grad_lse - dot(grad_output, output)
+    grad_s     = p * (z * dot(grad_output, value[j]) + row)
+    grad_dot   = grad_s * scale * (1 - tanh(scale * dot(query[i], key[j]) / cap) ^ 2)
+    grad_query = sum over j of grad_dot * key[j]
+    grad_key   = sum over i and a group's heads of grad_dot * query[i]
+    grad_value = sum over i and a group's heads of z * p * grad_output[i]
+    grad_bias  = grad_s, summed over the axes that broadcast
+    grad_sinks = sum over b and i of exp(sinks[h] - lse) * row
+    ```
+
+    The results are the gradients of query, key and value, and then, if they are wanted, those of
+    the bias and of the sinks, which differ in rank. Each has its operand's shape and layout.
+    Packed tokens that no sequence owns, and a bias past the bounds, keep the destination's
+    contents; without a destination they are zero. On memrefs the op has no results.
+
+    The constraints of the forward ops hold, and:
+
+    - (gradients) Each result has its operand's type, but with f32 for bias and sinks.
+    - (sink-gradients) Sinks whose gradient is returned do not broadcast.
+
+    ```mlir
+    !x = tensor<2x128x8x64xf16>
+    !lse = tensor<2x8x128xf32>
+    func.func @gradients(%q: !x, %k: !x, %v: !x, %y: !x, %lse: !lse, %dy: !x) -> (!x, !x, !x) {
+      %dq, %dk, %dv = flash.attention_grad %q, %k, %v layout<bshd> saved(%y, %lse : !x, !lse)
+          grad_output(%dy : !x) mask<causal> : !x, !x, !x -> !x, !x, !x
+      return %dq, %dk, %dv : !x, !x, !x
+    }
+    ```
+  }];
+  let arguments = !con(Flash_FormulaOperands, Flash_PackedTokens, (ins
+    Flash_Array<Flash_Floats, [3, 4]>:$output,
+    Flash_Array<[F32], [2, 3]>:$lse,
+    Flash_Array<Flash_Floats, [3, 4]>:$grad_output,
+    Optional<Flash_Array<[F32], [2, 3]>>:$grad_lse,
+    Optional<Flash_Array<Flash_Floats, [3, 4]>>:$query_destination,
+    Optional<Flash_Array<Flash_Floats, [3, 4]>>:$key_destination,
+    Optional<Flash_Array<Flash_Floats, [3, 4]>>:$value_destination,
+    Optional<Flash_Array<[F32], [4]>>:$bias_destination,
+    Optional<Flash_Array<[F32], [1]>>:$sinks_destination
+  ), Flash_FormulaAttributes);
+  let results = (outs Variadic<RankedTensorOf<Flash_Floats>>:$results);
+
+  let assemblyFormat = !strconcat([{
+    $query `,` $key `,` $value `layout` `` $layout
+    `saved` `(` $output `,` $lse `:` type($output) `,` type($lse) `)`
+    `grad_output` `(` $grad_output `:` type($grad_output) `)`
+    oilist(`grad_lse` `(` $grad_lse `:` type($grad_lse) `)` |
+  }], Flash_PackedTokensFormat, Flash_FormulaFormat, [{
+      | `query_into` `(` $query_destination `:` type($query_destination) `)`
+      | `key_into` `(` $key_destination `:` type($key_destination) `)`
+      | `value_into` `(` $value_destination `:` type($value_destination) `)`
+      | `bias_into` `(` $bias_destination `:` type($bias_destination) `)`
+      | `sinks_into` `(` $sinks_destination `:` type($sinks_destination) `)`
+    )
+    attr-dict `:` type($query) `,` type($key) `,` type($value) (`->` type($results)^)?
+  }]);
+
+  let skipDefaultBuilders = 1;
+  let builders = [OpBuilder<(ins "const ::mlir::flash::AttentionOperands &":$operands,
+                                 "const ::mlir::flash::AttentionOptions &":$options,
+                                 "const ::mlir::flash::GradientOperands &":$gradients)>];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Those of the forward op, without destinations.
+    AttentionOperands getAttentionOperands();
+    AttentionOptions getOptions();
+    GradientOperands getGradientOperands();
+
+    /// Results; null if they are not wanted, or on memrefs.
+    ::mlir::Value getGradBias();
+    ::mlir::Value getGradSinks();
+
+    /// The operand whose gradient the result is.
+    ::mlir::Value getDifferentiated(::mlir::OpResult result);
   }];
 }
 

@@ -20,7 +20,8 @@ enum class Extent {
   KeyTokens,
   Pages,
   PageSize,
-  PagesPerSequence
+  PagesPerSequence,
+  SeedWords
 };
 
 /// What messages call an extent.
@@ -38,6 +39,7 @@ struct View {
   Value value;
   SmallVector<Axis, 4> axes;
   bool mayBroadcast = false;
+  bool isResult = false; ///< Or the destination of one.
 
   ShapedType getType() const { return cast<ShapedType>(value.getType()); }
 
@@ -51,8 +53,8 @@ class AttentionShape {
 public:
   AttentionShape(const AttentionOperands &operands, const Layouts &layouts);
 
-  /// Also names the op's results, where they have no destination.
-  explicit AttentionShape(AttentionOpInterface op);
+  /// Of attention or its gradient. Also names the op's results, where they have no destination.
+  explicit AttentionShape(Operation *op);
 
   /// The views that are present: query, key and value, the tables, the optional operands, results.
   ArrayRef<View> getViews() const { return views; }
@@ -60,7 +62,8 @@ public:
   /// The view of this name, or null.
   const View *find(StringRef name) const;
 
-  /// The first axis that has the extent, which the others must agree with; null for a bound.
+  /// The first axis of an input that has the extent, which the others must agree with; null for a
+  /// bound.
   std::pair<const View *, const View::Axis *> getSource(Extent extent) const;
 
   /// ShapedType::kDynamic if the size is not known, or the problem has no such extent.
@@ -69,13 +72,35 @@ public:
   /// The size of an extent that the problem has.
   OpFoldResult createSize(OpBuilder &builder, Location loc, Extent extent) const;
 
-  /// The extent of each dimension of the output (0) or of the log-sum-exp (1).
+  /// The extent of each dimension of the output (0), the lse (1) or the probabilities (2).
   SmallVector<Extent, 4> getResultExtents(unsigned index) const;
 
 private:
+  void addResult(StringRef name, Value value, ArrayRef<View::Axis> axes);
+  void addGradients(Operation *op);
+
   AttentionOperands operands;
   SmallVector<View::Axis, 4> outputAxes, lseAxes;
   SmallVector<View, 0> views;
+};
+
+/// Whether the op is attention or its gradient: one call of the runtime.
+bool isAttentionCall(Operation *op);
+
+/// Such an op as plain structs, for code that treats both passes alike.
+struct AttentionCall {
+  explicit AttentionCall(Operation *op);
+
+  bool hasBufferSemantics() const { return isa<MemRefType>(operands.query.getType()); }
+
+  /// An op of the same pass, from the structs as they are now. `shape` does not follow changes.
+  Operation *rebuild(OpBuilder &builder) const;
+
+  Operation *op;
+  AttentionOperands operands;
+  AttentionOptions options;
+  std::optional<GradientOperands> gradients; ///< Only for flash.attention_grad.
+  AttentionShape shape;
 };
 
 } // namespace mlir::flash

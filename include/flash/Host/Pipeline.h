@@ -14,6 +14,10 @@ namespace mlir::flash {
 /// A `cf.assert` with this unit attribute adds `flashrt_last_error()` to its message.
 inline constexpr llvm::StringLiteral kLastErrorAttrName = "flash.last_error";
 
+/// A unit attribute of an `scf.for` over a batch. A `cf.assert` that fails inside names the
+/// sequence.
+inline constexpr llvm::StringLiteral kSequenceLoopAttrName = "flash.over_sequences";
+
 /// Registers the upstream dialects and interfaces that the stages below need.
 void registerHostDialects(DialectRegistry &registry);
 

@@ -62,6 +62,11 @@ public:
   Value empty(ArrayRef<OpFoldResult> sizes, Type element);
   Value filled(ArrayRef<OpFoldResult> sizes, Value scalar);
   Value emptyLike(OpResult result); ///< Of a result whose op can reify its shape.
+  Value zerosLike(Value tensor, Type element);
+  Value convertAll(Value tensor, Type element);
+
+  /// Sums each run of `times` elements along an axis, in f32, into a tensor of `sizes`.
+  Value sumRuns(Value tensor, int64_t axis, Value times, ArrayRef<OpFoldResult> sizes);
 
   /// A linalg.generic that reduces over the loops that do not index `output`. The body gets an
   /// element of each input and then of the output, and may call loopIndex().
@@ -74,6 +79,9 @@ public:
   using Carried = SmallVector<Value, 4>;
   Carried fold(Value count, ValueRange initial, function_ref<Carried(Value, ValueRange)> body);
   void forEach(Value count, function_ref<void(Value)> body);
+
+  /// forEach() over a batch. Under --flash-pipeline, a require() inside also names the sequence.
+  void forEachSequence(Value batch, function_ref<void(Value)> body);
 
   /// Stops the program, naming the op and its location, unless the condition holds.
   void require(Value condition, const Twine &otherwise);

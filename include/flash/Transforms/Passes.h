@@ -26,8 +26,9 @@ inline llvm::cl::ValuesClass paddedRowsValues() {
 LogicalResult decompose(RewriterBase &rewriter, Operation *op);
 
 /// Repeats the key and value heads of `op`, in place, until they match the query heads. Fails
-/// silently, and changes nothing, if the counts are dynamic or the op is on memrefs.
-LogicalResult expandKv(RewriterBase &rewriter, AttentionOpInterface op);
+/// silently, and changes nothing, if the counts are dynamic, the op is on memrefs, or it is a
+/// gradient with destinations for keys or values.
+LogicalResult expandKv(RewriterBase &rewriter, Operation *op);
 
 /// Lets one-shot bufferization handle every flash op.
 void registerBufferizationModels(DialectRegistry &registry);

@@ -67,6 +67,24 @@ def LegalizePass : Pass<"flash-legalize"> {
   let dependentDialects = Flash_Emitted;
 }
 
+def BackwardPass : Pass<"flash-backward", "::mlir::ModuleOp"> {
+  let summary = "Makes the backward function of a function built from flash ops";
+  let description = [{
+    Beside `@f` it puts `@f_backward`, which takes the arguments of `@f` and then a gradient for
+    each result that is a tensor of floats, and returns the gradients of the arguments. It runs
+    attention forward again, unless `save` is set. Then `@f_forward` returns the results of `@f`
+    and each attention's output and `lse`, which `@f_backward` takes after the arguments.
+  }];
+  let options = [
+    ListOption<"functions", "functions", "std::string",
+               "Which to differentiate; by default the public ones that hold a flash op">,
+    ListOption<"arguments", "arguments", "unsigned",
+               "The arguments whose gradients are wanted; by default all that can have one">,
+    Option<"save", "save", "bool", "false", "Keep attention's results rather than recompute them">
+  ];
+  let dependentDialects = Flash_Emitted;
+}
+
 def AddDestinationsPass : Pass<"flash-add-destinations"> {
   let summary = "Gives each result of attention a tensor.empty to write into";
   let description = [{

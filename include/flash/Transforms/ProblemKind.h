@@ -1,4 +1,4 @@
-// An attention op in the terms of the runtime's table of kernels.
+// Attention or its gradient in the terms of the runtime's table of kernels.
 #ifndef FLASH_TRANSFORMS_PROBLEMKIND_H
 #define FLASH_TRANSFORMS_PROBLEMKIND_H
 
@@ -12,7 +12,7 @@ flashrt_dtype getDtype(Type element);
 
 /// What is dynamic is taken at its most awkward: heads are grouped, and a width is odd. Whether
 /// such a width is too large is found at run time.
-flashrt::ProblemKind getProblemKind(AttentionOpInterface op);
+flashrt::ProblemKind getProblemKind(Operation *op);
 
 } // namespace mlir::flash
 

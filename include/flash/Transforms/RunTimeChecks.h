@@ -1,4 +1,4 @@
-// The constraints of attention that only the running program can check.
+// The constraints of attention and its gradient that only the running program can check.
 #ifndef FLASH_TRANSFORMS_RUNTIMECHECKS_H
 #define FLASH_TRANSFORMS_RUNTIMECHECKS_H
 
@@ -7,11 +7,11 @@
 
 namespace mlir::flash {
 
-/// (same-size), (covers-bound) and (head-groups), where a size is dynamic. Reads no buffer.
-void emitSizeChecks(Emitter &emit, AttentionOpInterface op);
+/// (same-size), (covers-bound), (head-groups) and (first-head), where dynamic. Reads no buffer.
+void emitSizeChecks(Emitter &emit, Operation *op);
 
 /// (tables), for code that does not reach the runtime, which checks them itself.
-void emitTableChecks(Emitter &emit, AttentionOpInterface op);
+void emitTableChecks(Emitter &emit, Operation *op);
 
 /// The number of tokens of sequence `b`.
 Value emitCount(Emitter &emit, Value starts, Value b);

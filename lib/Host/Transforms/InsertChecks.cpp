@@ -47,6 +47,15 @@ public:
   }
 
 private:
+  static Value findSequence(Operation *op) {
+    while (auto loop = op->getParentOfType<scf::ForOp>()) {
+      if (loop->hasAttr(kSequenceLoopAttrName))
+        return loop.getInductionVar();
+      op = loop;
+    }
+    return nullptr;
+  }
+
   void guardOp(cf::AssertOp op) {
     // Doubling a percent sign keeps it out of printf's hands.
     SmallVector<StringRef> pieces;
@@ -59,6 +68,8 @@ private:
         return SmallVector<Value>{
             LLVM::CallOp::create(builder, lastError, ValueRange()).getResult()};
       });
+    else if (Value sequence = findSequence(op))
+      require(op.getArg(), format + " (sequence %ld)", {sequence});
     else
       require(op.getArg(), format, {});
     op.erase();

@@ -273,6 +273,11 @@ void Planner::planAttention(AttentionOp op) {
   };
   if (op->getNumResults() == 0)
     return decline("it is on memrefs");
+  // The gradient, which may lie in another function, must see the same draws.
+  if (op.getDropout())
+    return decline("packing would change which elements dropout drops");
+  if (op.getProbabilities())
+    return decline("it returns its probabilities");
 
   const AttentionOptions attrs = op.getOptions();
   const Layouts &layouts = attrs.layouts;

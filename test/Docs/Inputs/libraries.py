@@ -26,7 +26,27 @@ def half(*arrays):
     return [array.astype(np.float16) for array in arrays]
 
 
-def attend(q, k, v, visible, scale=None, bias=0.0):
+def philox(counter, key):
+    for _ in range(10):
+        p0, p1 = 0xD2511F53 * counter[0], 0xCD9E8D57 * counter[2]
+        words = (p1 >> 32) ^ counter[1] ^ key[0], p1, (p0 >> 32) ^ counter[3] ^ key[1], p0
+        counter = [word % 2**32 for word in words]
+        key = key[0] + 0x9E3779B9, key[1] + 0xBB67AE85
+    return counter
+
+
+def dropout(p, seed_and_offset, b, shape):
+    """The factors of sequence b, as [heads, queries, keys], by the rule in docs/training.md."""
+    seed, offset = (divmod(int(number), 2**32)[::-1] for number in seed_and_offset)
+    key = philox([*offset, 0, 0], seed)
+    factors = np.zeros(shape)
+    for h, i, j in np.ndindex(shape):
+        word = philox([j & ~9, i & ~8, h, b], key)[(i & 8) // 4 + (j & 8) // 8]
+        factors[h, i, j] = ((word >> 16 * (j & 1)) % 2**16 >= int(p * 2**16)) / (1 - p)
+    return factors
+
+
+def attend(q, k, v, visible, scale=None, bias=0.0, factors=1.0):
     """One sequence, as [tokens, heads, width]. `visible` is a function of i and j."""
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     scores = np.einsum("ihd,jhd->hij", q, k, dtype=np.float64) * (scale or q.shape[2] ** -0.5)
@@ -34,7 +54,8 @@ def attend(q, k, v, visible, scale=None, bias=0.0):
     mass = weights.sum(axis=2, keepdims=True)
     probabilities = weights / np.where(mass == 0, 1, mass)
     with np.errstate(divide="ignore"):
-        return np.einsum("hij,jhd->ihd", probabilities, v), np.log(mass[..., 0]), probabilities
+        lse = np.log(mass[..., 0])
+    return np.einsum("hij,jhd->ihd", probabilities * factors, v), lse, probabilities
 
 
 def attend_batch(q, k, v, visible, result=0):
@@ -113,26 +134,31 @@ def colossalai():
     q_starts, k_starts = np.array([0, 2, 7, 9], np.int32), np.array([0, 5, 8, 12], np.int32)
     q, k, v, bias = normal(9, 2, 8), normal(12, 2, 8), normal(12, 2, 8), normal(3, 2, 5, 5)
     visible, terms = np.zeros((9, 12), bool), np.zeros((2, 9, 12))
+    seed, factors = np.array([2**40 + 5, 2**33], np.int64), np.zeros((2, 9, 12))
     for b, (rows, columns) in enumerate(zip(spans(q_starts), spans(k_starts), strict=True)):
         height, width = visible[rows, columns].shape
         visible[rows, columns] = np.tril(np.ones((height, width), bool))
         terms[:, rows, columns] = bias[b, :, :height, :width]
-    out = attend(q, k, v, lambda i, j: visible[i, j], scale=0.25, bias=terms)[0]
-    yield [q, k, v, q_starts, k_starts, bias], [out], ""
+        factors[:, rows, columns] = dropout(0.25, seed, b, (2, height, width))
+    out = attend(q, k, v, lambda i, j: visible[i, j], scale=0.25, bias=terms, factors=factors)[0]
+    yield [q, k, v, q_starts, k_starts, bias, seed], [out], ""
 
 
 def paddle():
     ends = np.array([4, 10, 11], np.int64)
     q, k, v = (normal(11, 2, 8) for _ in range(3))
     hidden = np.triu(np.ones((1, 1, 6, 6), bool), 1)
-    out, probabilities = np.zeros((11, 2, 8)), np.zeros((11, 2, 6))
-    one_hot = np.zeros((11, 2, 6), np.float32)
-    for s in spans([0, *ends]):
-        length = s.stop - s.start
-        one_hot[s] = np.eye(length, 6)[:, None]
-        out[s], _, weights = attend(q[s], k[s], v[s], lambda i, j: ~hidden[0, 0, i, j])
-        probabilities[s, :, :length] = weights.swapaxes(0, 1)
-    yield [q, k, v, one_hot, ends, hidden], [out, probabilities], ""
+    fixed_seed_offset = np.array([2024, 16], np.int64)
+    out, probabilities = np.zeros((11, 2, 8)), np.zeros((3, 2, 6, 6))
+    for b, s in enumerate(spans([0, *ends])):
+        n = int(s.stop - s.start)
+        factors = dropout(0.9, fixed_seed_offset, b, (2, n, n))
+        out[s], _, weights = attend(
+            q[s], k[s], v[s], lambda i, j: ~hidden[0, 0, i, j], factors=factors
+        )
+        probabilities[b, :, :n, :n] = np.where(factors == 0, -weights, weights)
+    assert out.any()
+    yield [q, k, v, ends, hidden, fixed_seed_offset], [out, probabilities], ""
 
 
 def deepspeed():

@@ -7,6 +7,7 @@ process in flash-export's environment, which is left as it was. Arguments name t
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,12 @@ def install(target):
     """CTest covers the CUDA kernels, which would take minutes to build again."""
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", target, ROOT]
     subprocess.run(pip, env=os.environ | {"CMAKE_ARGS": "-DFLASH_CUDA=OFF"}, check=True)
+    assert Path(target, "flashrt/py.typed").exists()
+    dynamic = subprocess.check_output(
+        ["readelf", "-d", f"{target}/flashrt/libflashrt.so"], text=True
+    )
+    (search_path,) = re.findall(r"PATH\).*\[(.*)\]", dynamic)
+    assert all(search_path.split(":")), f"{search_path} takes in the working directory"
 
 
 def main():
@@ -35,7 +42,6 @@ def main():
         sys.path.insert(0, target)
         os.environ["PYTHONPATH"] = target
         assert importlib.util.find_spec("flashrt").origin == f"{target}/flashrt/__init__.py"
-        assert Path(target, "flashrt/py.typed").exists()
         unittest.main(module=None, argv=[sys.argv[0], *(sys.argv[1:] or TESTS)])
 
 

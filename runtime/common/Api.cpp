@@ -94,7 +94,7 @@ struct Call {
     return hasWork() ? backend->workspaceSize(problem, *kernel, *bytes) : Status{};
   }
 
-  Status run(Buffers buffers) const {
+  Status run(Buffers buffers) {
     const bool staged = buffers == Buffers::OnHost;
     FLASHRT_TRY(checkBuffers(problem));
     if (staged || !onCard())

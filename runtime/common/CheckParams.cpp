@@ -134,6 +134,11 @@ void resolveDefaults(Problem &problem) {
     problem.window_right = 0;
 }
 
+// Callers built against these sizes must go on working. When a struct grows, accept its earlier
+// sizes too, and give the new fields their defaults.
+static_assert(sizeof(flashrt_attention_params) == 1184 &&
+              sizeof(flashrt_attention_gradients) == 344);
+
 template <typename Struct>
 Status checkStruct(const char *name, const Struct *given, const char *init) {
   if (!given)
@@ -141,6 +146,30 @@ Status checkStruct(const char *name, const Struct *given, const char *init) {
   if (given->struct_size != sizeof *given)
     return invalid("struct_size is ", given->struct_size, " but this library's is ", sizeof *given,
                    "; start from ", init);
+  return {};
+}
+
+constexpr int64_t mostElements = int64_t{1} << 56;
+
+/// A stride that leads to no element may hold anything, but kernels still scale it to bytes.
+void tameUnusedStrides(const Operand &operand, flashrt_view &view) {
+  for (int axis = 0; axis < 4; ++axis)
+    if (int64_t &stride = view.strides[axis]; operand.empty() || operand.sizes[axis] == 1)
+      stride = stride < -mostElements || stride > mostElements ? 1 : stride;
+}
+
+/// How long a buffer is cannot be known, but some sizes and strides fit no buffer at all.
+Status checkExtent(const Operand &operand, const flashrt_view &view) {
+  double span = 0, count = 1;
+  for (int axis = 0; axis < 4; ++axis) {
+    span += std::abs(double(view.strides[axis])) * double(operand.sizes[axis] - 1);
+    count *= double(operand.sizes[axis]);
+  }
+  if (std::max(span, count) > double(mostElements))
+    return invalid(operand.name, " would not fit in memory: its sizes are ", operand.sizes[0], ", ",
+                   operand.sizes[1], ", ", operand.sizes[2], " and ", operand.sizes[3],
+                   ", and its strides ", view.strides[0], ", ", view.strides[1], ", ",
+                   view.strides[2], " and ", view.strides[3]);
   return {};
 }
 
@@ -172,16 +201,20 @@ Status makeBackwardProblem(const flashrt_attention_params *params,
   return checkAndResolve(problem);
 }
 
-Status checkBuffers(const Problem &problem) {
+Status checkBuffers(Problem &problem) {
   for (const Operand &operand : operandsOf(problem)) {
-    const flashrt_view &view = problem.*operand.view;
-    if (operand.empty() || (!view.data && operand.isOptional()))
+    flashrt_view &view = problem.*operand.view;
+    if (!view.data && operand.isOptional())
+      continue;
+    tameUnusedStrides(operand, view);
+    if (operand.empty())
       continue;
     if (!view.data)
       return invalid(operand.name, ".data is null");
     if (reinterpret_cast<uintptr_t>(view.data) % elementSize(view.dtype) != 0)
       return invalid(operand.name, ".data is not aligned to its ", elementSize(view.dtype),
                      "-byte elements");
+    FLASHRT_TRY(checkExtent(operand, view));
     for (int axis = 0; axis < 4 && operand.isWritten(); ++axis)
       if (view.strides[axis] == 0 && operand.sizes[axis] > 1)
         return invalid(operand.name, " overlaps itself: axis ", axis, " has size ",

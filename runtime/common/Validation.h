@@ -13,8 +13,9 @@ Status makeProblem(const flashrt_attention_params *params, const flashrt_atom *a
 Status makeBackwardProblem(const flashrt_attention_params *params,
                            const flashrt_attention_gradients *gradients, Problem &problem);
 
-/// Checks that every view that is needed is there, aligned, and if written not broadcast.
-Status checkBuffers(const Problem &problem);
+/// Checks that every view that is needed is there, aligned, and if written not broadcast, and
+/// that arithmetic on its strides cannot overflow. For that it may change strides that are unused.
+Status checkBuffers(Problem &problem);
 
 /// Checks the lengths in tables that lie on the host.
 Status checkLengths(const Problem &problem);

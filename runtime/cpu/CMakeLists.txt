@@ -8,6 +8,10 @@ set_target_properties(flashrt_cpu PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)
 # That leaves AVX-512, AVX2 and the portable fallback on x86, and NEON on Arm.
-target_compile_definitions(flashrt_cpu PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+set(disabled "HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+option(FLASH_CPU_AVX512 "Build the CPU kernel for AVX-512 too" ON)
+if(NOT FLASH_CPU_AVX512)
+  string(APPEND disabled "|HWY_AVX3")
+endif()
+target_compile_definitions(flashrt_cpu PRIVATE "HWY_DISABLED_TARGETS=(${disabled})")
 target_link_libraries(flashrt PRIVATE flashrt_cpu)

@@ -150,8 +150,8 @@ private:
       keyCount = integer(p.key_lengths, {b});
     if (p.alignment == FLASHRT_ALIGN_BOTTOM_RIGHT)
       offset = keyCount - queryCount;
-    if (p.offsets.data)
-      offset = integer(p.offsets, {b});
+    if (p.offsets.data) // Cut so that adding positions cannot overflow.
+      offset = std::clamp(integer(p.offsets, {b}), -farAway / 2, farAway / 2);
   }
 
   int64_t queryRow(const flashrt_view &view, int64_t h, int64_t i) const {

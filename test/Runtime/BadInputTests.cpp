@@ -63,6 +63,12 @@ void addBadParams(Suite &suite) {
       "unaligned", dense, [](Params &p) { p.key.data = static_cast<char *>(p.key.data) + 1; },
       "not aligned to its 2-byte");
   add("overlap", dense, [](Params &p) { p.output.strides[2] = 0; }, "axis 2 has size 5");
+  add(
+      "vast-stride", dense, [](Params &p) { p.key.strides[2] = INT64_MIN; },
+      "key would not fit in memory");
+  add(
+      "vast-size", dense, [](Params &p) { p.batch = int64_t{1} << 59; },
+      "query would not fit in memory");
   add("scale", dense, [](Params &p) { p.scale = INFINITY; }, "scale must be finite");
   add("cap", dense, [](Params &p) { p.cap = -2; }, "cap must be positive");
   add("window", dense, [](Params &p) { p.window_left = -2; }, "window_left must be at least -1");

@@ -42,4 +42,21 @@ if(FLASH_CPU)
   endforeach()
 endif()
 
+option(FLASH_FUZZ_RUNTIME "Build fuzz-runtime; the preset sanitize-runtime has the flags for it" OFF)
+if(FLASH_FUZZ_RUNTIME)
+  add_executable(fuzz-runtime FuzzRuntime.cpp)
+  target_link_libraries(fuzz-runtime PRIVATE flashrt)
+  target_link_options(fuzz-runtime PRIVATE -fsanitize=fuzzer)
+  foreach(target IN ITEMS flashrt fuzz-runtime)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+  add_test(NAME sanitized-fuzz COMMAND fuzz-runtime -seed=1 -runs=5000 -len_control=0 -max_len=512
+           -print_funcs=0 -verbosity=0)
+  add_test(NAME sanitized-conformance COMMAND flashrt-conformance /f32 random/ bad/ planner/ contract/)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  # Not built here, but known to clang-tidy.
+  add_library(fuzz-runtime OBJECT EXCLUDE_FROM_ALL FuzzRuntime.cpp)
+  target_link_libraries(fuzz-runtime PRIVATE flashrt_headers)
+endif()
+
 add_subdirectory(cuda)

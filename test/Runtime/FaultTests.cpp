@@ -1,6 +1,6 @@
 // Inputs on which other attention libraries have gone wrong. Unused cache slots, unused pages and
 // the gaps between strided elements hold NaN in every test of the suite.
-#include "Case.h"
+#include "Call.h"
 
 namespace conformance {
 namespace {
@@ -59,6 +59,25 @@ void addStrides(Suite &suite) {
   }
 }
 
+/// Numbers whose sums and products overflow, where they are legal.
+void addExtremeIntegers(Suite &suite) {
+  suite.add("fault/extreme-integers/unused-strides", [device = suite.device] {
+    const Case c{.queries = 20, .keys = 1, .backward = true};
+    Call call(c, device);
+    for (flashrt_view *view : {&call.params.key, &call.params.value, &call.gradients.grad_key})
+      std::fill_n(view->strides, 3, INT64_MIN);
+    judge(c, call.run());
+  });
+  suite.add("fault/extreme-integers/offsets", [device = suite.device] {
+    const Case c{
+        .batch = 2, .queries = 20, .causal = true, .offsets = {-99, 99}, .indexType = FLASHRT_I64};
+    Call call(c, device);
+    *static_cast<int64_t *>(call.tensor("offsets").hostAddress({0})) = INT64_MIN;
+    *static_cast<int64_t *>(call.tensor("offsets").hostAddress({1})) = INT64_MAX;
+    judge(c, call.run());
+  });
+}
+
 /// Noise, but for a first element that adds `size` times the other operand's to every score.
 Field withFirst(double size, int seed) {
   return [size, rest = noise(seed)](At at) { return at.j == 0 ? size : rest(at); };
@@ -101,6 +120,7 @@ void addFaultTests(Suite &suite) {
   addLargeIndices(suite);
   addStrides(suite);
   addExtremeScores(suite);
+  addExtremeIntegers(suite);
   Case tall{.heads = 2, .queries = 150, .keys = 20, .causal = true, .bottomRight = true};
   addCase(suite, "fault/more-queries-than-keys", tall);
   tall.left = 6;

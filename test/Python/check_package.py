@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tools/flash-export"))
 from flash_export import environment  # noqa: E402
 
-TESTS = ["test_numpy", "test_bad_input", "test_torch", "test_transformers"]
+TESTS = ["test_numpy", "test_bad_input", "test_torch", "test_autograd", "test_transformers"]
 
 
 def install(target):

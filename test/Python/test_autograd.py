@@ -1,22 +1,12 @@
-#!/usr/bin/env python3
 """Holds the reference and the CPU kernel to PyTorch's autograd over the formula in float64.
 
 Dropout is drawn here from the words of docs/training.md, with none of the runtime's code.
-FLASHRT_LIBRARY names the library. Exits with 77 if this Python lacks PyTorch.
 """
 
 import itertools
-import sys
 import unittest
-from pathlib import Path
 
-try:
-    import torch
-except ImportError:
-    print(f"skipped: {sys.executable} lacks torch")
-    sys.exit(77)
-
-sys.path.insert(0, str(Path(__file__).parents[2] / "python"))
+import torch
 from flashrt.torch import attention_with_lse
 
 WORD = 2**32
@@ -128,7 +118,3 @@ class Autograd(unittest.TestCase):
         self.check(**common, empty_rows="fill", hidden_score=-1e4)
         # Beside -10000, an f32 score is a multiple of 2**-10.
         self.check(**common, empty_rows="penalty", hidden_score=-1e4, tolerance=2e-3)
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -30,6 +30,7 @@ function(flashrt_add_image name source virtual)
       || ${CMAKE_COMMAND} -DLOG=${stem}.log -P ${CMAKE_CURRENT_SOURCE_DIR}/FailWithLog.cmake
     COMMAND ${CMAKE_OBJCOPY} -O binary --only-section=.nv_fatbin ${stem}.o ${stem}.fatbin
     DEPENDS kernels/${source} ${headers} ../common/Problem.h ../include/flashrt/flashrt.h
+      ../include/flashrt/dropout.h
     COMMENT "Building CUDA kernels ${name}"
     VERBATIM)
 
@@ -52,16 +53,20 @@ endif()
 
 add_library(flashrt_cuda_images OBJECT)
 flashrt_add_image(plain Plain.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
+flashrt_add_image(plain_backward PlainBackward.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
 flashrt_add_image(turing_f16 TensorCore.cu 75 CARDS ${turing_cards}
   OPTIONS -DFLASHRT_ELEMENT=f16 -DFLASHRT_TILINGS=FLASHRT_TURING_TILINGS)
 foreach(element f16 bf16)
   flashrt_add_image(ampere_${element} TensorCore.cu 80 CARDS ${later_cards}
     OPTIONS -DFLASHRT_ELEMENT=${element} -DFLASHRT_TILINGS=FLASHRT_AMPERE_TILINGS)
+  flashrt_add_image(ampere_backward_${element} TensorCoreBackward.cu 80 CARDS ${later_cards}
+    OPTIONS -DFLASHRT_ELEMENT=${element})
   flashrt_add_image(hopper_${element} Hopper.cu 90a CARDS ${hopper_cards}
     OPTIONS -DFLASHRT_ELEMENT=${element} ${sweep})
 endforeach()
 
 target_sources(flashrt PRIVATE
-  Card.cpp CudaBackend.cpp Driver.cpp Plan.cpp Staging.cpp TensorMaps.cpp Variants.cpp)
+  BackwardPlan.cpp Card.cpp CudaBackend.cpp Driver.cpp Plan.cpp Schedule.cpp Staging.cpp
+  TensorMaps.cpp Variants.cpp)
 target_include_directories(flashrt SYSTEM PRIVATE ${FLASH_CUDA_INCLUDE})
 target_link_libraries(flashrt PRIVATE flashrt_cuda_images ${CMAKE_DL_LIBS})

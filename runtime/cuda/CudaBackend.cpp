@@ -1,4 +1,5 @@
 #include "common/Backend.h"
+#include "cuda/BackwardPlan.h"
 #include "cuda/Plan.h"
 #include "cuda/Staging.h"
 
@@ -7,13 +8,48 @@ namespace {
 
 constexpr uint64_t unlimited = UINT64_MAX;
 
-Status launch(const Card &card, const Problem &problem) {
+/// `Pass` is Plan or BackwardPlan.
+template <class Pass>
+Status measure(const Card &card, const Problem &problem, uint64_t &bytes) {
+  Pass plan;
+  FLASHRT_TRY(plan.prepare(problem, card.properties(), unlimited));
+  bytes = plan.workspaceSize();
+  return {};
+}
+
+template <class Pass>
+Status launch(const Problem &problem) {
+  Card card;
+  FLASHRT_TRY(card.open(problem.stream));
   if (reinterpret_cast<uintptr_t>(problem.workspace) % 16 != 0)
     return invalid("workspace is not aligned to 16 bytes");
-  Plan plan;
+  Pass plan;
   FLASHRT_TRY(
       plan.prepare(problem, card.properties(), problem.workspace ? problem.workspace_size : 0));
   return plan.run(card);
+}
+
+template <class Pass>
+Status launchStaged(const Problem &problem) {
+  Card card;
+  FLASHRT_TRY(card.open(problem.stream));
+  Staging staging(problem);
+  FLASHRT_TRY(staging.upload());
+  uint64_t bytes = 0;
+  FLASHRT_TRY(measure<Pass>(card, staging.onCard(), bytes));
+  FLASHRT_TRY(staging.addWorkspace(bytes));
+  FLASHRT_TRY(launch<Pass>(staging.onCard()));
+  return staging.download();
+}
+
+template <class Chosen>
+Status chooseFamily(const Problem &problem, const Kernel *&kernel) {
+  Card card;
+  FLASHRT_TRY(card.open(problem.stream));
+  const Chosen *variant = nullptr;
+  FLASHRT_TRY(chooseVariant(problem, card.properties(), variant));
+  kernel = &variant->family.capabilities;
+  return {};
 }
 
 /// The table of capabilities names a family of kernels. Which member runs depends also on sizes,
@@ -22,39 +58,28 @@ class CudaBackend final : public Backend {
   Status available() const override { return Card().open(nullptr); }
 
   Status choose(const Problem &problem, const Kernel *&kernel) const override {
-    Card card;
-    FLASHRT_TRY(card.open(problem.stream));
-    const Variant *variant = nullptr;
-    FLASHRT_TRY(chooseVariant(problem, card.properties(), variant));
-    kernel = &variant->family.capabilities;
-    return {};
+    return problem.backward ? chooseFamily<BackwardVariant>(problem, kernel)
+                            : chooseFamily<Variant>(problem, kernel);
   }
 
   Status workspaceSize(const Problem &problem, const Kernel &, uint64_t &bytes) const override {
     Card card;
     FLASHRT_TRY(card.open(problem.stream));
-    Plan plan;
-    FLASHRT_TRY(plan.prepare(problem, card.properties(), unlimited));
-    bytes = plan.workspaceSize();
-    return {};
+    return problem.backward ? measure<BackwardPlan>(card, problem, bytes)
+                            : measure<Plan>(card, problem, bytes);
   }
 
   Status forward(const Problem &problem, const Kernel &) const override {
-    Card card;
-    FLASHRT_TRY(card.open(problem.stream));
-    return launch(card, problem);
+    return launch<Plan>(problem);
   }
-
   Status forwardStaged(const Problem &problem, const Kernel &) const override {
-    Card card;
-    FLASHRT_TRY(card.open(problem.stream));
-    Staging staging(problem);
-    FLASHRT_TRY(staging.upload());
-    Plan plan;
-    FLASHRT_TRY(plan.prepare(staging.onCard(), card.properties(), unlimited));
-    FLASHRT_TRY(staging.addWorkspace(plan.workspaceSize()));
-    FLASHRT_TRY(launch(card, staging.onCard()));
-    return staging.download();
+    return launchStaged<Plan>(problem);
+  }
+  Status backward(const Problem &problem, const Kernel &) const override {
+    return launch<BackwardPlan>(problem);
+  }
+  Status backwardStaged(const Problem &problem, const Kernel &) const override {
+    return launchStaged<BackwardPlan>(problem);
   }
 
   Status read(void *host, const void *device, size_t bytes, void *stream) const override {

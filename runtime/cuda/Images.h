@@ -7,6 +7,9 @@ extern const char flashrt_image_plain[];
 extern const char flashrt_image_turing_f16[];
 extern const char flashrt_image_ampere_f16[];
 extern const char flashrt_image_ampere_bf16[];
+extern const char flashrt_image_plain_backward[];
+extern const char flashrt_image_ampere_backward_f16[];
+extern const char flashrt_image_ampere_backward_bf16[];
 extern const char flashrt_image_hopper_f16[];
 extern const char flashrt_image_hopper_bf16[];
 }

@@ -1,4 +1,4 @@
-// How a problem is spread over the card.
+// How a forward problem is spread over the card.
 #ifndef FLASHRT_CUDA_PLAN_H
 #define FLASHRT_CUDA_PLAN_H
 
@@ -18,13 +18,12 @@ public:
   Status run(const Card &card);
 
 private:
-  Status scheduleTiles(const CardProperties &card);
   int64_t chooseSplits(const CardProperties &card) const;
   void layOutPartials();
   Status launchForward(const Card &card, int64_t blocks, void *parameter) const;
   Status runHopper(const Card &card) const;
+  Status storeProbabilities(const Card &card) const;
 
-  int64_t totalRows() const;
   int64_t rowsPerItem() const;
 
   const Variant *variant = nullptr;

@@ -82,7 +82,7 @@ Status Staging::upload(const Operand &operand) {
   copy.data = static_cast<char *>(memory) - span.begin;
 
   // Packed results may hold tokens that belong to no sequence, which must come back unchanged.
-  if (operand.isWritten() && !host.packedQueries())
+  if (operand.isWritten() && !host.packedQueries() && !(host.backward && host.packedKeys()))
     return {};
   std::vector<char> gathered(direct ? 0 : span.size());
   if (!direct)

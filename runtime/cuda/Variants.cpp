@@ -21,7 +21,13 @@ constexpr Family ampere{capabilitiesOf("cuda_ampere"), flashrt_image_ampere_f16,
                         flashrt_image_ampere_bf16};
 constexpr Family turing{capabilitiesOf("cuda_turing"), flashrt_image_turing_f16, nullptr};
 constexpr Family plain{capabilitiesOf("cuda_plain"), flashrt_image_plain, flashrt_image_plain};
+constexpr Family ampereBackward{ampere.capabilities, flashrt_image_ampere_backward_f16,
+                                flashrt_image_ampere_backward_bf16};
+constexpr Family plainBackward{plain.capabilities, flashrt_image_plain_backward,
+                               flashrt_image_plain_backward};
 
+#define FLASHRT_BACKWARD_VARIANT(NAME, ...)                                                        \
+  {#NAME "_dq", #NAME "_dkv", #NAME "_dbias", ampereBackward, {__VA_ARGS__}},
 #define FLASHRT_HOPPER_VARIANT(NAME, ...) {#NAME, hopper, {__VA_ARGS__}},
 #define FLASHRT_AMPERE_VARIANT(NAME, ...) {#NAME, ampere, {__VA_ARGS__}},
 #define FLASHRT_TURING_VARIANT(NAME, ...) {#NAME, turing, {__VA_ARGS__}},
@@ -31,17 +37,21 @@ constexpr Variant variants[] = {
     FLASHRT_AMPERE_TILINGS(FLASHRT_AMPERE_VARIANT)
     FLASHRT_TURING_TILINGS(FLASHRT_TURING_VARIANT)
     {"plain", plain, kPlainTiling}};
+constexpr BackwardVariant backwardVariants[] = {
+    FLASHRT_BACKWARD_TILINGS(FLASHRT_BACKWARD_VARIANT)
+    {"plain_dq", "plain_dkv", "plain_dbias", plainBackward,
+     {kPlainTiling.keyWidth, kPlainTiling.keys, kPlainTiling.rows}}};
 // clang-format on
 
 /// What a tiling covers if it is not general.
-constexpr Features basicFeatures =
-    allFeatures.without({Feature::Alibi, Feature::Bias, Feature::Padding, Feature::Segments,
-                         Feature::Mask, Feature::EmptyRowsMean, Feature::EmptyRowsFinite});
+constexpr Features basicFeatures = allFeatures.without(
+    {Feature::Alibi, Feature::Bias, Feature::Padding, Feature::Segments, Feature::Mask,
+     Feature::EmptyRowsMean, Feature::EmptyRowsFinite, Feature::Dropout});
 
-/// Whether every row of Q, K, V and the output can be copied 16 bytes at a time.
+/// Whether every row of Q, K, V, the output and their gradients can be copied 16 bytes at a time.
 bool rowsAreAligned(const Problem &problem) {
   return std::ranges::all_of(operandsOf(problem), [&](const Operand &operand) {
-    if (operand.isOptional() || operand.empty())
+    if (operand.isOptional() || operand.empty() || !operand.dtypes.contains(FLASHRT_F16))
       return true;
     const flashrt_view &view = problem.*operand.view;
     bool aligned = reinterpret_cast<uintptr_t>(view.data) % 16 == 0 && view.strides[3] == 1;
@@ -75,6 +85,9 @@ Status checkLimits(const Problem &problem) {
   return {};
 }
 
+/// In shared memory, a row of 16-bit elements takes whole panels.
+int rowBytes(int width) { return 128 * int(ceilDiv(width, 64)); }
+
 class Chooser {
 public:
   Chooser(const Problem &problem, const CardProperties &card)
@@ -90,6 +103,12 @@ public:
            (aligned && variant.sharedBytes() <= card.sharedPerBlock &&
             kind.keyWidth <= tiling.keyWidth && kind.valueWidth <= tiling.valueWidth &&
             (tiling.general || kind.features.without(basicFeatures).empty()));
+  }
+
+  bool canRun(const BackwardVariant &variant) const {
+    return misfit(variant.family.capabilities, card.target, kind) == Misfit::None &&
+           (variant.isPlain() ||
+            (aligned && std::max(kind.keyWidth, kind.valueWidth) <= variant.tiling.width));
   }
 
   /// A tall tiling pays if it has the rows to fill its tiles and the tiles to fill the card, and
@@ -130,8 +149,7 @@ bool Variant::isHopper() const { return &family == &hopper; }
 
 int Variant::sharedBytes() const {
   if (isPlain())
-    return (tiling.rows + tiling.keys) * kPlainPitch * int(sizeof(float));
-  const auto rowBytes = [](int width) { return 128 * int(ceilDiv(width, 64)); }; // Whole panels.
+    return kPlainSharedBytes;
   const int stage = tiling.keys * (rowBytes(tiling.keyWidth) + rowBytes(tiling.valueWidth));
   return tiling.rows * rowBytes(tiling.keyWidth) + tiling.stages * stage +
          (tiling.general ? 0 : kControlBytes);
@@ -157,6 +175,32 @@ Status chooseVariant(const Problem &problem, const CardProperties &card, const V
   if (take([&](const Variant &variant) { return chooser.suits(variant); }))
     return {};
   return failure(FLASHRT_UNSUPPORTED, whyNoKernel(card.target, kindOf(problem)));
+}
+
+bool BackwardVariant::isPlain() const { return &family == &plainBackward; }
+
+int BackwardVariant::rowSharedBytes() const {
+  return isPlain() ? kPlainSharedBytes : 2 * (kBackwardRows + tiling.keys) * rowBytes(tiling.width);
+}
+
+int BackwardVariant::keySharedBytes() const {
+  return isPlain() ? kPlainSharedBytes
+                   : 2 * (tiling.walkedRows + tiling.keys) * rowBytes(tiling.width) +
+                         tiling.walkedRows * rowBytes(2 * tiling.keys);
+}
+
+Status chooseVariant(const Problem &problem, const CardProperties &card,
+                     const BackwardVariant *&chosen) {
+  FLASHRT_TRY(checkLimits(problem));
+  const Chooser chooser(problem, card);
+  const char *request = std::getenv("FLASHRT_CUDA_KERNEL");
+  const bool wantsPlain = request && std::string_view(request) == "plain";
+  chosen = std::ranges::find_if(backwardVariants, [&](const BackwardVariant &variant) {
+    return (variant.isPlain() || !wantsPlain) && chooser.canRun(variant);
+  });
+  if (chosen == std::end(backwardVariants))
+    return failure(FLASHRT_UNSUPPORTED, whyNoKernel(card.target, kindOf(problem)));
+  return {};
 }
 
 } // namespace flashrt::cuda

@@ -64,7 +64,7 @@ class Params(Structure):
     def self_attention(
         device: int, shape: Sequence[int], views: Sequence[View], causal: bool
     ) -> "Params":
-        """The shape is [batch, heads, tokens, width], and the views are Q, K, V and the output."""
+        """The shape is [batch, heads, tokens, width]; the views are Q, K, V, output [and lse]."""
         batch, heads, tokens, width = shape
         params = Params(
             sizeof(Params), device, 0, batch, heads, heads, tokens, tokens, width, width, *views
@@ -73,6 +73,17 @@ class Params(Structure):
         params.causal = causal
         params.window_left = params.window_right = -1
         return params
+
+
+class Gradients(Structure):
+    _fields_ = fields(
+        (c_uint64, "struct_size"),
+        (View, "grad_output grad_lse grad_query grad_key grad_value grad_bias grad_sinks"),
+    )
+
+    @staticmethod
+    def of(output: View, query: View, key: View, value: View) -> "Gradients":
+        return Gradients(sizeof(Gradients), output, View(), query, key, value)
 
 
 class Runtime:
@@ -91,3 +102,12 @@ class Runtime:
 
     def forward(self, params: Params) -> None:
         self.check(self.library.flashrt_attention_forward(byref(params)))
+
+    def backward_workspace_size(self, params: Params, gradients: Gradients) -> int:
+        size = c_uint64()
+        query = self.library.flashrt_attention_backward_workspace_size
+        self.check(query(byref(params), byref(gradients), byref(size)))
+        return size.value
+
+    def backward(self, params: Params, gradients: Gradients) -> None:
+        self.check(self.library.flashrt_attention_backward(byref(params), byref(gradients)))

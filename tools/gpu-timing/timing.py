@@ -1,7 +1,8 @@
 """Prints the TFLOP/s of libflashrt's kernels beside PyTorch's. tools/gpu-check runs this.
 
 The shapes are those of the FlashAttention papers: 16,384 tokens in all, and heads that together are
-2,048 wide. A product counts as two operations, and a causal mask halves the count.
+2,048 wide. A product counts as two operations, and a causal mask halves the count. The backward
+pass counts as five matrix products to the forward pass's two, however many a kernel computes.
 """
 
 import argparse
@@ -9,7 +10,7 @@ import os
 import re
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import flashrt
@@ -22,7 +23,8 @@ TOKENS, HIDDEN = 16384, 2048
 WIDTHS, LENGTHS = (64, 128, 256), (1024, 2048, 4096, 8192, 16384)
 PEERS = {"torch-flash": SDPBackend.FLASH_ATTENTION, "cudnn": SDPBackend.CUDNN_ATTENTION}
 
-Attention = Callable[[], torch.Tensor]
+Results = Sequence[torch.Tensor]
+Attention = Callable[[], Results]
 
 
 def milliseconds(attention: Attention, calls: int = 5) -> float:
@@ -36,7 +38,18 @@ def milliseconds(attention: Attention, calls: int = 5) -> float:
     return float(statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:]))) / calls
 
 
+def view_of(tensor: torch.Tensor) -> flashrt.View:
+    dtype = flashrt.F32 if tensor.dtype == torch.float32 else flashrt.F16
+    return flashrt.View.of(tensor.data_ptr(), dtype, tensor.stride())
+
+
+def is_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    return bool((actual.float() - expected).abs().max() <= 2**-8 * expected.abs().max())
+
+
 class Problem:
+    """The forward pass."""
+
     def __init__(self, runtime: flashrt.Runtime, width: int, length: int, causal: bool) -> None:
         self.runtime, self.causal = runtime, causal
         shape = (TOKENS // length, length, HIDDEN // width, width)
@@ -45,44 +58,84 @@ class Problem:
         ]
         self.operations = 4 * TOKENS * HIDDEN * length / (2 if causal else 1)
 
-    def ours(self, kernel: str) -> Attention:
-        os.environ["FLASHRT_CUDA_KERNEL"] = kernel
-        output = torch.full_like(self.inputs[0], torch.nan)
-        views = [
-            flashrt.View.of(tensor.data_ptr(), flashrt.F16, tensor.stride())
-            for tensor in (*self.inputs, output)
-        ]
-        params = flashrt.Params.self_attention(flashrt.CUDA, output.shape, views, self.causal)
+    def params(self, *results: torch.Tensor) -> flashrt.Params:
+        views = [view_of(tensor) for tensor in (*self.inputs, *results)]
+        params = flashrt.Params.self_attention(flashrt.CUDA, results[0].shape, views, self.causal)
         params.stream = torch.cuda.current_stream().cuda_stream
+        return params
+
+    def blank(self) -> torch.Tensor:
+        return torch.full_like(self.inputs[0], torch.nan)
+
+    def ours(self) -> Attention:
+        output = self.blank()
+        params = self.params(output)
         params.workspace_size = self.runtime.workspace_size(params)
         workspace = output.new_empty(params.workspace_size, dtype=torch.uint8)
 
-        def attention() -> torch.Tensor:
+        def attention() -> Results:
             params.workspace = workspace.data_ptr()
             self.runtime.forward(params)
-            return output
+            return [output]
 
         return attention
 
     def peer(self, backend: SDPBackend) -> Attention:
-        def attention() -> torch.Tensor:
+        def attention() -> Results:
             with sdpa_kernel(backend):
-                return scaled_dot_product_attention(*self.inputs, is_causal=self.causal)
+                return [scaled_dot_product_attention(*self.inputs, is_causal=self.causal)]
 
         return attention
 
-    def is_right(self, output: torch.Tensor) -> bool:
+    def is_right(self, results: Results) -> bool:
         """Holds rows from the whole length of the last head to attention in f32."""
         query, key, value = (tensor[-1, -1].float() for tensor in self.inputs)
         positions = torch.arange(len(key), device=key.device)
         rows = positions[::37]
         mask = rows[:, None] >= positions if self.causal else None
         expected = scaled_dot_product_attention(query[rows], key, value, mask)
-        error = (output[-1, -1, rows].float() - expected).abs().max()
-        return bool(output.isfinite().all() and error <= 2**-8 * expected.abs().max())
+        return is_close(results[0][-1, -1, rows], expected)
 
     def teraflops(self, attention: Attention) -> float:
         return self.operations / milliseconds(attention) / 1e9
+
+
+class BackwardProblem(Problem):
+    def __init__(self, runtime: flashrt.Runtime, width: int, length: int, causal: bool) -> None:
+        super().__init__(runtime, width, length, causal)
+        self.grad_output = torch.randn_like(self.inputs[0])
+        self.operations *= 2.5
+
+    def ours(self) -> Attention:
+        output, results = self.blank(), [self.blank() for _ in self.inputs]
+        saved = output, output.new_empty(output.shape[:3], dtype=torch.float32)
+        self.runtime.forward(self.params(*saved))
+        gradients = flashrt.Gradients.of(*map(view_of, (self.grad_output, *results)))
+        size = self.runtime.backward_workspace_size(self.params(*saved), gradients)
+        workspace = output.new_empty(size, dtype=torch.uint8)
+
+        def attention() -> Results:
+            params = self.params(*saved)
+            params.workspace, params.workspace_size = workspace.data_ptr(), size
+            self.runtime.backward(params, gradients)
+            return results
+
+        return attention
+
+    def autograd(self, inputs: Results, grad_output: torch.Tensor) -> Attention:
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        output = scaled_dot_product_attention(*leaves, is_causal=self.causal)
+        return lambda: torch.autograd.grad(output, leaves, grad_output, retain_graph=True)
+
+    def peer(self, backend: SDPBackend) -> Attention:
+        with sdpa_kernel(backend):
+            return self.autograd(self.inputs, self.grad_output)
+
+    def is_right(self, results: Results) -> bool:
+        """Holds the last head to PyTorch's gradients in f32."""
+        *inputs, grad_output = (t[-1:, -1:].float() for t in (*self.inputs, self.grad_output))
+        expected = self.autograd(inputs, grad_output)()
+        return all(map(is_close, (result[-1:, -1:] for result in results), expected))
 
 
 def print_row(problem: Problem, kernels: dict[str, str]) -> bool:
@@ -96,8 +149,10 @@ def print_row(problem: Problem, kernels: dict[str, str]) -> bool:
         except RuntimeError:
             print(f"{'-':>22}", end="")
     for kernel in kernels.values():
-        attention = problem.ours(kernel)
-        if not problem.is_right(attention()):
+        os.environ["FLASHRT_CUDA_KERNEL"] = kernel
+        attention = problem.ours()
+        results = attention()
+        if not (all(result.isfinite().all() for result in results) and problem.is_right(results)):
             right, cell = False, "WRONG"
         else:
             rate = problem.teraflops(attention)
@@ -105,6 +160,19 @@ def print_row(problem: Problem, kernels: dict[str, str]) -> bool:
             cell = f"{rate:.0f}" + (f" ({rate / flash:.2f}x)" if flash else "")
         print(f"{cell:>22}", end="")
     print(flush=True)
+    return right
+
+
+def print_table(
+    runtime: flashrt.Runtime, kind: type[Problem], width: int, kernels: dict[str, str]
+) -> bool:
+    print("\nbackward" if kind is BackwardProblem else "\nforward")
+    print("width  tokens  causal" + "".join(f"{name:>22}" for name in (*PEERS, *kernels)))
+    right = True
+    for causal in (False, True):
+        for length in LENGTHS:
+            print(f"{width:>5}{length:>8}{'yes' if causal else 'no':>8}", end="", flush=True)
+            right &= print_row(kind(runtime, width, length, causal), kernels)
     return right
 
 
@@ -125,11 +193,9 @@ def main() -> None:
         if torch.cuda.get_device_capability() == (9, 0):
             names = re.findall(rf"X\((hopper_{width}\w*),", TILINGS.read_text())
             kernels |= {name: name for name in (names if options.sweep else names[:1])}
-        print("\nwidth  tokens  causal" + "".join(f"{name:>22}" for name in (*PEERS, *kernels)))
-        for causal in (False, True):
-            for length in LENGTHS:
-                print(f"{width:>5}{length:>8}{'yes' if causal else 'no':>8}", end="", flush=True)
-                right &= print_row(Problem(runtime, width, length, causal), kernels)
+        right &= print_table(runtime, Problem, width, kernels)
+    for width in WIDTHS if torch.cuda.get_device_capability() >= (8, 0) else ():
+        right &= print_table(runtime, BackwardProblem, width, {"flashrt": ""})
     sys.exit(not right)
 
 

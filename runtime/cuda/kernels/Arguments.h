@@ -91,6 +91,23 @@ struct Arguments {
   bool onlyStarvedRows;
 };
 
+/// What the first backward kernel learns of a row. A key whose score is s, in ScoreRule's unit, has
+/// the weight 2^((s - origin) * unit * log2(e) + exponent). One f32 lse could not say as much.
+struct alignas(16) RowTerms {
+  float origin;
+  float exponent;
+  float delta;      ///< dO . O, less the gradient of lse.
+  uint32_t starved; ///< 1 if `empty_rows` decides its scores.
+};
+
+constexpr int kSinkWarps = 8;
+
+struct BackwardArguments : Arguments {
+  int groupSize;
+  RowTerms *terms;  ///< [row]
+  float *sinkTerms; ///< [row]: its part of its sink's gradient.
+};
+
 /// A CUtensorMap.
 struct alignas(128) TensorMap {
   uint64_t opaque[16];

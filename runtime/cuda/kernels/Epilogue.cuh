@@ -9,6 +9,7 @@ namespace flashrt::cuda {
 struct RowResult {
   float factor; ///< Turns the weighted sum of values into the output.
   float lse;
+  float sinkWeight;
 };
 
 FLASHRT_DEVICE float sinkOf(const Problem &problem, Row row) {
@@ -20,11 +21,12 @@ FLASHRT_DEVICE float expOf(float x) { return fastExp2(x * kLog2E); }
 
 FLASHRT_DEVICE RowResult finishRow(RowStats stats, float sink) {
   if (stats.mass == 0)
-    return {0, sink};
+    return {0, sink, float(sink != -CUDART_INF_F)};
   const float peak = fmaxf(stats.peak, sink);
   const float share = expOf(stats.peak - peak);
   const float mass = stats.mass * share + expOf(sink - peak);
-  return {share * fastReciprocal(mass), peak + logf(mass)};
+  return {share * fastReciprocal(mass), peak + logf(mass),
+          expOf(sink - peak) * fastReciprocal(mass)};
 }
 
 FLASHRT_DEVICE void storeLse(const WorkItem &work, Row row, float lse) {
@@ -45,6 +47,11 @@ struct RowSet {
     return set;
   }
 
+  template <int kHeight>
+  static FLASHRT_DEVICE RowSet all(const WorkItem &work, int firstRow) {
+    return where<kHeight>(work, firstRow, [](int) { return true; });
+  }
+
   FLASHRT_DEVICE bool has(int r) const { return bits & 1U << r; }
 
   /// Whether the warp's row number `laneIndex()` is chosen.
@@ -52,6 +59,22 @@ struct RowSet {
     return RowSet{__shfl_sync(kAllLanes, bits, laneIndex() % 8 * 4)}.has(laneIndex() / 8);
   }
 };
+
+FLASHRT_DEVICE bool isStarved(const Problem &problem, float peak) {
+  return peak <=
+         (problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN ? -CUDART_INF_F : FLASHRT_STARVED_SCORE);
+}
+
+/// The rows to which `empty_rows` gives a meaning of its own.
+template <int kHeight>
+FLASHRT_DEVICE RowSet starvedRows(const Softmax<kHeight> &softmax, const WorkItem &work,
+                                  int firstRow) {
+  const Problem &problem = work.args.problem;
+  return RowSet::where<kHeight>(work, firstRow, [&](int r) {
+    return problem.empty_rows != FLASHRT_EMPTY_ROWS_ZERO &&
+           isStarved(problem, softmax.stats(r).peak);
+  });
+}
 
 /// Divides a warp's sums by their mass, and stores the lse of the chosen rows. A `mean` row has
 /// seen no key, whatever its statistics say.

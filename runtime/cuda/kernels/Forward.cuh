@@ -9,16 +9,12 @@
 #ifndef FLASHRT_CUDA_KERNELS_FORWARD_CUH
 #define FLASHRT_CUDA_KERNELS_FORWARD_CUH
 
+#include "Draws.cuh"
 #include "Epilogue.cuh"
 #include "Mask.cuh"
 #include "Tilings.h"
 
 namespace flashrt::cuda {
-
-FLASHRT_DEVICE bool isStarved(const Problem &problem, float peak) {
-  return peak <=
-         (problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN ? -CUDART_INF_F : FLASHRT_STARVED_SCORE);
-}
 
 /// Block (x, y) computes work item x over part y of its keys.
 template <class Engine>
@@ -33,6 +29,7 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
     return;
   const int firstRow = warpIndex() * kRows;
   const ScoreRule<kGeneral, Engine::kExact> rule(problem);
+  const Draws draws(problem);
   Engine engine(work, firstRow);
 
   // Where `empty_rows` gives starved rows a meaning, a block that has one runs again over all the
@@ -46,9 +43,12 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
   while (!again || __syncthreads_or(chosen.bits)) {
     KeySpan keys{0, int(work.sequence.keys.count)};
     if (!again) {
-      keys = work.keysInSight().part(blockIdx.y, args.partials.splits, kKeys);
-      keys = kGeneral ? withoutPadding(work, keys) : keys;
+      keys = kGeneral ? draws.aligned(work.keysInSight()) : work.keysInSight();
+      keys = keys.part(blockIdx.y, args.partials.splits, kKeys);
+      keys = kGeneral ? draws.aligned(withoutPadding(work, keys)) : keys;
     }
+    const bool mean = again && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
+    const bool drops = kGeneral && draws.on() && !mean;
     const Mask<kRows, kKeys, kGeneral> mask(work, firstRow, keys, again);
     Softmax<kRows> softmax(rule.unit());
     Fragment<kRows, Engine::kValueWidth> sums{};
@@ -67,24 +67,29 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
         mask.apply(tile, engine.recallWork(), key);
       softmax.absorb(tile);
       softmax.rescale(sums);
+      if constexpr (kGeneral)
+        if (drops)
+          drop(tile, draws.draw<kKeys>(work, firstRow, key));
       engine.accumulate(sums, tile);
     }
+    if (drops)
+      sums.transform([scale = draws.keptScale()](float sum, int, int) { return sum * scale; });
 
     const WorkItem done = engine.recallWork();
+    // Hoisted out of this loop, what follows from the row would be spilled.
+    const int ownRow = kGeneral ? unhoisted(firstRow) : firstRow;
     if (args.partials.splits > 1)
-      return storePartial(sums, softmax, done, firstRow, engine.firstColumn(), blockIdx.y);
+      return storePartial(sums, softmax, done, ownRow, engine.firstColumn(), blockIdx.y);
     if (!kGeneral) // The same rows as before, which is cheaper than to remember them.
-      chosen = RowSet::where<kRows>(done, firstRow, [](int) { return true; });
-    normalize(sums, softmax, done, firstRow, engine.firstColumn() == 0 ? chosen : RowSet{},
-              again && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN);
-    char *target = done.address(problem.output, done.row(firstRow + laneIndex()), engine.bytes());
+      chosen = RowSet::all<kRows>(done, ownRow);
+    normalize(sums, softmax, done, ownRow, engine.firstColumn() == 0 ? chosen : RowSet{}, mean);
+    char *target = done.address(problem.output, done.row(ownRow + laneIndex()), engine.bytes());
     engine.store(sums, chosen.hasLaneRow() ? target : nullptr);
 
     if (!kGeneral || again || problem.empty_rows == FLASHRT_EMPTY_ROWS_ZERO)
       return;
     again = true;
-    chosen = RowSet::where<kRows>(work, firstRow,
-                                  [&](int r) { return isStarved(problem, softmax.stats(r).peak); });
+    chosen = starvedRows(softmax, work, ownRow);
   }
 }
 

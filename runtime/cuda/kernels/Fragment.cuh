@@ -25,6 +25,13 @@ FLASHRT_DEVICE float quadSum(float x) {
   return x + __shfl_xor_sync(kAllLanes, x, 2);
 }
 
+FLASHRT_DEVICE float warpSum(float x) {
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2)
+    x += __shfl_xor_sync(kAllLanes, x, distance);
+  return x;
+}
+
 template <int kHeight, int kWidth>
 struct Fragment {
   static constexpr int kRows = kHeight / 8;   ///< Per lane.
@@ -40,6 +47,16 @@ struct Fragment {
 #pragma unroll
       for (int c = 0; c < kColumns; ++c)
         at[r][c] = function(at[r][c], r, c);
+  }
+
+  /// Writes the matrix to rows that lie an even `pitch` apart.
+  FLASHRT_DEVICE void put(float *rows, int pitch) const {
+#pragma unroll
+    for (int r = 0; r < kRows; ++r)
+#pragma unroll
+      for (int c = 0; c < kColumns; c += 2)
+        *reinterpret_cast<float2 *>(rows + fragmentRow(r) * pitch +
+                                    fragmentColumn(c)) = {at[r][c], at[r][c + 1]};
   }
 
   /// Rounds the 16 x 16 block at (16 * down, 16 * across) into the left operand of a product. The

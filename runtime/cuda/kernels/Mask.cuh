@@ -59,7 +59,10 @@ public:
     return firstKey < seenByAll.begin || firstKey + kKeys > seenByAll.end;
   }
 
-  FLASHRT_DEVICE void apply(Tile &scores, const WorkItem &work, int firstKey) const {
+  /// Only a lane's rows in `starved` get substitutes. Where one is a constant, that element of
+  /// `grads` becomes zero.
+  FLASHRT_DEVICE void apply(Tile &scores, const WorkItem &work, int firstKey,
+                            uint32_t starved = ~0U, Tile *grads = nullptr) const {
     const Columns present = columnsIn(keys, firstKey);
     const Columns valid = kGeneral ? present & validKeys(work, firstKey) : present;
 #pragma unroll
@@ -69,8 +72,12 @@ public:
       Columns visible = valid & columnsIn(KeySpan::of(window), firstKey);
       if constexpr (kGeneral) {
         visible = allowedByOperands(visible, work, row, firstKey);
-        if (substitutes) {
-          substitute(scores.at[r], visible);
+        if (substitutes && starved & 1U << r) {
+          const Columns constants = substitute(scores.at[r], visible);
+#pragma unroll
+          for (int c = 0; c < Tile::kColumns; ++c)
+            if (grads && constants & 1U << c)
+              grads->at[r][c] = 0;
           visible = present;
         }
       }
@@ -123,7 +130,8 @@ private:
     return visible;
   }
 
-  FLASHRT_DEVICE void substitute(float (&scores)[Tile::kColumns], Columns visible) const {
+  /// Returns the columns that no longer depend on their scores.
+  FLASHRT_DEVICE Columns substitute(float (&scores)[Tile::kColumns], Columns visible) const {
     const bool mean = problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
     const bool penalty = problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY;
     const Columns hidden = mean ? ~Columns{0} : ~visible;
@@ -131,6 +139,7 @@ private:
 #pragma unroll
     for (int c = 0; c < Tile::kColumns; ++c)
       scores[c] = hidden & 1U << c ? term + (penalty ? scores[c] : 0) : scores[c];
+    return penalty ? 0 : hidden;
   }
 
   const Problem &problem;

@@ -1,185 +1,67 @@
 // The kernels that take any element type, width and strides, in f32 arithmetic: the plain forward
-// kernel, and the merge of split keys.
-#include "Forward.cuh"
+// kernel, the probabilities, and the merge of split keys.
 #include "KeyRows.cuh"
+#include "PlainTile.cuh"
+#include "Probabilities.cuh"
 
 namespace flashrt::cuda {
 
-FLASHRT_DEVICE float loadReal(const char *row, flashrt_dtype dtype, int64_t offset) {
-  if (dtype == FLASHRT_F32)
-    return __ldg(reinterpret_cast<const float *>(row) + offset);
-  const uint16_t bits = __ldg(reinterpret_cast<const uint16_t *>(row) + offset);
-  return dtype == FLASHRT_F16 ? widenF16(bits) : widenBF16(bits);
-}
-
-FLASHRT_DEVICE void storeReal(char *row, flashrt_dtype dtype, int64_t offset, float value) {
-  if (dtype == FLASHRT_F32)
-    __stwb(reinterpret_cast<float *>(row) + offset, value);
-  else
-    __stwb(reinterpret_cast<uint16_t *>(row) + offset,
-           dtype == FLASHRT_F16 ? roundOne<Element::f16>(value) : roundOne<Element::bf16>(value));
-}
-
-/// Shared memory holds a piece of Q's width, and a piece of either K's or V's. Block z takes piece
-/// z of the output's width. Fragments are laid out as on the tensor cores, so masks and softmax are
-/// the same code.
-class PlainEngine {
+/// Shared memory holds a piece of Q's width, and a piece of either K's or V's.
+class PlainEngine : public PlainWarp {
 public:
-  static constexpr int kWarpRows = kPlainTiling.rows / kPlainTiling.warps;
-  static constexpr int kKeys = kPlainTiling.keys;
-  static constexpr int kValueWidth = kPlainTiling.valueWidth;
+  static constexpr int kValueWidth = kWidth;
   static constexpr bool kGeneral = true;
-  static constexpr bool kExact = true;
 
-  using Tile = Fragment<kWarpRows, kKeys>;
   using Sums = Fragment<kWarpRows, kValueWidth>;
 
   FLASHRT_DEVICE PlainEngine(const WorkItem &work, int firstRow)
-      : work(work), problem(work.args.problem), layout(work.args.keyLayout),
-        source(KeySource::of(work, bytes())), firstRow(firstRow) {}
-
-  FLASHRT_DEVICE int bytes() const { return problem.query.dtype == FLASHRT_F32 ? 4 : 2; }
-  static FLASHRT_DEVICE int firstColumn() { return blockIdx.z * kValueWidth; }
+      : PlainWarp(work.args.problem, firstRow), work(work), layout(work.args.keyLayout),
+        source(KeySource::of(work, bytes())) {}
 
   FLASHRT_DEVICE WorkItem recallWork() const { return work; }
 
   FLASHRT_DEVICE void start(KeySpan span) { keys = span; }
 
   FLASHRT_DEVICE void score(Tile &tile, int key, bool active) {
-    const int firstKeyRow = firstRow / kWarpRows * kWarpKeys;
-    const int laneKey = key + firstKeyRow + laneIndex() % kWarpKeys;
-    const int page = source.pageOf(layout, laneKey, keys.end);
-    tile = {};
+    const int page = source.pageOf(layout, laneKey(key), keys.end);
+    const char *query = work.address(problem.query, work.row(firstRow + laneIndex()), bytes());
     const int width = problem.key_width;
-    for (int piece = 0; piece < width; piece += kPiece) {
-      const int columns = min(width - piece, kPiece);
-      __syncthreads(); // Every warp is done with the previous piece, or with V.
-      if (firstRow < work.rows && (key == keys.begin || width > kPiece))
-        load(queryRow(firstRow), kWarpRows, problem.query,
-             work.address(problem.query, work.row(firstRow + laneIndex()), bytes()), piece,
-             columns);
-      load(keyRow(firstKeyRow), kWarpKeys, problem.key,
-           source.keys(layout).at(laneKey, keys.end, page), piece, columns);
-      __syncthreads();
-      if (active)
-        addProducts(tile, columns);
-    }
-    __syncthreads(); // Every warp is done with K.
-    load(keyRow(firstKeyRow), kWarpKeys, problem.value,
-         source.values(layout).at(laneKey, keys.end, page), firstColumn(), valueColumns());
-    __syncthreads();
+    multiplyPieces(tile, {problem.query, query},
+                   {problem.key, source.keys(layout).at(laneKey(key), keys.end, page)}, width,
+                   firstRow < work.rows && (key == keys.begin || width > kWidth), active);
+    replaceKeys({problem.value, source.values(layout).at(laneKey(key), keys.end, page)}, piece());
   }
 
   FLASHRT_DEVICE void accumulate(Sums &sums, const Tile &weights) const {
-#pragma unroll 1
-    for (int owner = 0; owner < 4; ++owner) { // The lane of the quad whose keys these are.
-      Tile theirs = weights;
-      theirs.transform([&](float w, int, int) { return __shfl_sync(kAllLanes, w, owner, 4); });
-      const float *values = keyRow(2 * owner) + fragmentColumn(0);
-#pragma unroll
-      for (int group = 0; group < kValueWidth; group += kGroup) {
-        if (group >= valueColumns())
-          break;
-#pragma unroll
-        for (int k = 0; k < Tile::kColumns; ++k)
-#pragma unroll
-          for (int c = group / 4; c < (group + kGroup) / 4; c += 2) {
-            const float2 pair = *reinterpret_cast<const float2 *>(
-                values + columnStep(k) * kPlainPitch + columnStep(c));
-#pragma unroll
-            for (int r = 0; r < Tile::kRows; ++r) {
-              sums.at[r][c] += theirs.at[r][k] * pair.x;
-              sums.at[r][c + 1] += theirs.at[r][k] * pair.y;
-            }
-          }
-      }
-    }
+    addProduct(sums, weights, PlainTile::ofKeys(), piece().count);
   }
 
   /// No other warp touches this one's rows of Q, so they can carry its output.
   FLASHRT_DEVICE void store(const Sums &sums, char *target) const {
-    __syncwarp();
-#pragma unroll
-    for (int r = 0; r < Sums::kRows; ++r)
-#pragma unroll
-      for (int c = 0; c < Sums::kColumns; c += 2)
-        *reinterpret_cast<float2 *>(queryRow(firstRow + fragmentRow(r)) +
-                                    fragmentColumn(c)) = {sums.at[r][c], sums.at[r][c + 1]};
-    __syncwarp();
-#pragma unroll 1
-    for (int r = 0; r < min(kWarpRows, work.rows - firstRow); ++r) {
-      char *row = fromLane(target, r);
-#pragma unroll 1
-      for (int column = laneIndex(); row && column < valueColumns(); column += 32)
-        storeReal(row, problem.output.dtype, (firstColumn() + column) * problem.output.strides[3],
-                  queryRow(firstRow + r)[column]);
-    }
+    ownRows().store(sums, problem.output, target, piece());
   }
 
 private:
-  static constexpr int kPiece = kPlainTiling.keyWidth;
-  static constexpr int kWarpKeys = kKeys / kPlainTiling.warps; ///< The rows of K and V it copies.
-  static constexpr int kGroup = 32; ///< Columns are loaded, and summed, in groups of so many.
-  static constexpr int kRows = kPlainTiling.rows;
-  static_assert(kValueWidth == kPiece);
-
-  static FLASHRT_DEVICE float *queryRow(int row) {
-    return reinterpret_cast<float *>(sharedMemory) + row * kPlainPitch;
-  }
-  static FLASHRT_DEVICE float *keyRow(int row) { return queryRow(kRows + row); }
-
-  FLASHRT_DEVICE int valueColumns() const {
-    return min(int(problem.value_width) - firstColumn(), kValueWidth);
-  }
-
-  /// Copies `columns` columns from `first` on, of rows whose sources the lanes give in turn. Null
-  /// rows, and the rest of the last group, become zero.
-  static FLASHRT_DEVICE void load(float *to, int rows, const flashrt_view &view,
-                                  const char *laneRow, int first, int columns) {
-#pragma unroll 1
-    for (int group = 0; group < columns; group += kGroup) {
-      const int column = group + laneIndex();
-      const int64_t offset = (first + column) * view.strides[3];
-#pragma unroll kWarpKeys
-      for (int r = 0; r < rows; ++r) {
-        const char *row = fromLane(laneRow, r);
-        to[r * kPlainPitch + column] =
-            row && column < columns ? loadReal(row, view.dtype, offset) : 0;
-      }
-    }
-  }
-
-  FLASHRT_DEVICE void addProducts(Tile &tile, int columns) const {
-#pragma unroll 1
-    for (int d = 0; d < columns; d += 4) {
-      float4 queries[Tile::kRows];
-#pragma unroll
-      for (int r = 0; r < Tile::kRows; ++r)
-        queries[r] = *reinterpret_cast<const float4 *>(queryRow(firstRow + fragmentRow(r)) + d);
-#pragma unroll
-      for (int c = 0; c < Tile::kColumns; ++c) {
-        const float4 k = *reinterpret_cast<const float4 *>(keyRow(fragmentColumn(c)) + d);
-#pragma unroll
-        for (int r = 0; r < Tile::kRows; ++r) {
-          const float4 q = queries[r];
-          // Summing in fours costs a fifth instruction, and halves the rounding error.
-          tile.at[r][c] += q.x * k.x + q.y * k.y + q.z * k.z + q.w * k.w;
-        }
-      }
-    }
-  }
+  FLASHRT_DEVICE Piece piece() const { return Piece::from(firstColumn(), problem.value_width); }
 
   const WorkItem &work;
-  const Problem &problem;
   const KeyLayout &layout;
   const KeySource source;
-  const int firstRow;
   KeySpan keys;
 };
 
 extern "C" __global__ void __launch_bounds__(32 * kPlainTiling.warps, 1)
     plain(const __grid_constant__ Arguments args) {
   forward<PlainEngine>(args);
+}
+
+extern "C" __global__ void clear_probabilities(const __grid_constant__ Arguments args) {
+  clearProbabilities(args.problem);
+}
+
+extern "C" __global__ void __launch_bounds__(32 * kPlainTiling.warps, 1)
+    probabilities(const __grid_constant__ Arguments args) {
+  storeProbabilities<PlainEngine>(args);
 }
 
 /// Block (x, y, z) merges 32 columns from 32 z on, of work item x's rows from kMergeWarps * y on.
@@ -220,9 +102,7 @@ extern "C" __global__ void __launch_bounds__(32 * kMergeWarps)
       sum += theirs * (present ? sums[int64_t{first + split} * partials.pitch] : 0);
     }
   }
-#pragma unroll
-  for (int distance = 16; distance > 0; distance /= 2)
-    total.mass += __shfl_xor_sync(kAllLanes, total.mass, distance);
+  total.mass = warpSum(total.mass);
 
   const RowResult result = finishRow(total, sinkOf(problem, row));
   const flashrt_view &output = problem.output;

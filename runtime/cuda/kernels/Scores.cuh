@@ -14,10 +14,12 @@ template <bool kGeneral, bool kExact = false>
 class ScoreRule {
 public:
   FLASHRT_DEVICE explicit ScoreRule(const Problem &problem)
-      : problem(problem),
-        scale(uniform(problem.runtime_scale.data
+      : scale(uniform(problem.runtime_scale.data
                           ? *static_cast<const float *>(problem.runtime_scale.data)
-                          : problem.scale)) {}
+                          : problem.scale)),
+        problem(problem) {}
+
+  const float scale;
 
   /// What `apply` leaves must be multiplied by this positive number to give scores. Usually it
   /// leaves the products alone, and the scale rides for free on the softmax's change of base.
@@ -38,10 +40,13 @@ public:
   /// `tile` holds a warp's rows from `firstRow`, and the keys from `firstKey`.
   template <class Tile>
   FLASHRT_DEVICE void apply(Tile &tile, const WorkItem &work, int firstRow, int firstKey) const {
-    if (leavesProducts())
-      return;
     scaleAndCap(tile);
-    if constexpr (kGeneral) {
+    addTerms(tile, work, firstRow, firstKey);
+  }
+
+  template <class Tile>
+  FLASHRT_DEVICE void addTerms(Tile &tile, const WorkItem &work, int firstRow, int firstKey) const {
+    if (kGeneral && (problem.slopes.data || problem.bias.data)) {
 #pragma unroll
       for (int r = 0; r < Tile::kRows; ++r) {
         const Row row = work.row(unhoisted(firstRow) + fragmentRow(r));
@@ -103,7 +108,6 @@ private:
   }
 
   const Problem &problem;
-  const float scale;
 };
 
 } // namespace flashrt::cuda

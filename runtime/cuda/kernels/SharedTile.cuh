@@ -45,19 +45,26 @@ struct SharedTile {
     forEachLaneRow<kRows>(firstRow, source, width, startCopy);
   }
 
+  /// Rounds a warp's fragment into the tile. `firstColumn` is a constant multiple of 8.
+  template <Element E, int kRows, int kColumns>
+  FLASHRT_DEVICE void put(const Fragment<kRows, kColumns> &values, int firstRow,
+                          int firstColumn = 0) const {
+    const uint32_t pair = address(firstRow + fragmentRow(0), 0) + 4 * (laneIndex() % 4);
+#pragma unroll
+    for (int r = 0; r < kRows / 8; ++r)
+#pragma unroll
+      for (int chunk = 0; chunk < kColumns / 8; ++chunk)
+        sharedAt<uint32_t>(moved(pair, 8 * r, firstColumn / 8 + chunk)) =
+            roundPair<E>(values.at[r][2 * chunk], values.at[r][2 * chunk + 1]);
+  }
+
   /// Writes a warp's fragment to global memory, by way of its own rows of this tile, so that each
   /// store is 16 bytes. Lane l gives the target of row `firstRow + l`, or null to leave it out.
   template <Element E, int kRows>
   FLASHRT_DEVICE void store(const Fragment<kRows, kWidth> &values, int firstRow, char *target,
                             int width) const {
-    const uint32_t pair = address(firstRow + fragmentRow(0), 0) + 4 * (laneIndex() % 4);
     __syncwarp();
-#pragma unroll
-    for (int r = 0; r < kRows / 8; ++r)
-#pragma unroll
-      for (int chunk = 0; chunk < kWidth / 8; ++chunk)
-        sharedAt<uint32_t>(moved(pair, 8 * r, chunk)) =
-            roundPair<E>(values.at[r][2 * chunk], values.at[r][2 * chunk + 1]);
+    put<E>(values, firstRow);
     __syncwarp();
     forEachLaneRow<kRows>(firstRow, target, width, [](uint32_t from, char *to, bool present) {
       if (present)

@@ -20,6 +20,17 @@ public:
       row = {-CUDART_INF_F, 0};
   }
 
+  /// Starts a row from the lse of an earlier pass. No score exceeds it, so the peak stays and the
+  /// weights are final. The mass is still counted, which restores what rounding took from the lse.
+  /// A huge one may lie too far from every score, and is ignored.
+  FLASHRT_DEVICE void expect(int r, float lse) {
+    if (const float peak = __fdividef(lse, unit); fabsf(lse) < 0x1p16F && isfinite(peak))
+      running[r].peak = peak;
+  }
+
+  /// What the row's weights are relative to, in the scores' own unit.
+  FLASHRT_DEVICE float origin(int r) const { return originFor(running[r].peak); }
+
   /// Turns a tile of scores into weights relative to each row's new peak. What was summed under the
   /// old peak must then pass through `rescale`.
   template <int kKeys>
@@ -33,9 +44,8 @@ public:
         peak = fmaxf(peak, score);
       peak = quadMax(peak);
 
-      // The peak comes off before the change of base, which would overflow on the lowest float. A
-      // row that has seen no key yet must not subtract infinities.
-      const float origin = peak == -CUDART_INF_F ? 0 : peak;
+      // The peak comes off before the change of base, which would overflow on the lowest float.
+      const float origin = originFor(peak);
       decay[r] = fastExp2((running[r].peak - origin) * rate);
       running[r] = {peak, running[r].mass * decay[r]};
 #pragma unroll
@@ -64,6 +74,9 @@ public:
   }
 
 private:
+  /// A row that has seen no key yet must not subtract infinities.
+  static FLASHRT_DEVICE float originFor(float peak) { return peak == -CUDART_INF_F ? 0 : peak; }
+
   const float unit;
   RowStats running[kRows]; ///< The mass is of this lane's columns only.
   float decay[kRows];

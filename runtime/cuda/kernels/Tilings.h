@@ -1,4 +1,4 @@
-// Every forward kernel that is compiled. The device code instantiates these lists and the host
+// Every kernel that is compiled. The device code instantiates these lists and the host
 // picks from them, taking the first row that suits. Each row adds to the build time for every
 // element type and card, so features stay run-time values.
 #ifndef FLASHRT_CUDA_KERNELS_TILINGS_H
@@ -13,7 +13,7 @@ struct Tiling {
   int keys; ///< Per step of the main loop.
   int warps;
   /// Whether it reads the operands that vary within a tile: ALiBi, bias, padding, segments and
-  /// mask, and with them `empty_rows`. With 32 rows a warp, no registers are left for those.
+  /// mask, and with them `empty_rows` and dropout. With 32 rows a warp, no registers are left.
   bool general;
   int stages = 1; ///< Tiles of K, and of V, in shared memory.
 };
@@ -21,9 +21,21 @@ struct Tiling {
 /// The plain kernel takes any widths, in pieces of these.
 constexpr Tiling kPlainTiling{128, 128, 64, 32, 4, true};
 constexpr int kPlainPitch = kPlainTiling.keyWidth + 4; ///< In floats; spreads rows over the banks.
+constexpr int kPlainSharedBytes =
+    (kPlainTiling.rows + kPlainTiling.keys) * kPlainPitch * int(sizeof(float));
 
 /// Shared memory beyond the tiles, where a tiling that is not general keeps its work item.
 constexpr int kControlBytes = 512;
+
+/// Three kernels: for dQ, for dK and dV, and for the gradient of the bias. All are general.
+struct BackwardTiling {
+  int width; ///< Of keys and of values.
+  int keys;
+  int walkedRows; ///< Per step of the kernel for dK and dV. The others have kBackwardRows a block.
+};
+
+constexpr int kBackwardRows = kPlainTiling.rows;
+constexpr int kBackwardWarps = kPlainTiling.warps;
 
 } // namespace flashrt::cuda
 
@@ -47,6 +59,12 @@ constexpr int kControlBytes = 512;
   X(turing_64,               64,  64,  64,  64,  4, true)         \
   X(turing_128,             128, 128,  64,  32,  4, true)         \
   X(turing_256,             256, 256,  64,  32,  4, true)
+
+// These fit the 99 KiB of shared memory that a block can have on every card from sm_80 on.
+#define FLASHRT_BACKWARD_TILINGS(X)                               \
+  X(ampere_64,               64,  64,  64)                        \
+  X(ampere_128,             128,  64,  64)                        \
+  X(ampere_256,             256,  32,  32)
 
 #define FLASHRT_HOPPER_TILINGS(X)                                 \
   X(hopper_64,               64,  64, 192, 128, 16, false, 3)     \

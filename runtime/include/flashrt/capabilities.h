@@ -106,8 +106,7 @@ using Features = EnumSet<Feature>;
 using Dtypes = EnumSet<flashrt_dtype>;
 
 inline constexpr Features allFeatures = Features::range(Feature::GroupedHeads, Feature::Backward);
-inline constexpr Features inferenceFeatures =
-    Features::range(Feature::GroupedHeads, Feature::Atoms);
+inline constexpr Features forwardFeatures = allFeatures.without({Feature::Backward});
 inline constexpr Dtypes floatDtypes = {FLASHRT_F32, FLASHRT_F16, FLASHRT_BF16};
 
 constexpr std::string_view nameOf(Target target) { return targetNames[size_t(target)]; }
@@ -161,12 +160,12 @@ inline constexpr Features hopperFeatures = {
 /// the output that are not contiguous and aligned to 16 bytes go to cuda_plain.
 inline constexpr Kernel kernels[] = {
     {"cpu_tiled", {Target::Cpu}, floatDtypes, 256, 256, 1, 256, 128, allFeatures},
-    {"cuda_ampere", ampereAndLater, halfDtypes, 256, 256, 8, 128, 64, inferenceFeatures},
+    {"cuda_ampere", ampereAndLater, halfDtypes, 256, 256, 8, 128, 64, allFeatures},
     // Until it has passed tools/gpu-check on a card, this runs only if FLASHRT_CUDA_HOPPER is 1.
     // Moving it above cuda_ampere makes it the default.
     {"cuda_hopper", {Target::Sm90}, halfDtypes, 256, 256, 8, 128, 128, hopperFeatures},
-    {"cuda_turing", {Target::Sm75}, {FLASHRT_F16}, 256, 256, 8, 64, 32, inferenceFeatures},
-    {"cuda_plain", cudaTargets, floatDtypes, 1 << 20, 1 << 20, 1, 64, 32, inferenceFeatures},
+    {"cuda_turing", {Target::Sm75}, {FLASHRT_F16}, 256, 256, 8, 64, 32, forwardFeatures},
+    {"cuda_plain", cudaTargets, floatDtypes, 1 << 20, 1 << 20, 1, 64, 32, allFeatures},
 };
 
 /// All that the choice of a kernel depends on.

@@ -12,9 +12,13 @@ Case inHalf(Case c) {
 }
 
 /// The slots of a dense cache beyond the last query's position hold NaN.
-void checkStaticCache(int64_t width) {
-  const Case c =
-      inHalf({.queries = 80, .keys = 400, .width = width, .causal = true, .offsets = {61}});
+void checkStaticCache(int64_t width, bool backward) {
+  const Case c = inHalf({.queries = 80,
+                         .keys = 400,
+                         .width = width,
+                         .causal = true,
+                         .offsets = {61},
+                         .backward = backward});
   Call call(c, FLASHRT_DEVICE_CUDA);
   for (int64_t j = c.queries + c.offsets[0]; j < c.keys; ++j)
     for (const char *name : {"key", "value"})
@@ -47,7 +51,9 @@ void addTilingTests(Suite &suite) {
          .key = spoiled(noise(2)),
          .value = spoiled(noise(3))},
         FLASHRT_F16);
-    suite.add(name + "/nan-after-position/f16", [=] { checkStaticCache(width); });
+    suite.add(name + "/nan-after-position/f16", [=] { checkStaticCache(width, false); });
+    suite.add("cuda/gradient/nan-after-position/" + std::to_string(width) + "/f16",
+              [=] { checkStaticCache(width, true); });
   }
 }
 
@@ -72,6 +78,52 @@ void addOperandTests(Suite &suite) {
     c.valueWidth = width == 192 ? 128 : width;
     addTypedCase(suite, "cuda/operands/" + std::to_string(width), c);
   }
+}
+
+/// Each backward tiling, over several tiles of rows and of keys.
+void addBackwardTests(Suite &suite) {
+  for (int64_t width : {64, 128, 256}) {
+    const auto add = [&](const std::string &kind, Case c, flashrt_dtype dtype) {
+      c.width = width;
+      c.valueWidth = width - 8;
+      c.backward = true;
+      c.dtype = dtype;
+      addTypedCase(suite, "cuda/gradient/" + kind + "/" + std::to_string(width), c);
+    };
+    add("window",
+        {.heads = 2,
+         .kvHeads = 1,
+         .queries = 170,
+         .causal = true,
+         .left = 75,
+         .cap = 8,
+         .dropout = 0.2F},
+        FLASHRT_BF16);
+    // Only some rows of the first tile starve, and they alone see the last keys.
+    add("operands",
+        {.queries = 100,
+         .keys = 140,
+         .causal = true,
+         .alibi = true,
+         .sinks = width == 128,
+         .bias = noise(4),
+         .mask = [](At at) { return uniform(at, 5) < 0.8; },
+         .keyValid = [](At at) { return at.j > 10 && at.j % 7 != 0; },
+         .emptyRows = FLASHRT_EMPTY_ROWS_FILL,
+         .hiddenScore = -1e9,
+         .gradLse = noise(7)},
+        FLASHRT_F16);
+  }
+  addTypedCase(suite, "cuda/gradient/wider-than-a-piece",
+               {.queries = 18, .keys = 40, .width = 131, .valueWidth = 261, .backward = true});
+  addTypedCase(suite, "cuda/dropout/split-window",
+               inHalf({.heads = 2,
+                       .kvHeads = 1,
+                       .queries = 3,
+                       .keys = 900,
+                       .bottomRight = true,
+                       .left = 700,
+                       .dropout = 0.3F}));
 }
 
 void addScheduleTests(Suite &suite) {
@@ -109,6 +161,13 @@ void addWorkspaceTests(Suite &suite) {
       workspace.take({0, 0, 0, int64_t(byte)});
     expect(workspace.isBlank(), "memory beside the workspace was written");
   });
+  suite.add("cuda/gradient/workspace-too-small", [] {
+    Call call(inHalf({.heads = 2, .queries = 5, .backward = true}), FLASHRT_DEVICE_CUDA);
+    --call.params.workspace_size;
+    expectError(call.backward(), FLASHRT_INVALID_ARGUMENT, "workspace of 160 bytes, but has 159");
+    call.params.workspace = nullptr;
+    expectError(call.backward(), FLASHRT_INVALID_ARGUMENT, "workspace of 160 bytes, but has 0");
+  });
   suite.add("cuda/workspace/misaligned", [] {
     Call call(decode, FLASHRT_DEVICE_CUDA);
     call.params.workspace = static_cast<char *>(call.params.workspace) + 8;
@@ -137,6 +196,27 @@ void checkGraph(const Case &c) {
   }
 }
 
+void checkTrainingGraph() {
+  const Case c = inHalf({.heads = 2,
+                         .queries = 70,
+                         .sinks = true,
+                         .bias = noise(4),
+                         .dropout = 0.1F,
+                         .backward = true});
+  Call call(c, FLASHRT_DEVICE_CUDA);
+  expectOk(call.validate());
+  const card::Graph graph([&](void *stream) {
+    call.params.stream = stream;
+    expectOk(flashrt_attention_forward(&call.params));
+    expectOk(flashrt_attention_backward(&call.params, &call.gradients));
+  });
+  graph.replay();
+  for (const char *name :
+       {"output", "lse", "grad_query", "grad_key", "grad_value", "grad_bias", "grad_sinks"})
+    call.tensor(name).download();
+  judge(c, call.collect());
+}
+
 /// check_kernels.py runs these one at a time, and reads the simulator's counts.
 void addCountedTests(Suite &suite) {
   for (int64_t width : {64, 128})
@@ -144,6 +224,11 @@ void addCountedTests(Suite &suite) {
       addTypedCase(suite, "cuda/counted/" + std::to_string(width) + (causal ? "/causal" : "/plain"),
                    inHalf({.queries = 2048, .width = width, .causal = causal, .workspace = false}),
                    true);
+  for (int64_t width : {64, 128})
+    for (bool causal : {false, true})
+      addTypedCase(
+          suite, "cuda/counted/backward/" + std::to_string(width) + (causal ? "/causal" : "/plain"),
+          inHalf({.queries = 512, .width = width, .causal = causal, .backward = true}), true);
   const Case grouped{.heads = 8, .kvHeads = 2, .queries = 1, .keys = 4096, .width = 128};
   Case paged = grouped;
   paged.keyLengths = {grouped.keys};
@@ -161,6 +246,7 @@ void addCudaTests(Suite &suite) {
     return;
   addTilingTests(suite);
   addOperandTests(suite);
+  addBackwardTests(suite);
   addScheduleTests(suite);
   addWorkspaceTests(suite);
   addCountedTests(suite);
@@ -169,6 +255,7 @@ void addCudaTests(Suite &suite) {
     call.params.key_length = int64_t{1} << 30;
     expectError(call.forward(), FLASHRT_UNSUPPORTED, "key_length can be at most 1073741823");
   });
+  suite.add("cuda/gradient/graph", checkTrainingGraph);
   suite.add("cuda/graph/decode", [] { checkGraph(decode); });
   suite.add("cuda/graph/prefill", [] { checkGraph(inHalf({.heads = 5, .queries = 70})); });
 }

@@ -15,6 +15,8 @@ from pathlib import Path
 BUILD = Path(os.environ.get("FLASH_BUILD", "build"))
 TOOLS = Path(__file__).resolve().parents[3] / "tools"
 SUITE = [BUILD / "bin/flashrt-conformance", "--device", "cuda"]
+TRAINING = ["gradient/", "dropout"]
+INFERENCE = [word for name in TRAINING for word in ("--skip", name)]
 
 
 def run(command, **variables):
@@ -48,14 +50,16 @@ class Simulated(unittest.TestCase):
 
 class Sm75(Simulated):
     def test_conformance(self):
-        self.assertRan(self.simulate("sm_75"), "turing_64 turing_128 turing_256 plain merge")
+        self.assertRan(
+            self.simulate("sm_75", *INFERENCE), "turing_64 turing_128 turing_256 plain merge"
+        )
 
 
 class Sm80(Simulated):
     def test_conformance(self):
         # Cases this small would not fill the card with tall tiles, so they are asked for.
         self.assertRan(
-            self.simulate("sm_80", seed=2, kernel="tall"),
+            self.simulate("sm_80", *INFERENCE, seed=2, kernel="tall"),
             "ampere_64_tall ampere_96_tall ampere_128_tall "
             "ampere_64 ampere_128 ampere_192 ampere_256 plain merge",
         )
@@ -64,7 +68,7 @@ class Sm80(Simulated):
 class Sm86(Simulated):
     def test_conformance(self):
         self.assertRan(
-            self.simulate("sm_86", seed=3),
+            self.simulate("sm_86", *INFERENCE, seed=3),
             "ampere_64 ampere_128 ampere_192 ampere_256_lean plain merge",
         )
 
@@ -73,7 +77,9 @@ class Sm90(Simulated):
     HOPPER = "hopper_64 hopper_128 hopper_256"
 
     def test_conformance(self):
-        counts = self.simulate("sm_90", "--skip", "/f32", multiprocessors=3, kernel="hopper")
+        counts = self.simulate(
+            "sm_90", *INFERENCE, "--skip", "/f32", multiprocessors=3, kernel="hopper"
+        )
         names = {kernel["name"] for kernel in counts["kernels"]}
         self.assertLessEqual(set(self.HOPPER.split()), names)
 
@@ -83,6 +89,35 @@ class Sm90(Simulated):
                 "sm_90", "cuda/tiles/", seed=seed, multiprocessors=seed // 2, hopper="1"
             )
             self.assertRan(counts, self.HOPPER)
+
+
+class Training(Simulated):
+    """The plain kernels are the same PTX on every card, so only two cards run the f32 cases."""
+
+    def assertRanBackward(self, counts, tilings):
+        names = {kernel["name"] for kernel in counts["kernels"]}
+        self.assertEqual(
+            {name for name in names if name.endswith(("_dq", "_dkv", "_dbias"))},
+            {f"{tiling}_{part}" for tiling in tilings.split() for part in ("dq", "dkv", "dbias")},
+        )
+        self.assertLessEqual({"dsinks", "probabilities"}, names)
+
+    def check_tensor_cores(self, arch, *selection, **options):
+        counts = self.simulate(arch, *TRAINING, *selection, **options)
+        self.assertRanBackward(counts, "ampere_64 ampere_128 ampere_256 plain")
+
+    def test_sm75(self):
+        self.assertRanBackward(self.simulate("sm_75", *TRAINING, seed=4), "plain")
+
+    def test_sm80(self):
+        self.check_tensor_cores("sm_80", seed=5, kernel="tall")
+
+    def test_sm86(self):
+        self.check_tensor_cores("sm_86", "--skip", "/f32", seed=6)
+
+    def test_sm90(self):
+        """Here the backward pass starts from the Hopper kernel's output and lse."""
+        self.check_tensor_cores("sm_90", "--skip", "/f32", seed=7, kernel="hopper")
 
 
 class LaterCards(Simulated):
@@ -109,6 +144,22 @@ class Counts(Simulated):
             print(f"width {width}: {products[0]} products, and {products[1]} if causal")
             self.assertEqual(products[0], 2 * 2048 * 2048 * width // (16 * 8 * 16))
             self.assertLessEqual(products[1], 0.56 * products[0])
+
+    def test_backward_loops(self):
+        for width in (64, 128):
+            plain, causal = (
+                self.launches(f"backward/{width}/{mask}")[-2:] for mask in ("plain", "causal")
+            )
+            for whole, half, part, products in zip(
+                plain, causal, ("dq", "dkv"), (3, 4), strict=True
+            ):
+                for launch in (whole, half):
+                    self.assertEqual(launch["name"], f"ampere_{width}_{part}")
+                    self.assertEqual(launch["bank_conflicts"], 0)
+                counts = [launch["tensor_core_instructions"] for launch in (whole, half)]
+                print(f"{whole['name']}: {counts[0]} products, and {counts[1]} if causal")
+                self.assertEqual(counts[0], products * 512 * 512 * width // (16 * 8 * 16))
+                self.assertLessEqual(counts[1], 9 / 16 * counts[0])
 
     def test_grouped_decode_reads_the_cache_once(self):
         cache = 2 * (2 * 4096 * 128) * 2
@@ -185,14 +236,20 @@ class GpuCheck(unittest.TestCase):
         sys.path.insert(0, str(TOOLS / "gpu-timing"))
         import flashrt
 
-        zeros, values, output = ((ctypes.c_float * 2)(*pair) for pair in ((0, 0), (2, 4), (0, 0)))
-        views = [
-            flashrt.View.of(ctypes.addressof(array), flashrt.F32, (0, 0, 1, 1))
-            for array in (zeros, zeros, values, output)
-        ]
+        def view(array):
+            return flashrt.View.of(ctypes.addressof(array), flashrt.F32, (0, 0, 1, 1))
+
+        Pair = ctypes.c_float * 2
+        zeros, values, output, lse = Pair(), Pair(2, 4), Pair(), Pair()
+        views = [view(array) for array in (zeros, zeros, values, output, lse)]
         params = flashrt.Params.self_attention(flashrt.REFERENCE, (1, 1, 2, 1), views, causal=True)
-        flashrt.Runtime(str(BUILD / "lib/libflashrt.so")).forward(params)
+        runtime = flashrt.Runtime(str(BUILD / "lib/libflashrt.so"))
+        runtime.forward(params)
         self.assertEqual(list(output), [2, 3])
+
+        gradients = [Pair(1, 6), Pair(), Pair(), Pair()]
+        runtime.backward(params, flashrt.Gradients.of(*map(view, gradients)))
+        self.assertEqual(list(gradients[-1]), [4, 3])
 
 
 class MachineCode(unittest.TestCase):
@@ -213,6 +270,13 @@ class MachineCode(unittest.TestCase):
             reports = self.reports(f"ampere_{element}", "sm_80")
             for name in ("ampere_64", "ampere_64_tall", "ampere_128", "ampere_128_tall"):
                 self.assertInRegisters(reports[name])
+
+    def test_backward_does_not_spill(self):
+        for element in ("f16", "bf16"):
+            reports = self.reports(f"ampere_backward_{element}", "sm_80")
+            for width in (64, 128):
+                for part in ("dq", "dkv", "dbias"):
+                    self.assertInRegisters(reports[f"ampere_{width}_{part}"])
 
     def test_hopper(self):
         for element in ("f16", "bf16"):

@@ -1,0 +1,30 @@
+// How a backward problem is spread over the card.
+#ifndef FLASHRT_CUDA_BACKWARDPLAN_H
+#define FLASHRT_CUDA_BACKWARDPLAN_H
+
+#include "cuda/Variants.h"
+#include "cuda/kernels/Arguments.h"
+
+namespace flashrt::cuda {
+
+/// One block owns each element of each result, so there are no atomics and every sum has a fixed
+/// order. The kernel for dQ goes first, and leaves each row's terms in the workspace.
+class BackwardPlan {
+public:
+  /// Fails if `available` is less than workspaceSize().
+  Status prepare(const Problem &problem, const CardProperties &card, uint64_t available);
+
+  uint64_t workspaceSize() const;
+
+  Status run(const Card &card);
+
+private:
+  const BackwardVariant *variant = nullptr;
+  BackwardArguments args{};
+  int64_t keyBlocks = 0;
+  int64_t biasBlocks = 0;
+};
+
+} // namespace flashrt::cuda
+
+#endif // FLASHRT_CUDA_BACKWARDPLAN_H

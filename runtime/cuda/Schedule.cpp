@@ -1,0 +1,51 @@
+#include "cuda/Schedule.h"
+
+#include <algorithm>
+
+namespace flashrt::cuda {
+
+KeyLayout keyLayoutOf(const Problem &problem) {
+  // The stride of an axis with one element may be any number, so this must not overflow.
+  const auto inBytes = [](const flashrt_view &view, int axis) {
+    return int64_t(uint64_t(view.strides[axis]) * elementSize(view.dtype));
+  };
+  const bool paged = problem.paged();
+  return {{inBytes(problem.key, 2), inBytes(problem.key, 0)},
+          {inBytes(problem.value, 2), inBytes(problem.value, 0)},
+          paged,
+          Divisor::of(paged ? problem.page_size : 1),
+          paged ? uint32_t(problem.page_count - 1) : 0,
+          problem.atoms ? int64_t{sizeof(int32_t)} : inBytes(problem.page_table, 1)};
+}
+
+int64_t totalRows(const Problem &problem) {
+  return problem.query_heads *
+         (problem.packedQueries() ? problem.query_tokens : problem.batch * problem.query_length);
+}
+
+Status scheduleTiles(const Problem &problem, const CardProperties &card, int64_t heads,
+                     int tileRows, Schedule &schedule) {
+  int64_t tiles = ceilDiv(problem.query_length * heads, tileRows);
+  int64_t stacks = problem.batch * (problem.query_heads / heads);
+
+  const int64_t raggedTiles = problem.query_tokens * heads / tileRows + problem.batch;
+  const bool ragged = problem.query_starts.data && raggedTiles < problem.batch * tiles;
+  if (ragged) {
+    tiles = raggedTiles;
+    stacks /= problem.batch;
+  }
+  if (tiles > INT32_MAX / 2 / stacks)
+    return failure(FLASHRT_UNSUPPORTED, "on CUDA a call can have at most 2^30 tiles of ", tileRows,
+                   " rows, but this one has ", stacks, " x ", tiles);
+
+  // Each half of an A100's or H100's cache keeps its own copy of what its multiprocessors read.
+  const int64_t kvHeadBytes = std::max<int64_t>(problem.key_length, 1) *
+                              (problem.key_width + problem.value_width) *
+                              elementSize(problem.key.dtype);
+  const int64_t kvHeadsInCache = std::max<int64_t>(card.l2Cache / 2 / kvHeadBytes, 1);
+  const int64_t section = std::min(kvHeadsInCache * (problem.groupSize() / heads), stacks);
+  schedule = {Divisor::of(heads), tileRows, int(tiles), int(stacks), int(section), ragged};
+  return {};
+}
+
+} // namespace flashrt::cuda

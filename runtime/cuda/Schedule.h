@@ -1,0 +1,21 @@
+// What the plans of both passes derive from a problem.
+#ifndef FLASHRT_CUDA_SCHEDULE_H
+#define FLASHRT_CUDA_SCHEDULE_H
+
+#include "cuda/Card.h"
+#include "cuda/kernels/Arguments.h"
+
+namespace flashrt::cuda {
+
+KeyLayout keyLayoutOf(const Problem &problem);
+
+/// Of the output, over all heads and sequences.
+int64_t totalRows(const Problem &problem);
+
+/// Cuts the rows, of which there must be some, into tiles. A stack interleaves `heads` heads.
+Status scheduleTiles(const Problem &problem, const CardProperties &card, int64_t heads,
+                     int tileRows, Schedule &schedule);
+
+} // namespace flashrt::cuda
+
+#endif // FLASHRT_CUDA_SCHEDULE_H

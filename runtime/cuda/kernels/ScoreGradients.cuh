@@ -1,0 +1,104 @@
+// What every backward kernel does to a warp's tile between its products. With weights P, dropout's
+// factors Z and each row's delta = dO . O - dlse, the gradient of the scores is
+//
+//   dS = P * (Z * (dO . V^T) - delta).
+#ifndef FLASHRT_CUDA_KERNELS_SCOREGRADIENTS_CUH
+#define FLASHRT_CUDA_KERNELS_SCOREGRADIENTS_CUH
+
+#include "Draws.cuh"
+#include "Epilogue.cuh"
+#include "Mask.cuh"
+
+namespace flashrt::cuda {
+
+constexpr int kGradientRows = 16; ///< Of a warp's tile.
+
+/// The terms of a lane's rows.
+struct LaneTerms {
+  RowTerms at[kGradientRows / 8];
+
+  /// Rows past the last get no weight.
+  static FLASHRT_DEVICE LaneTerms load(const BackwardArguments &args, const WorkItem &work,
+                                       int firstRow) {
+    LaneTerms terms;
+#pragma unroll
+    for (int r = 0; r < kGradientRows / 8; ++r) {
+      const int index = firstRow + fragmentRow(r);
+      terms.at[r] = index < work.rows ? args.terms[work.serial(work.row(index))]
+                                      : RowTerms{CUDART_INF_F, 0, 0, false};
+    }
+    return terms;
+  }
+
+  FLASHRT_DEVICE RowSet starved() const { return {at[0].starved | at[1].starved << 1}; }
+  FLASHRT_DEVICE bool anyStarved() const { return __any_sync(kAllLanes, starved().bits); }
+};
+
+template <int kKeys>
+struct TilePair {
+  Fragment<kGradientRows, kKeys> scores; ///< Q . K^T, then the scores, then P.
+  Fragment<kGradientRows, kKeys> grads;  ///< dO . V^T, then dS / P, then dS.
+
+  FLASHRT_DEVICE void weighGrads() {
+    grads.transform([&](float grad, int r, int c) { return grad * scores.at[r][c]; });
+  }
+};
+
+/// With `kPastCap`, gradients are those of the scaled products, and not of the scores.
+template <int kKeys, bool kExact, bool kPastCap>
+struct ScoreGradients {
+  using TileMask = Mask<kGradientRows, kKeys, true>;
+
+  const Problem &problem;
+  const ScoreRule<true, kExact> rule{problem};
+  const Draws draws{problem};
+
+  /// From the products to the scores and dS / P. Of `terms` it reads only `delta` and `starved`.
+  FLASHRT_DEVICE Kept differentiate(TilePair<kKeys> &tiles, const LaneTerms &terms,
+                                    const TileMask &mask, const WorkItem &work, int firstRow,
+                                    int firstKey) const {
+    Kept kept;
+    if (draws.on()) {
+      kept = draws.draw<kKeys>(work, firstRow, firstKey);
+      drop(tiles.grads, kept, draws.keptScale());
+    }
+    tiles.grads.transform([&](float grad, int r, int) { return grad - terms.at[r].delta; });
+
+    rule.scaleAndCap(tiles.scores);
+    if (kPastCap && problem.cap != 0) {
+      const float inverse = fastReciprocal(problem.cap);
+      tiles.grads.transform([&](float grad, int r, int c) {
+        const float score = tiles.scores.at[r][c];
+        return grad * ((problem.cap - score) * inverse) * ((problem.cap + score) * inverse);
+      });
+    }
+    rule.addTerms(tiles.scores, work, firstRow, firstKey);
+    if (mask.cuts(firstKey))
+      mask.apply(tiles.scores, work, firstKey, terms.starved().bits, &tiles.grads);
+    return kept;
+  }
+
+  /// From there to P and dS, for rows whose terms are complete.
+  FLASHRT_DEVICE void weigh(TilePair<kKeys> &tiles, const LaneTerms &terms) const {
+    const float rate = rule.unit() * kLog2E;
+    tiles.scores.transform([&](float score, int r, int) {
+      return fastExp2((score - terms.at[r].origin) * rate + terms.at[r].exponent);
+    });
+    tiles.weighGrads();
+  }
+
+  /// From P to Z * P. The mean that an empty row gives is not dropped.
+  FLASHRT_DEVICE void dropWeights(TilePair<kKeys> &tiles, const LaneTerms &terms, Kept kept) const {
+    if (!draws.on())
+      return;
+    const float scale = draws.keptScale();
+    tiles.scores.transform([&](float weight, int r, int c) {
+      const bool mean = terms.at[r].starved && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
+      return weight * (mean ? 1 : kept.has(r, c) ? scale : 0);
+    });
+  }
+};
+
+} // namespace flashrt::cuda
+
+#endif // FLASHRT_CUDA_KERNELS_SCOREGRADIENTS_CUH

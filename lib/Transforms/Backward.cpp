@@ -26,13 +26,15 @@ static bool isFloatTensor(Type type) {
   return isa<RankedTensorType>(type) && isa<FloatType>(getElementTypeOrSelf(type));
 }
 
-/// Whether the argument serves only as slopes or as a scale, which have no gradient.
+/// Whether the argument serves only as slopes, a scale or a destination, which have no gradient.
 static bool isSetting(Value argument) {
   return !argument.use_empty() && llvm::all_of(argument.getUsers(), [&](Operation *user) {
     if (!isAttentionCall(user))
       return false;
     const AttentionOperands operands = AttentionCall(user).operands;
-    return argument == operands.slopes || argument == operands.runtimeScale;
+    const std::array settings = {operands.slopes, operands.runtimeScale, operands.outputDestination,
+                                 operands.lseDestination, operands.probabilitiesDestination};
+    return llvm::count(settings, argument) == llvm::count(user->getOperands(), argument);
   });
 }
 
@@ -121,6 +123,8 @@ private:
       for (Value argument : function.getArguments())
         if (isFloatTensor(argument.getType()) && !isSetting(argument))
           wanted.push_back(argument);
+    if (wanted.empty())
+      return emitError(function.getLoc(), "no argument of this function can have a gradient");
     return success();
   }
 

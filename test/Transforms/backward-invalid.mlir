@@ -1,6 +1,8 @@
 // RUN: flash-opt %s --flash-backward=arguments=0 --split-input-file --verify-diagnostics
 // RUN: not flash-opt %S/backward.mlir --flash-backward=functions=absent 2>&1 | FileCheck %s
 // CHECK: error: there is no function @absent
+// RUN: not flash-opt %s --flash-backward --split-input-file 2>&1 | FileCheck %s --check-prefix=NONE
+// NONE: error: no argument of this function can have a gradient
 
 !x = tensor<1x2x3x4xf32>
 func.func @no_rule(%x: !x) -> !x {

@@ -1,5 +1,5 @@
 // flash.attention_grad gives the same through the runtime and decomposed, for every clause.
-// RUN: flash-opt %s --flash-backward -o %t.mlir
+// RUN: flash-opt %s --flash-backward=functions=scores,visibility,empty_rows,packed,halves,dynamic -o %t.mlir
 // DEFINE: %{check} = flash-run -O0 --seed 1 --check %t.mlir --entry
 // RUN: %{check} scores_backward
 // RUN: %{check} scores_backward --device reference
@@ -7,6 +7,7 @@
 // RUN: %{check} empty_rows_backward
 // RUN: %{check} packed_backward
 // RUN: %{check} halves_backward
+// RUN: %{check} destinations
 // RUN: %{check} dynamic_backward --shape 2x6x9x8 --shape 2x2x4x8 --shape 2x1x9x4 --shape 2x6x9x8
 // RUN: %{check} dynamic_backward --shape 2x6x9x8 --shape 2x2x0x8 --shape 2x1x9x0 --shape 2x6x9x8
 
@@ -99,4 +100,22 @@ func.func @dynamic(%q: !any, %k: !any, %bias: tensor<?x1x?x?xf32>) -> !any {
   %0 = flash.attention %q, %k, %k layout<bhsd> mask<causal> bias(%bias : tensor<?x1x?x?xf32>)
       : !any, !any, !any -> !any
   return %0 : !any
+}
+
+// Only the keys are packed. The first and the last, and the bias past the bound, keep what their
+// destinations held.
+!rows = tensor<2x3x4x6xf16>
+!some = tensor<9x2x6xf16>
+!bias = tensor<1x4x3x7xf32>
+func.func @destinations(%q: !rows, %k: !some, %v: !some, %bias: !bias, %grad: !rows, %old: !some,
+                        %oldBias: !bias) -> (!rows, !some, !some, !bias) {
+  %starts = arith.constant dense<[1, 6, 8]> : tensor<3xi32>
+  %max = arith.constant 5 : index
+  %out, %lse = flash.varlen_attention %q, %k, %v layout<bshd, thd> bias(%bias : !bias)
+      keys(%starts : tensor<3xi32>, max %max) : !rows, !some, !some -> !rows, tensor<2x4x3xf32>
+  %0:4 = flash.attention_grad %q, %k, %v layout<bshd, thd> saved(%out, %lse : !rows, tensor<2x4x3xf32>)
+      grad_output(%grad : !rows) bias(%bias : !bias) keys(%starts : tensor<3xi32>, max %max)
+      key_into(%old : !some) value_into(%old : !some) bias_into(%oldBias : !bias)
+      : !rows, !some, !some -> !rows, !some, !some, !bias
+  return %0#0, %0#1, %0#2, %0#3 : !rows, !some, !some, !bias
 }

@@ -95,6 +95,19 @@ class Cuda(unittest.TestCase):
         assert_close(output.fetch(), attend(query, cache, cache)[0], 2e-3)
         self.assertTrue(workspace.fetch().any())
 
+    def test_backward_with_dropout(self):
+        def gradients(move, **options):
+            qkv, upstream = [move(array) for array in self.arrays], move(self.arrays[0])
+            options |= {"dropout": 0.25, "dropout_seed": move(np.array([5, 0]))}
+            saved = flashrt.attention_with_lse(*qkv, **options)
+            return flashrt.attention_backward(*qkv, *saved, upstream, **options)[:3]
+
+        on_card = gradients(OnCard, allocate=OnCard.zeros)
+        staged = gradients(np.asarray, device="cuda")
+        for index, expected in enumerate(gradients(np.asarray, device="reference")):
+            assert_close(on_card[index].fetch(), expected, 4e-3)
+            assert_close(staged[index], expected, 4e-3)
+
     def test_host_arrays_are_staged(self):
         output = flashrt.attention(*self.arrays, causal=True, device="cuda")
         assert_close(output, self.expected, 2e-3)

@@ -19,12 +19,18 @@
 // RUN: not flash-sim --arch sm_80 -- %t bad-table 2>&1 | FileCheck %s --check-prefix=BAD
 // BAD: flash.varlen_attention at {{.*}}: the runtime failed: {{.*}}sequence 1
 
+// RUN: sed 's/ {flash.workspace}//' %s | not flash-opt --flash-pipeline=device-buffers 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=WORKSPACE
+// WORKSPACE: error: 'flash.attention_grad' op on device buffers needs a workspace
+
+!x = memref<?x2x64xf16>
 !qkv = memref<?x3x2x64xf16>
 !q = memref<?x2x64xf16, strided<[384, 64, 1]>>
 !k = memref<?x2x64xf16, strided<[384, 64, 1], offset: 128>>
 !v = memref<?x2x64xf16, strided<[384, 64, 1], offset: 256>>
 
-func.func @layer(%qkv: !qkv, %starts: memref<?xi32>, %longest: index, %out: memref<?x2x64xf16>,
+func.func @layer(%qkv: !qkv, %starts: memref<?xi32>, %longest: index, %out: !x,
+                 %lse: memref<2x?xf32>, %dq: !x, %dk: !x, %dv: !x,
                  %stream: !llvm.ptr {flash.stream}, %workspace: memref<?xi8> {flash.workspace})
     attributes {llvm.emit_c_interface} {
   %c0 = arith.constant 0 : index
@@ -32,7 +38,11 @@ func.func @layer(%qkv: !qkv, %starts: memref<?xi32>, %longest: index, %out: memr
   %q = memref.subview %qkv[0, 0, 0, 0] [%tokens, 1, 2, 64] [1, 1, 1, 1] : !qkv to !q
   %k = memref.subview %qkv[0, 1, 0, 0] [%tokens, 1, 2, 64] [1, 1, 1, 1] : !qkv to !k
   %v = memref.subview %qkv[0, 2, 0, 0] [%tokens, 1, 2, 64] [1, 1, 1, 1] : !qkv to !v
-  flash.varlen_attention %q, %k, %v layout<thd> mask<causal> into(%out : memref<?x2x64xf16>)
+  flash.varlen_attention %q, %k, %v layout<thd> mask<causal> into(%out : !x) lse_into(%lse : memref<2x?xf32>)
+      queries(%starts : memref<?xi32>, max %longest) keys(%starts : memref<?xi32>, max %longest)
+      : !q, !k, !v
+  flash.attention_grad %q, %k, %v layout<thd> saved(%out, %lse : !x, memref<2x?xf32>)
+      grad_output(%q : !q) mask<causal> query_into(%dq : !x) key_into(%dk : !x) value_into(%dv : !x)
       queries(%starts : memref<?xi32>, max %longest) keys(%starts : memref<?xi32>, max %longest)
       : !q, !k, !v
   return

@@ -15,6 +15,8 @@
 
 // RUN: flash-run -O0 --seed 1 --check %s --entry dense --device reference \
 // RUN:   --pipeline-options 'target=sm_80 withhold=grouped-heads'
+// RUN: %if cuda %{ flash-sim --arch sm_80 -- flash-run -O0 --seed 1 --check %s --entry dense --device cuda --pipeline-options strict=true %}
+// RUN: %if cuda %{ flash-sim --arch sm_80 -- flash-run -O0 --seed 1 --check %s --entry packed --device cuda --pipeline-options strict=true %}
 
 !seed = tensor<2xi64>
 !q = tensor<2x4x27x6xf16>

@@ -12,11 +12,15 @@
 // RUN: %{check} dynamic_backward --shape 2x6x9x8 --shape 2x2x0x8 --shape 2x1x9x0 --shape 2x6x9x8
 
 // Padded widths and repeated heads change no gradient.
+// RUN: %{check} destinations --device reference --pipeline-options 'target=sm_80 strict=true'
 // RUN: %{check} halves_backward --device reference --pipeline-options 'target=sm_80 withhold=grouped-heads'
 // RUN: flash-opt %t.mlir --flash-expand-kv 2>/dev/null | FileCheck %s --check-prefix=EXPANDED
 // EXPANDED-LABEL: @halves_backward
 // EXPANDED: flash.attention_grad {{.*}} -> tensor<7x2x4x12xf16>, tensor<2x4x12x5xf16>, tensor<2x5x4x3xf16>
 
+// RUN: %if cuda %{ flash-sim --arch sm_80 -- %{check} scores_backward --device cuda --pipeline-options strict=true %}
+// RUN: %if cuda %{ flash-sim --arch sm_80 -- %{check} packed_backward --device cuda --pipeline-options strict=true %}
+// RUN: %if cuda %{ flash-sim --arch sm_80 -- %{check} halves_backward --device cuda --pipeline-options strict=true %}
 
 // RUN: %python %S/Inputs/differences.py %t.mlir %t scores 0 1 2 5 6
 

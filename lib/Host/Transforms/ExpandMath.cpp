@@ -1,4 +1,5 @@
 #include "Passes.h"
+#include "RequireBuffers.h"
 
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -52,6 +53,8 @@ struct ExpandMathPass : impl::ExpandMathBase<ExpandMathPass> {
   using ExpandMathBase::ExpandMathBase;
 
   void runOnOperation() override {
+    if (failed(requireBuffers(getOperation())))
+      return signalPassFailure();
     getOperation().walk(computeInF32);
 
     RewritePatternSet expansions(&getContext());

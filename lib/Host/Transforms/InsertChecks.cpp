@@ -1,6 +1,7 @@
 // Whatever its inputs hold, a compiled graph stays within its buffers or stops with a message.
 #include "LoopNest.h"
 #include "Passes.h"
+#include "RequireBuffers.h"
 #include "SupportCalls.h"
 
 #include "flash/Host/Pipeline.h"
@@ -283,6 +284,8 @@ void copyWithLinalg(memref::CopyOp op) {
 
 struct InsertChecksPass : impl::InsertChecksBase<InsertChecksPass> {
   void runOnOperation() override {
+    if (failed(requireBuffers(getOperation())))
+      return signalPassFailure();
     getOperation().walk(copyWithLinalg);
     Checker checker(getOperation());
     getOperation().walk([&](Operation *op) { checker.guard(op); });

@@ -1,5 +1,6 @@
 // One conversion for all dialects, which is several times quicker than a pass for each.
 #include "Passes.h"
+#include "RequireBuffers.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ComplexToLLVM/ComplexToLLVM.h"
@@ -12,6 +13,7 @@
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Transforms/DialectConversion.h"
 
 namespace mlir::flash::host {
@@ -23,6 +25,12 @@ namespace {
 
 struct LowerToLLVMPass : impl::LowerToLLVMBase<LowerToLLVMPass> {
   void runOnOperation() override {
+    auto refuse = [](linalg::LinalgOp op) -> WalkResult {
+      return op.emitOpError("is not lowered yet; run --flash-host-outline-kernels first");
+    };
+    if (failed(requireBuffers(getOperation())) || getOperation().walk(refuse).wasInterrupted())
+      return signalPassFailure();
+
     LowerToLLVMOptions options(&getContext());
     options.allocLowering = LowerToLLVMOptions::AllocLowering::AlignedAlloc;
     options.useGenericFunctions = true;

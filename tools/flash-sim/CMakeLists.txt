@@ -74,6 +74,9 @@ endif()
 
 add_executable(flash-sim flash-sim.cpp)
 target_compile_definitions(flash-sim PRIVATE FLASH_SIM_DRIVER_DIR="../${driver_dir}")
+if(FLASH_SIM_ISA MATCHES ^x86-64-v)
+  target_compile_definitions(flash-sim PRIVATE FLASH_SIM_ISA="${FLASH_SIM_ISA}")
+endif()
 add_dependencies(flash-sim flash-sim-driver)
 
 install(TARGETS flash-sim)

@@ -59,6 +59,11 @@ void setStatisticsFile(const char *path) {
 }
 
 void putDriverOnLibraryPath() {
+#ifdef FLASH_SIM_ISA
+  if (!__builtin_cpu_supports(FLASH_SIM_ISA))
+    refuse({"this copy was built for " FLASH_SIM_ISA ", which this processor lacks; "
+            "configure with -DFLASH_SIM_ISA= for one that runs anywhere"});
+#endif
   const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path() / FLASH_SIM_DRIVER_DIR;
   if (!fs::exists(folder / "libcuda.so.1"))
     refuse({"the stand-in driver is missing from ", folder.c_str()});

@@ -124,7 +124,9 @@ class Routes(unittest.TestCase):
             depends[package.name.split("_")[0]] = {entry.split()[0] for entry in listed}
         self.follow("tools", FLASH=str(self.scratch / "root/usr"))
 
-        self.assertEqual(set(depends) - {"flash-mpi"}, {"flash-runtime", "flash-tools", "flash-dev"})
+        self.assertEqual(
+            set(depends) - {"flash-mpi"}, {"flash-runtime", "flash-tools", "flash-dev"}
+        )
         self.assertLessEqual({"libhwy1", "libdnnl2", "libstdc++6"}, depends["flash-runtime"])
         self.assertNotRegex(" ".join(depends["flash-runtime"]), "mlir|llvm|mpi")
         self.assertLessEqual({"flash-runtime", "libmlir-22", "python3"}, depends["flash-tools"])

@@ -20,9 +20,7 @@ struct Kept {
 class Draws {
 public:
   FLASHRT_DEVICE explicit Draws(const Problem &problem)
-      : problem(problem), key(on() ? dropoutOf(problem).key : philox::Key{}) {
-    key = {uniform(key.k0), uniform(key.k1)};
-  }
+      : problem(problem), key(on() ? dropoutOf(problem).key : philox::Key{}) {}
 
   FLASHRT_DEVICE bool on() const { return problem.dropout > 0; }
   FLASHRT_DEVICE float keptScale() const { return fastReciprocal(1 - problem.dropout); }
@@ -57,7 +55,7 @@ public:
 
 private:
   const Problem &problem;
-  philox::Key key;
+  const philox::Key key;
 };
 
 /// Multiplies the kept elements by `scale`, and clears the others.

@@ -71,7 +71,7 @@ class Routes(unittest.TestCase):
     def test_fetch_content(self):
         # The working tree, rather than its last commit, is what is being tested.
         origin = self.scratch / "origin"
-        for part in ("cmake", "include", "lib", "runtime"):
+        for part in ("cmake", "include", "lib", "python", "runtime"):
             shutil.copytree(SOURCE / part, origin / part)
         shutil.copy(SOURCE / "CMakeLists.txt", origin)
         git = ("git", "-C", origin, "-c", "user.name=test", "-c", "user.email=test@example.com")

@@ -1,2 +1,2 @@
-flash_add_parts(lib/Dialect lib/Analysis lib/Recognition lib/Transforms lib/Conversion lib/Pipelines lib/Host)
+flash_add_parts(lib/Dialect lib/Analysis lib/Recognition lib/Transforms lib/Parallel lib/Conversion lib/Pipelines lib/Host)
 add_subdirectory(CAPI)

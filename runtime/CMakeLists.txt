@@ -42,3 +42,6 @@ if(FLASH_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
   target_compile_definitions(flashrt PRIVATE FLASHRT_HAS_CUDA)
   add_subdirectory(cuda)
 endif()
+
+# A library of its own, so that libflashrt needs no MPI.
+add_subdirectory(mpi)

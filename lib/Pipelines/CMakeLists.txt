@@ -1,7 +1,7 @@
 flash_add_library(FlashPipelines
   InitAll.cpp
   Pipeline.cpp
-  LINK FlashConversion FlashHostPipeline FlashRecognition FlashTransforms)
+  LINK FlashConversion FlashHostPipeline FlashParallel FlashRecognition FlashTransforms)
 
 # The one name under which a host gets every pass and pipeline.
 add_library(FlashPasses INTERFACE)

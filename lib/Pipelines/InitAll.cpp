@@ -3,6 +3,7 @@
 #include "flash/Conversion/Passes.h"
 #include "flash/Dialect/FlashDialect.h"
 #include "flash/Host/Pipeline.h"
+#include "flash/Parallel/Passes.h"
 #include "flash/Pipelines/Pipeline.h"
 #include "flash/Recognition/Passes.h"
 #include "flash/Transforms/Passes.h"
@@ -37,6 +38,7 @@ void flash::registerFlashPasses() {
   registerFlashRecognitionPasses();
   registerFusePipeline();
   registerFlashTransformsPasses();
+  registerFlashParallelPasses();
   registerFlashConversionPasses();
   registerHostPasses();
   registerFlashPipeline();

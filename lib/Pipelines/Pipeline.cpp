@@ -2,6 +2,7 @@
 
 #include "flash/Conversion/Passes.h"
 #include "flash/Host/Pipeline.h"
+#include "flash/Parallel/Passes.h"
 #include "flash/Recognition/Passes.h"
 #include "flash/Transforms/Passes.h"
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
@@ -32,6 +33,12 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
     pm.addPass(createUnpadPass({PaddedRows::Zero, /*skipCopies=*/true}));
   }
 
+  // Packed tokens are what the ranks share out. Dead ops would have slices gathered for nothing.
+  if (options.ranks != 1) {
+    pm.addPass(createCanonicalizerPass());
+    pm.addPass(createSequenceParallelPass({options.ranks}));
+  }
+
   // Legalizing comes after every pass that makes attention ops. It may decompose, pad or repeat,
   // so the host's passes on tensors come after it, and fuse that work with its neighbours.
   if (options.fuse)
@@ -40,6 +47,9 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
   if (!options.lower)
     return;
   buildHostTensorPipeline(pm);
+
+  // Until here exchanges are pure, so equal ones merge and unused ones go.
+  pm.addPass(createToMpiPass());
 
   // A result that ends up in a slice of another tensor is written there in the first place.
   pm.addPass(createAddDestinationsPass());

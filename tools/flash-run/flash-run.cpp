@@ -1,5 +1,6 @@
 // Compiles a graph and runs it on .npy files.
 #include "Files.h"
+#include "Job.h"
 
 #include "flash/Host/AheadOfTime.h"
 #include "flash/Host/Executable.h"
@@ -87,7 +88,9 @@ LogicalResult report(llvm::Error error) {
   return error ? report(toString(std::move(error))) : success();
 }
 
-LogicalResult checkFlags() {
+LogicalResult checkFlags(const Job &job) {
+  if (job.ranks > 1 && graphPath == "-")
+    return report("only one rank has standard input, so under mpirun the graph must be a file");
   if (device != "cpu" && device != "cuda" && device != "reference")
     return report("--device must be cpu, cuda or reference, not '" + device + "'");
   if (threads.getNumOccurrences() && (threads < 1 || threads > kMaxThreads))
@@ -207,11 +210,13 @@ FailureOr<SmallVector<Array>> call(const Executable &executable, ArrayRef<Array>
 }
 
 /// Times whole calls, from before the first allocation until the results are freed.
-LogicalResult benchmark(const Executable &executable, ArrayRef<Array> inputs) {
+LogicalResult benchmark(const Job &job, const Executable &executable, ArrayRef<Array> inputs) {
   using Clock = std::chrono::steady_clock;
   std::vector<double> times;
+  Job::Traffic before;
   // The first call is not counted. It wakes the threads and fills the pool of buffers.
   for (int run = -1; run < benchmarkRuns; ++run) {
+    before = job.getTraffic();
     const Clock::time_point start = Clock::now();
     if (failed(call(executable, inputs)))
       return failure();
@@ -220,14 +225,17 @@ LogicalResult benchmark(const Executable &executable, ArrayRef<Array> inputs) {
   }
   llvm::sort(times);
   const double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
-  llvm::outs() << llvm::format(
-                      R"({"median_ms": %.6g, "min_ms": %.6g, "max_ms": %.6g, "runs": %zu})", median,
-                      times.front(), times.back(), times.size())
-               << '\n';
+  llvm::outs() << llvm::format(R"({"median_ms": %.6g, "min_ms": %.6g, "max_ms": %.6g, "runs": %zu)",
+                               median, times.front(), times.back(), times.size());
+  if (const Job::Traffic after = job.getTraffic(); job.ranks > 1)
+    llvm::outs() << R"(, "ranks": )" << job.ranks << R"(, "exchanged_bytes": )"
+                 << after.exchanged - before.exchanged << R"(, "gathered_bytes": )"
+                 << after.gathered - before.gathered;
+  llvm::outs() << "}\n";
   return success();
 }
 
-LogicalResult runGraph(ModuleOp module, CompileOptions options) {
+LogicalResult runGraph(const Job &job, ModuleOp module, CompileOptions options) {
   SmallVector<Array> inputs, expected;
   const FailureOr<Signature> signature = Signature::of(module, entry);
   if (failed(signature) || failed(checkFileCounts(*signature)) ||
@@ -239,6 +247,9 @@ LogicalResult runGraph(ModuleOp module, CompileOptions options) {
   FailureOr<SmallVector<Array>> results = call(*executable, inputs);
   if (failed(results))
     return failure();
+  // Every rank has the whole results. The others only take part in any further calls.
+  if (!job.isFirst())
+    return benchmarkRuns ? benchmark(job, *executable, inputs) : success();
 
   for (auto [number, result] : llvm::enumerate(*results)) {
     if (print)
@@ -254,6 +265,7 @@ LogicalResult runGraph(ModuleOp module, CompileOptions options) {
         match(number, (*results)[number], array, "'" + expectedPaths[number] + "'", allowed));
   if (check) {
     options.fuse = false;
+    options.ranks = 1;
     const FailureOr<Executable> plain = Executable::compile(module, options);
     if (failed(plain))
       return failure();
@@ -272,7 +284,7 @@ LogicalResult runGraph(ModuleOp module, CompileOptions options) {
   if (failed(report(writeFiles(files))) || !right)
     return failure();
   results->clear();
-  return benchmarkRuns ? benchmark(*executable, inputs) : success();
+  return benchmarkRuns ? benchmark(job, *executable, inputs) : success();
 }
 
 LogicalResult emitGraph(ModuleOp module, const CompileOptions &options) {
@@ -288,7 +300,7 @@ LogicalResult emitGraph(ModuleOp module, const CompileOptions &options) {
   return success();
 }
 
-LogicalResult runFile(const DialectRegistry &registry) {
+LogicalResult runFile(const Job &job, const DialectRegistry &registry) {
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> file = openGraphFile(graphPath, &problem);
   if (!file)
@@ -307,12 +319,17 @@ LogicalResult runFile(const DialectRegistry &registry) {
     return failure();
   if (threads)
     flash_host_set_threads(threads);
+  else if (const std::optional<int> fair = job.getFairThreads())
+    flash_host_set_threads(*fair);
   const CompileOptions options{.entry = entry,
                                .device = device,
                                .fuse = !noFuse,
                                .optimize = !quick,
+                               .ranks = job.ranks,
                                .pipelineOptions = pipelineOptions};
-  return emitPrefix.getNumOccurrences() ? emitGraph(*module, options) : runGraph(*module, options);
+  if (emitPrefix.getNumOccurrences())
+    return job.isFirst() ? emitGraph(*module, options) : success();
+  return runGraph(job, *module, options);
 }
 
 } // namespace
@@ -323,6 +340,10 @@ int main(int argc, char **argv) {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
 
+  llvm::Expected<Job> job = Job::join();
+  if (failed(report(job.takeError())))
+    return 1;
+
   DialectRegistry registry;
   registerEverything(registry);
   registerAsmPrinterCLOptions();
@@ -330,5 +351,5 @@ int main(int argc, char **argv) {
   registerDefaultTimingManagerCLOptions();
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(argc, argv, "Compiles a graph and runs it on .npy files\n");
-  return failed(checkFlags()) || failed(runFile(registry)) ? 1 : 0;
+  return job->conclude(failed(checkFlags(*job)) || failed(runFile(*job, registry))) ? 1 : 0;
 }

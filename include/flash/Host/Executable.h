@@ -20,6 +20,8 @@ struct CompileOptions {
   bool fuse = true;
   /// Without it, compiling is quicker and running slower.
   bool optimize = true;
+  /// How many processes share each sequence. More than one need libflashmpi to be loaded.
+  int ranks = 1;
   /// More options for --flash-pipeline, as in "padded-rows=zero".
   std::string pipelineOptions;
 };

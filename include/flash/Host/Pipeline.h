@@ -11,7 +11,8 @@ class OpPassManager;
 
 namespace mlir::flash {
 
-/// A `cf.assert` with this unit attribute adds `flashrt_last_error()` to its message.
+/// A `cf.assert` with this attribute adds `flashrt_last_error()` to its message, or, if the
+/// attribute is a string, what the function of that name returns.
 inline constexpr llvm::StringLiteral kLastErrorAttrName = "flash.last_error";
 
 /// A unit attribute of an `scf.for` over a batch. A `cf.assert` that fails inside names the

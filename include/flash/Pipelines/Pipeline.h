@@ -23,6 +23,7 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<bool> requireFusion{*this, "require-fusion", Help("As `strict` in --flash-fuse")};
   Option<PaddedRows> paddedRows{*this, "padded-rows", Help("As in --flash-unpad"),
                                 llvm::cl::init(PaddedRows::Keep), paddedRowsValues()};
+  Option<int> ranks{*this, "ranks", Help("As in --flash-sequence-parallel"), llvm::cl::init(1)};
   Option<bool> strict{*this, "strict", Help("As in --flash-legalize")};
   ListOption<std::string> withhold{*this, "withhold", Help("As in --flash-legalize")};
   Option<bool> lower{

@@ -5,6 +5,7 @@
 #include "Entry.h"
 #include "Weights.h"
 
+#include "flash/Parallel/Passes.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/TargetParser/Host.h"
@@ -58,7 +59,9 @@ FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name, Str
   auto object = host::generateObject(*translated, cpu, options.optimize);
   if (!object)
     return emitError(nowhere) << toString(object.takeError());
-  const std::string libraries = standsAlone ? "-lflashrt -lm" : "-lflashhost -lflashrt -lm";
+  std::string libraries = standsAlone ? "-lflashrt -lm" : "-lflashhost -lflashrt -lm";
+  if ((*lowered)->hasAttr(kRanksAttrName))
+    libraries.insert(0, "-lflashmpi ");
   const StringRef processor = cpu == "native" ? llvm::sys::getHostCPUName() : cpu;
   return CompiledGraph{std::move(*object),
                        host::writeHeader(*signature, {name, processor, libraries, standsAlone}),

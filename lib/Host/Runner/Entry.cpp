@@ -135,9 +135,9 @@ OwningOpRef<ModuleOp> host::lowerGraph(ModuleOp module, const CompileOptions &op
   (void)applyPassManagerCLOptions(pm);
   applyDefaultTimingPassManagerCLOptions(pm);
 
-  const std::string pipeline =
-      llvm::formatv("flash-pipeline{{device={0} fuse={1} optimize={2} {3}}", options.device,
-                    options.fuse, options.optimize, options.pipelineOptions);
+  const std::string pipeline = llvm::formatv(
+      "flash-pipeline{{device={0} fuse={1} optimize={2} ranks={3} {4}}", options.device,
+      options.fuse, options.optimize, options.ranks, options.pipelineOptions);
   if (failed(parsePassPipeline(pipeline, pm, llvm::nulls()))) {
     emitError(UnknownLoc::get(context))
         << "cannot use the pipeline options '" << options.pipelineOptions << "'";

@@ -5,10 +5,13 @@
 #include "Weights.h"
 
 #include "flash/Host/flashhost.h"
+#include "flash/Parallel/Passes.h"
 #include "flashrt/flashrt.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/Support/FormatVariadic.h"
+
+#include <dlfcn.h>
 
 namespace mlir::flash {
 
@@ -45,6 +48,11 @@ FailureOr<Executable> Executable::compile(ModuleOp module, const CompileOptions 
   const OwningOpRef<ModuleOp> lowered = host::lowerGraph(module, options);
   if (!lowered)
     return failure();
+  if (auto ranks = (*lowered)->getAttrOfType<IntegerAttr>(kRanksAttrName);
+      ranks && !dlsym(RTLD_DEFAULT, "flashmpi_rank"))
+    return emitError(UnknownLoc::get(module.getContext()))
+           << "the program was compiled for " << ranks.getInt()
+           << " ranks, so start it with mpirun -n " << ranks.getInt();
 
   Executable executable;
   executable.signature = std::move(*signature);

@@ -65,7 +65,9 @@ private:
     if (op->hasAttr(kLastErrorAttrName))
       failUnless(op.getArg(), format + ": %s", [&] {
         auto type = LLVM::LLVMFunctionType::get(pointerType(), {});
-        auto lastError = declareFunction(module, "flashrt_last_error", type);
+        auto other = op->getAttrOfType<StringAttr>(kLastErrorAttrName);
+        auto lastError =
+            declareFunction(module, other ? other.getValue() : "flashrt_last_error", type);
         return SmallVector<Value>{
             LLVM::CallOp::create(builder, lastError, ValueRange()).getResult()};
       });

@@ -1,0 +1,24 @@
+// Sequence parallelism: spreading a program over ranks, and lowering their exchanges.
+#ifndef FLASH_PARALLEL_PASSES_H
+#define FLASH_PARALLEL_PASSES_H
+
+#include "mlir/Pass/Pass.h"
+
+namespace mlir::flash {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "flash/Parallel/Passes.h.inc"
+
+/// On a function's argument or result: the axis of which each rank holds only its slice.
+inline constexpr llvm::StringLiteral kSequenceAxisAttrName = "flash.sequence_axis";
+
+/// The shard.grid of a module that has been spread.
+inline constexpr llvm::StringLiteral kGridName = "flash_ranks";
+
+/// On a module that calls libflashmpi: how many processes must run it.
+inline constexpr llvm::StringLiteral kRanksAttrName = "flash.ranks";
+
+} // namespace mlir::flash
+
+#endif // FLASH_PARALLEL_PASSES_H

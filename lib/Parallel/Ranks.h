@@ -1,0 +1,74 @@
+// How tokens are divided among ranks, and the ops that move them.
+#ifndef FLASH_PARALLEL_RANKS_H
+#define FLASH_PARALLEL_RANKS_H
+
+#include "flash/Transforms/Emitter.h"
+
+namespace mlir::flash::parallel {
+
+/// The dimension of a tensor that counts tokens. Exporters merge the batch into it around matrix
+/// products, so it may hold several sequences end to end, each of which is sliced.
+struct TokenAxis {
+  int64_t dim = 0;
+  int64_t sequences = 1;
+
+  bool operator==(const TokenAxis &) const = default;
+};
+
+/// What one rank holds of a tensor. Of S tokens, each of n ranks has c = ceil(S / n), and token i
+/// of rank r is min(r * c + i, S - 1). Filling up with a real token keeps work on the excess
+/// harmless.
+struct Slice {
+  Value local;
+  TokenAxis axis;
+  Value length; ///< S
+};
+
+/// Where take() finds an element. If `isReal` is given and false, the element is zero instead.
+struct Source {
+  Value index, isReal;
+};
+using SourceFn = std::function<Source(Value)>;
+
+/// An Emitter for the program of one rank.
+class RankEmitter : public Emitter {
+public:
+  RankEmitter(Operation *before, int64_t ranks)
+      : Emitter(OpBuilder(before), before), ranks(ranks) {}
+
+  Value rank();
+  Value min(Value a, Value b);
+
+  // Along one dimension of a tensor.
+  SmallVector<OpFoldResult> sizesWith(Value tensor, int64_t dim, Value size);
+  Value take(Value tensor, int64_t dim, Value count, const SourceFn &sourceOf);
+  Value range(Value tensor, int64_t dim, Value first, Value count);
+  Value trim(Value tensor, int64_t dim, Value count);
+  Value castTo(Value tensor, Type type);
+
+  // Slices.
+  Value share(Value length); ///< c
+  SourceFn wholeIndex(TokenAxis axis, Value length);
+  Slice cut(Value whole, TokenAxis axis);
+  Value join(const Slice &slice);
+
+  /// Between a slice of the tokens with all heads, and all tokens with a slice of the heads.
+  Value tradeForHeads(const Slice &slice, int64_t headDim);
+  Slice tradeForTokens(Value heads, int64_t headDim, int64_t tokenDim);
+
+  Value allGather(Value tensor, int64_t dim);
+  Value allSum(Value tensor);
+
+  const int64_t ranks;
+
+private:
+  Value allToAll(Value tensor, int64_t splitDim, int64_t joinDim);
+  bool dividesEvenly(Value length) const;
+};
+
+RankedTensorType withSize(Type tensor, int64_t dim, int64_t size);
+RankedTensorType getSliceType(Type whole, TokenAxis axis, int64_t ranks);
+
+} // namespace mlir::flash::parallel
+
+#endif // FLASH_PARALLEL_RANKS_H

@@ -209,13 +209,41 @@ Expr ElementAnalysis::lookIntoConstant(Expr load) {
   if (isNew)
     fit->second = stored->fitAffine();
   if (!fit->second)
-    return load;
+    return lookIntoStoredMask(load, *stored);
   Expr value = b.integer(fit->second->back());
   for (auto [digit, step] : llvm::zip(load->operands, *fit->second))
     value = b.add(value, b.mul(digit, step));
   if (isFloat)
     return b.toFloat(value, load->type);
   return load->type.isIndex() ? value : b.less(b.integer(0), value);
+}
+
+/// Models store one large triangle and slice it, often by a dynamic length.
+Expr ElementAnalysis::lookIntoStoredMask(Expr load, const StoredTensor &stored) {
+  auto [known, isNew] = maskConstants.try_emplace(load->value);
+  if (isNew)
+    known->second = stored.fitTwoValues();
+  const std::optional<StoredTensor::TwoValues> fit = known->second;
+  const bool isFloat = isa<FloatType>(load->type);
+  if (!fit || (!fit->band && !isFloat))
+    return load;
+  auto number = [&](double x) {
+    return isFloat                ? b.real(x, load->type)
+           : load->type.isIndex() ? b.integer(static_cast<int64_t>(x))
+                                  : b.boolean(x != 0);
+  };
+  if (!fit->band)
+    return b.select(b.compare(arith::CmpFPredicate::OEQ, load, number(fit->inside)),
+                    number(fit->inside), number(fit->outside));
+
+  // A side of the band that reaches the table's corner is no limit.
+  const auto [lo, hi] = *fit->band;
+  const ArrayRef<int64_t> matrix = stored.getShape().take_back(2);
+  Expr distance = b.sub(load->operands.back(), load->operands.end()[-2]);
+  Expr inside = b.all(
+      {lo == 1 - matrix[0] ? b.boolean(true) : b.nonNegative(b.add(distance, -lo)),
+       hi == matrix[1] - 1 ? b.boolean(true) : b.nonNegative(b.sub(b.integer(hi), distance))});
+  return b.select(inside, number(fit->inside), number(fit->outside));
 }
 
 /// The element of an element-wise op, or a reduction's term at `point`.

@@ -203,7 +203,11 @@ Expr ExprBuilder::import(Operation *op, ArrayRef<Expr> operands) {
       !isScalar(op->getResult(0).getType()) || !llvm::all_of(op->getOperandTypes(), isScalar))
     return nullptr;
 
-  auto fitsDouble = [](Type type) { return type.isIndex() || type.getIntOrFloatBitWidth() <= 64; };
+  // A cast through fewer than 16 bits is quantisation, which must not pass for rounding.
+  auto isOrdinary = [](Type type) {
+    return type.isIndex() || (type.getIntOrFloatBitWidth() <= 64 &&
+                              (!isa<FloatType>(type) || type.getIntOrFloatBitWidth() >= 16));
+  };
   const Type type = op->getResult(0).getType();
   Expr result = nullptr;
   Attribute value;
@@ -213,7 +217,7 @@ Expr ExprBuilder::import(Operation *op, ArrayRef<Expr> operands) {
     return nullptr;
   else if (isa<arith::SelectOp>(op))
     result = select(operands[0], operands[1], operands[2]);
-  else if (!fitsDouble(type) || !llvm::all_of(op->getOperandTypes(), fitsDouble))
+  else if (!isOrdinary(type) || !llvm::all_of(op->getOperandTypes(), isOrdinary))
     result = nullptr;
   else if (operands[0]->type == booleanType)
     result = importLogic(*this, op, operands);

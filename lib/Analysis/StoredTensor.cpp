@@ -92,6 +92,35 @@ std::optional<SmallVector<int64_t>> StoredTensor::fitAffine() const {
   return fit;
 }
 
+std::optional<StoredTensor::TwoValues> StoredTensor::fitTwoValues() const {
+  double low = (*this)[0], high = low;
+  for (int64_t index = 0; index < count; ++index) {
+    const double x = (*this)[index];
+    if (std::isnan(x) || (x != low && x != high && low != high))
+      return std::nullopt;
+    std::tie(low, high) = std::pair(std::min(low, x), std::max(high, x));
+  }
+  if (low == high || (low > -9984 && (low != 0 || high != 1)))
+    return std::nullopt;
+
+  const ArrayRef<int64_t> matrix = getShape().take_back(2);
+  if (matrix.size() < 2 || matrix[0] == 1 || matrix[1] == 1 || matrix[0] * matrix[1] != count)
+    return TwoValues{high, low};
+  auto distance = [&](int64_t index) { return index % matrix[1] - index / matrix[1]; };
+  for (TwoValues fit : {TwoValues{high, low}, TwoValues{low, high}}) {
+    int64_t lo = matrix[1], hi = -matrix[0];
+    for (int64_t index = 0; index < count; ++index)
+      if ((*this)[index] == fit.inside)
+        std::tie(lo, hi) = std::pair(std::min(lo, distance(index)), std::max(hi, distance(index)));
+    fit.band = {lo, hi};
+    if (llvm::all_of(llvm::seq(count), [&](int64_t index) {
+          return ((*this)[index] == fit.inside) == (lo <= distance(index) && distance(index) <= hi);
+        }))
+      return fit;
+  }
+  return TwoValues{high, low};
+}
+
 Interval StoredTensor::bounds() const {
   Interval bounds{kInfinity, -kInfinity};
   for (int64_t index = 0; index < count; ++index) {

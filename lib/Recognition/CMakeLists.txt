@@ -1,4 +1,5 @@
 flash_add_library(FlashRecognition
+  AddedTerm.cpp
   Alibi.cpp
   Factors.cpp
   Frame.cpp

@@ -49,4 +49,13 @@ SmallVector<Expr> termsOf(Expr e) {
   return terms;
 }
 
+Expr mapLeaves(ExprBuilder &b, Expr term, function_ref<Expr(Expr)> map) {
+  auto in = [&](unsigned k) { return mapLeaves(b, term->operand(k), map); };
+  if (term->branches <= kMaxBranches && term->is(Kind::Add))
+    return b.apply(Kind::Add, in(0), in(1));
+  if (term->branches <= kMaxBranches && term->is(Kind::Select))
+    return b.select(term->operand(0), in(1), in(2));
+  return map(term);
+}
+
 } // namespace mlir::flash

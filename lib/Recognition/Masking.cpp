@@ -38,25 +38,23 @@ class MaskingMatcher {
 public:
   MaskingMatcher(MatchContext &cx, const Roles &roles, const Weights &weights, const Scores &scores)
       : cx(cx), b(cx.b), roles(roles), weights(weights), precision(scores.precision),
-        addsInF32(scores.addsInF32), added(recoverTerm(scores.added)),
-        kept(recoverCondition(scores.kept)), zeroedBy(recoverCondition(weights.zeroedBy)) {}
+        swallowedBeforeWidening(scores.swallowedBeforeWidening), added(expose(scores.added)),
+        kept(expose(scores.kept)), zeroedBy(expose(weights.zeroedBy)) {
+    added = mapLeaves(b, added, [&](Expr leaf) {
+      return leaf->isConstant() ? magnify(cx, leaf, precision) : leaf;
+    });
+  }
 
   FailureOr<Masking> match();
 
 private:
-  Expr splitOnIndicator(Expr e);
-  Expr splitOnPadding(Expr term);
-  Expr recoverCondition(Expr condition);
-  Expr recoverTerm(Expr term, unsigned levels = 4);
+  Expr expose(Expr e) { return exposeMasks(cx, roles, e, weights.dropsNaN); }
   void findHidingConditions(Expr term, SmallVectorImpl<Expr> &conditions);
   SmallVector<Expr> assume(Expr term, Expr condition, bool truth);
   Expr total(ArrayRef<Expr> terms);
   double hiddenScore(Expr condition) { return Addends(assume(added, condition, false)).constant; }
 
   bool hides(double term) const { return term <= roundTo(kHidingTerm, precision); }
-  double reach(double term) const;
-  Expr magnified(Expr term);
-  bool swallows(double term) const { return reach(term) >= 8; }
 
   FailureOr<Masking> tryMasks(ArrayRef<Expr> conditions);
   LogicalResult explainEmptyRows(Expr condition, Masking &masking);
@@ -66,89 +64,11 @@ private:
   const Roles &roles;
   const Weights &weights;
   Type precision;
-  bool addsInF32;
+  bool swallowedBeforeWidening;
   Expr added, kept, zeroedBy;
 };
 
 } // namespace
-
-/// Brings out a mask that is multiplied with run-time numbers, if that alone decides `e`:
-///
-///   (1 - causal * padding[j]) * lowest   ==>   causal ? (1 - padding[j]) * lowest : lowest
-Expr MaskingMatcher::splitOnIndicator(Expr e) {
-  auto isIndicator = [](Expr part) { return part->is(Kind::Select) && part->isChoice; };
-  const bool isTerm = e->type == cx.f32;
-  Expr indicator = roles.isPairwise(e) && !e->is(Kind::Select) ? findNode(e, isIndicator) : nullptr;
-  if (!indicator)
-    return e;
-  auto given = [&](Expr value) {
-    DenseMap<Expr, Expr> replacements{{indicator, value}};
-    // In a term, zero times infinity would leave the source without a finite result.
-    if (isTerm && value->isReal(0))
-      walk(e, [&](Expr part) {
-        if (part->is(Kind::Mul) && llvm::is_contained(part->operands, indicator))
-          replacements[part] = value;
-        return part->is(Kind::Add) || part->is(Kind::Neg) || part->is(Kind::Mul) ||
-               part->is(Kind::Cast);
-      });
-    return b.substitute(e, replacements);
-  };
-  Expr condition = indicator->operand(0), x = given(indicator->operand(1)),
-       y = given(indicator->operand(2));
-  auto hidesKey = [&](Expr arm) {
-    return arm->isFalse() || (arm->is(Kind::Real) && hides(arm->real));
-  };
-  if (hidesKey(x) == hidesKey(y) || (isTerm && weights.dropsNaN))
-    return e;
-  return hidesKey(y) ? b.select(condition, x, y) : b.select(b.negate(condition), y, x);
-}
-
-/// Brings out padding that arrives as numbers. They are 0 or 1 in practice but not for certain, so
-/// a bias stays, which is zero for both:
-///
-///   f(m[j]), where f(0) hides and f(1) = 0   ==>   (m[j] != 0 ? 0 : f(0)) + f(m[j] != 0 ? m[j] :
-///   1)
-Expr MaskingMatcher::splitOnPadding(Expr term) {
-  Expr flag = findNode(term, [](Expr e) { return e->is(Kind::Load); });
-  if (!flag || flag->type.isInteger(1) || term->is(Kind::Select) ||
-      !flag->dependsOn(varsOf(roles.keys)) ||
-      term->dependsOn(~varsOf(flatten({roles.batch, roles.keys}))))
-    return term;
-  const bool isInteger = flag->type.isIndex();
-  auto number = [&](int n) { return isInteger ? b.integer(n) : b.real(n, flag->type); };
-  Expr hidden = b.substitute(term, flag, number(0));
-  if (!hidden->is(Kind::Real) || !hides(hidden->real) ||
-      !b.substitute(term, flag, number(1))->isReal(0))
-    return term;
-  Expr isToken = isInteger ? b.negate(b.equal(flag, number(0)))
-                           : b.compare(arith::CmpFPredicate::UNE, flag, number(0));
-  return b.apply(Kind::Add, b.select(isToken, b.real(0, cx.f32), hidden),
-                 b.substitute(term, flag, b.select(isToken, flag, number(1))));
-}
-
-Expr MaskingMatcher::recoverCondition(Expr condition) {
-  return b.all(llvm::map_to_vector(conjunctsOf(condition), [&](Expr part) {
-    return splitOnIndicator(recoverConstant(cx, roles, part));
-  }));
-}
-
-Expr MaskingMatcher::recoverTerm(Expr term, unsigned levels) {
-  Expr sum = b.real(0, cx.f32);
-  for (Expr part : termsOf(term)) {
-    if (!part->is(Kind::Select) || levels == 0 || part->branches > kMaxBranches) {
-      part = splitOnPadding(splitOnIndicator(recoverConstant(cx, roles, part)));
-    } else {
-      // Conjuncts show when the condition is the one under which keys are visible.
-      const bool flips = hides(Addends(part->operand(1)).constant);
-      Expr condition = flips ? b.negate(part->operand(0)) : part->operand(0);
-      part = b.select(recoverCondition(condition),
-                      recoverTerm(part->operand(flips ? 2 : 1), levels - 1),
-                      recoverTerm(part->operand(flips ? 1 : 2), levels - 1));
-    }
-    sum = b.apply(Kind::Add, sum, part);
-  }
-  return sum;
-}
 
 void MaskingMatcher::findHidingConditions(Expr term, SmallVectorImpl<Expr> &conditions) {
   for (Expr part : termsOf(term)) {
@@ -191,40 +111,21 @@ Expr MaskingMatcher::total(ArrayRef<Expr> terms) {
   return sum;
 }
 
-/// The size of the addends that vanish when they are added to `term`; 0 if scores do not. In a
-/// 16-bit type that happens far sooner than in f32, and the kernels' f32 would not repeat it.
-double MaskingMatcher::reach(double term) const {
-  if (term > kSwallowingTerm && precision == cx.f32)
-    return 0;
-  const int digits = cast<FloatType>(precision).getFPMantissaWidth();
-  return std::isinf(term) ? kInfinity : std::ldexp(1.0, std::ilogb(term) - digits - 1);
-}
-
-/// Scales up the values of a term that swallow scores in the source's 16-bit type, until they do so
-/// in f32. For f16 this maps its lowest value to f32's, so sums overflow in both alike.
-Expr MaskingMatcher::magnified(Expr term) {
-  const bool isHalf = precision.isF16();
-  auto real = [&](double x) { return b.real(x, cx.f32); };
-  Expr narrow = b.cast(b.cast(term, precision), cx.f32);
-  Expr swallowsOnlyThere =
-      b.all({b.compare(arith::CmpFPredicate::OLE, narrow, real(isHalf ? -0x1p15 : -0x1p13)),
-             b.compare(arith::CmpFPredicate::OGT, narrow, real(-0x1p40))});
-  return b.select(swallowsOnlyThere, b.apply(Kind::Mul, narrow, real(isHalf ? 0x1p112 : 0x1p87)),
-                  term);
-}
-
 LogicalResult MaskingMatcher::explainEmptyRows(Expr condition, Masking &masking) {
   Addends hidden(assume(added, condition, false)), visible(masking.bias);
   const double score = hidden.constant;
-  auto vanishes = [&](Expr term) { return cx.bounds.of(term).magnitude() <= reach(score); };
+  const bool swallows = score <= kSwallowingTerm;
+  auto vanishes = [&](Expr term) {
+    return swallows && cx.bounds.of(magnify(cx, term, precision)).magnitude() <= -score * 0x1p-26;
+  };
   llvm::erase_if(hidden.others, vanishes);
   llvm::erase_if(visible.others, vanishes);
 
   const bool replacesScore = implies(kept, condition);
-  if (hidden.others.empty() && (replacesScore || swallows(score))) {
+  if (hidden.others.empty() && (replacesScore || swallows)) {
     // Hidden keys all score the same. Does a visible one always score far more?
-    const double least = cx.bounds.of(masking.bias).lo;
-    const bool standsOut = !hides(least) || (score <= kSwallowingTerm && least > score / 2);
+    const double least = cx.bounds.of(magnify(cx, masking.bias, precision)).lo;
+    const bool standsOut = !hides(least) || (swallows && least > score / 2);
     masking.emptyRows = standsOut && !weights.sink ? EmptyRows::Mean : EmptyRows::Fill;
     masking.hiddenScore = score;
     return success();
@@ -233,7 +134,7 @@ LogicalResult MaskingMatcher::explainEmptyRows(Expr condition, Masking &masking)
       llvm::none_of(conjunctsOf(condition), [&](Expr e) { return implies(kept, e); });
   masking.emptyRows = EmptyRows::Penalty;
   masking.hiddenScore = score - visible.constant;
-  return success(hidden.others == visible.others && (keepsScore || swallows(score)) &&
+  return success(hidden.others == visible.others && (keepsScore || swallows) &&
                  hides(masking.hiddenScore));
 }
 
@@ -273,24 +174,28 @@ FailureOr<Masking> MaskingMatcher::tryMasks(ArrayRef<Expr> conditions) {
   if (!implies(visible, zeroedBy) || (masking.emptyRows != EmptyRows::Zero && !zeroedBy->isTrue()))
     return cx.miss(
         "some of its results are set to zero without normalising again; mask the scores instead");
-  const bool biasIsMask = findNode(masking.bias, [&](Expr e) {
-    return e->is(Kind::Real) && std::isfinite(e->real) && hides(-std::abs(e->real));
-  });
-  if (weights.losesLargeSums && (masking.emptyRows != EmptyRows::Zero || biasIsMask))
-    return cx.miss("it goes through a log-sum-exp that loses the sum on rows that a finite mask "
-                   "hides whole; mask with minus infinity, or divide by the sum");
 
-  const bool magnifies = precision != cx.f32 && !addsInF32;
-  if (magnifies)
-    masking.hiddenScore = magnified(b.real(masking.hiddenScore, cx.f32))->real;
   const bool hiddenKeysCount =
       masking.emptyRows == EmptyRows::Fill || masking.emptyRows == EmptyRows::Penalty;
   simplifyBias(cx, roles, masking,
                /*mayShiftRows=*/!weights.sink &&
                    (!hiddenKeysCount || masking.hiddenScore <= kSwallowingTerm));
-  if (masking.bias && magnifies &&
-      (biasIsMask || (hiddenKeysCount && !roles.isPairwise(masking.bias))))
-    masking.bias = magnified(masking.bias);
+  if (weights.losesLargeSums && (masking.emptyRows != EmptyRows::Zero ||
+                                 (masking.bias && hides(cx.bounds.of(masking.bias).lo))))
+    return cx.miss(
+        "it goes through a log-sum-exp, which loses the sum on a row that a finite mask or "
+        "a bias hides whole; mask with minus infinity, or divide by the sum");
+  if (masking.bias)
+    masking.bias = mapLeaves(b, masking.bias, [&](Expr leaf) {
+      return leaf->isConstant() ? leaf : magnify(cx, leaf, precision);
+    });
+
+  SmallVector<Expr> stillScored;
+  for (Expr condition : conjunctsOf(kept))
+    if ((!implies(visible, condition) || masking.emptyRows == EmptyRows::Penalty) &&
+        !condition->dependsOn(varsOf(flatten({roles.group, roles.queries}))))
+      stillScored.push_back(condition);
+  masking.keysToZero = b.negate(b.all(stillScored));
   return masking;
 }
 
@@ -305,6 +210,11 @@ FailureOr<Masking> MaskingMatcher::match() {
   for (Expr condition : conditions)
     choices.insert(roles.isPairwise(condition) ? choices.begin() + 1 : choices.end(), {condition});
   choices.emplace_back();
+
+  if (swallowedBeforeWidening && !classifyVisibility(cx, roles, b.all(conditions)).everyRowSeesAKey)
+    return cx.miss(
+        "a finite mask is added in 16 bits and a bias after it in f32, so a row with no key "
+        "would weigh the bias alone; add both in one type, or use minus infinity");
 
   std::optional<Masking> dense;
   std::string firstReason;

@@ -31,7 +31,25 @@ static FailureOr<Expr> openWeightedSum(MatchContext &cx, const Frame &frame, Att
     return cx.miss("the sum that its result goes into is not a plain product with values");
   if (!divisor)
     return term;
-  return b.apply(match.product->kind, b.cast(term, divisor->type), divisor);
+
+  term = b.apply(match.product->kind, b.cast(term, divisor->type), divisor);
+  auto readsSum = [&](Expr e) { return e->value == match.softmax; };
+  for (unsigned arm : {1, 2})
+    if (Expr guard = findNode(match.element, [&](Expr e) {
+          return e->is(Kind::Select) && stripCasts(e->operand(arm)) == match.product &&
+                 e->operand(3 - arm)->isReal(0) && findNode(e->operand(0), readsSum);
+        })) {
+      term = b.substitute(guard, match.product, term);
+      match.product = guard;
+    }
+  bool readsElsewhere = false;
+  walk(match.element, [&](Expr e) {
+    readsElsewhere |= readsSum(e);
+    return e != match.product;
+  });
+  if (readsElsewhere)
+    return cx.miss("its sum is used for more than dividing the product with the values");
+  return term;
 }
 
 static FailureOr<Attention> matchProduct(MatchContext &cx, Value softmax, Value root) {

@@ -20,6 +20,8 @@ constexpr double kHidingTerm = -1e4;
 /// A term this low swallows the score that it is added to.
 constexpr double kSwallowingTerm = -1e30;
 
+constexpr double kLowestF16 = -65504, kLowestF32 = std::numeric_limits<float>::lowest();
+
 /// What the matches in one block share.
 struct MatchContext {
   explicit MatchContext(Block &block)
@@ -71,6 +73,9 @@ Expr asIndicator(ExprBuilder &b, Expr e);
 /// The addends of `e`.
 SmallVector<Expr> termsOf(Expr e);
 
+/// Rebuilds the selects and sums at the top of a term over new leaves.
+Expr mapLeaves(ExprBuilder &b, Expr term, function_ref<Expr(Expr)> map);
+
 inline Type narrower(Type a, Type b) {
   return b.getIntOrFloatBitWidth() < a.getIntOrFloatBitWidth() ? b : a;
 }
@@ -112,8 +117,11 @@ struct Scores {
   std::optional<double> cap;
   Expr kept = nullptr;
   Expr added = nullptr; ///< In f32, with selects and sums outermost.
-  Type precision;       ///< The narrowest type in which a term is added.
-  bool addsInF32 = false;
+
+  /// The 16-bit type that the sum is last rounded to, unless an f32 term that would survive in it
+  /// is added later; otherwise f32.
+  Type precision;
+  bool swallowedBeforeWidening = false; ///< A 16-bit mask came before such a term.
 };
 
 FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef<Expr> keys);
@@ -151,6 +159,15 @@ inline Expr bottomRightOffset(ExprBuilder &b, const Roles &roles) {
 /// give it, where there is such, or else over the smallest table that holds it.
 Expr recoverConstant(MatchContext &cx, const Roles &roles, Expr e);
 
+// AddedTerm.cpp
+
+/// Brings the masks in an added term, or the conjuncts of a condition, to the surface.
+Expr exposeMasks(MatchContext &cx, const Roles &roles, Expr e, bool sourceDropsNaN);
+
+/// In a 16-bit type any hiding term swallows the score, but the kernels add in f32. This moves such
+/// values, in their order, to where they swallow it there too.
+Expr magnify(MatchContext &cx, Expr term, Type precision);
+
 // Masking.cpp
 
 struct Masking {
@@ -158,6 +175,9 @@ struct Masking {
   Expr slopes = nullptr, bias = nullptr;
   EmptyRows emptyRows = EmptyRows::Zero;
   double hiddenScore = 0;
+
+  /// Where the source drops the score and the op adds to it, which would keep a NaN in a key.
+  Expr keysToZero = nullptr;
 };
 
 FailureOr<Masking> matchMasking(MatchContext &cx, const Roles &roles, const Weights &weights,

@@ -19,19 +19,45 @@ struct RecognizePass : impl::RecognizePassBase<RecognizePass> {
 
   void runOnOperation() override {
     // Inner blocks come first, since they may read the tensors that an outer one replaces.
-    for (Block *block : findBlocksWithSoftmax(getOperation())) {
-      MatchContext cx(*block);
-      SmallVector<Attention, 0> matches;
-      for (Value softmax : findSoftmaxes(cx, *block)) {
-        if (auto found = matchAttention(cx, softmax); succeeded(found)) {
-          llvm::move(*found, std::back_inserter(matches));
-        } else if (strict) {
-          emitError(softmax.getLoc()) << "softmax was not fused: " << cx.reason;
-          signalPassFailure();
-        }
+    for (Block *block : findBlocksWithSoftmax(getOperation()))
+      while (fuse(*block)) {
       }
-      rewriteAttention(cx, matches);
+  }
+
+private:
+  /// Returns whether some attention had to wait, because its result meets another's in one op.
+  bool fuse(Block &block) {
+    // A use that is itself dead, such as attention weights that the caller drops, is no obstacle.
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+      if ((isa<linalg::LinalgOp>(op) || op.getNumRegions() == 0) && isOpTriviallyDead(&op))
+        op.erase();
+
+    MatchContext cx(block);
+    SmallVector<Attention, 0> matches;
+    SmallVector<std::pair<Location, std::string>> misses;
+    DenseSet<Value> roots;
+    bool someWait = false;
+    for (Value softmax : findSoftmaxes(cx, block)) {
+      FailureOr<SmallVector<Attention, 1>> found = matchAttention(cx, softmax);
+      if (failed(found)) {
+        misses.emplace_back(softmax.getLoc(), cx.reason);
+        continue;
+      }
+      for (Attention &match : *found) {
+        if (roots.insert(match.root).second)
+          matches.push_back(std::move(match));
+        else
+          someWait = true;
+      }
     }
+    rewriteAttention(cx, matches);
+
+    if (strict && !someWait)
+      for (const auto &[loc, reason] : misses) {
+        emitError(loc) << "softmax was not fused: " << reason;
+        signalPassFailure();
+      }
+    return someWait;
   }
 };
 

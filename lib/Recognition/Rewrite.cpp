@@ -249,9 +249,10 @@ void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   operands.query =
       createOperand(match.scores.query, {roles.batch, roles.heads(), roles.queries, roles.depth},
                     element, layouts.query);
-  operands.key =
-      createOperand(match.scores.key, {roles.batch, roles.keyHeads, roles.keys, roles.depth},
-                    element, layouts.key);
+  Expr key = b.cast(match.scores.key, element);
+  key = b.select(match.masking.keysToZero, b.real(0, element), key);
+  operands.key = createOperand(key, {roles.batch, roles.keyHeads, roles.keys, roles.depth}, element,
+                               layouts.key);
   operands.value =
       createOperand(match.weights.values, {roles.batch, roles.keyHeads, roles.keys, roles.width},
                     element, layouts.value);

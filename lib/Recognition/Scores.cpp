@@ -53,7 +53,7 @@ private:
   void multiply(double factor);
   void replaceUnless(Expr condition, Expr other);
 
-  Expr mapLeaves(Expr term, function_ref<Expr(Expr)> map);
+  bool hasLeaf(Expr term, function_ref<bool(Expr)> test);
   Expr scaled(Expr term, double factor);
   Expr rounded(Expr term, Type type);
   Expr asTerm(Expr e, unsigned levels = 3);
@@ -67,18 +67,17 @@ private:
 
 } // namespace
 
-/// Rebuilds the selects and sums at the top of a term over new leaves.
-Expr ScoreMatcher::mapLeaves(Expr term, function_ref<Expr(Expr)> map) {
-  auto in = [&](unsigned k) { return mapLeaves(term->operand(k), map); };
-  if (term->branches <= kMaxBranches && term->is(Kind::Add))
-    return b.apply(Kind::Add, in(0), in(1));
-  if (term->branches <= kMaxBranches && term->is(Kind::Select))
-    return b.select(term->operand(0), in(1), in(2));
-  return map(term);
+bool ScoreMatcher::hasLeaf(Expr term, function_ref<bool(Expr)> test) {
+  bool found = false;
+  mapLeaves(b, term, [&](Expr leaf) {
+    found |= test(leaf);
+    return leaf;
+  });
+  return found;
 }
 
 Expr ScoreMatcher::scaled(Expr term, double factor) {
-  return mapLeaves(term,
+  return mapLeaves(b, term,
                    [&](Expr leaf) { return b.apply(Kind::Mul, leaf, b.real(factor, cx.f32)); });
 }
 
@@ -87,7 +86,7 @@ Expr ScoreMatcher::scaled(Expr term, double factor) {
 Expr ScoreMatcher::rounded(Expr term, Type type) {
   if (narrower(cx.f32, type) == cx.f32)
     return term;
-  return mapLeaves(term, [&](Expr leaf) {
+  return mapLeaves(b, term, [&](Expr leaf) {
     const bool matters =
         leaf->isConstant() || std::isinf(roundTo(cx.bounds.of(leaf).magnitude(), type));
     return matters ? b.cast(b.cast(leaf, type), cx.f32) : leaf;
@@ -102,7 +101,7 @@ static bool holdsSelect(Expr sum) {
 
 /// `e` in f32, with casts and constant factors pushed below its selects and sums.
 Expr ScoreMatcher::asTerm(Expr e, unsigned levels) {
-  return mapLeaves(e, [&](Expr leaf) {
+  return mapLeaves(b, e, [&](Expr leaf) {
     // Only masks gain by it, and `(1 - x) * lowest` must not become two terms that cancel.
     const bool hidesBranches =
         levels > 0 && !leaf->inputs().empty() && !leaf->operand(0)->type.isF64() &&
@@ -188,8 +187,10 @@ LogicalResult ScoreMatcher::multiply(Kind kind, Expr factor) {
                  : factor->dependsOn(keyVars) ? scores.key
                                               : scores.query;
   target = times(target);
-  if (!scores.added->isReal(0))
-    scores.added = times(scores.added);
+  // Minus infinity stays so, or else it leaves the source's row without a finite result.
+  scores.added = mapLeaves(b, scores.added, [&](Expr leaf) {
+    return leaf->isReal(0) || (leaf->isReal(-kInfinity) && !sourceDropsNaN) ? leaf : times(leaf);
+  });
   return success();
 }
 
@@ -206,11 +207,21 @@ LogicalResult ScoreMatcher::step(Expr e, unsigned along) {
   case Kind::Neg:
     multiply(-1);
     return success();
-  case Kind::Add:
-    scores.precision = narrower(scores.precision, e->type);
-    scores.addsInF32 |= e->type == cx.f32;
-    scores.added = b.apply(Kind::Add, scores.added, asTerm(e->operand(1 - along)));
+  case Kind::Add: {
+    Expr term = asTerm(e->operand(1 - along));
+    auto survives = [](Expr x) {
+      return !x->is(Kind::Real) || (x->real != 0 && x->real > kSwallowingTerm);
+    };
+    auto swallowsOnlyThere = [](Expr x) {
+      return x->is(Kind::Real) && x->real < kHidingTerm / 2 && x->real > kSwallowingTerm;
+    };
+    if (e->type == cx.f32 && scores.precision != cx.f32 && hasLeaf(term, survives)) {
+      scores.swallowedBeforeWidening |= hasLeaf(scores.added, swallowsOnlyThere);
+      scores.precision = cx.f32;
+    }
+    scores.added = b.apply(Kind::Add, scores.added, term);
     return success();
+  }
   case Kind::Mul:
   case Kind::Div:
     if (e->is(Kind::Div) && along == 1)
@@ -225,7 +236,8 @@ LogicalResult ScoreMatcher::step(Expr e, unsigned along) {
   case Kind::Max: {
     // A floor this low is reached only where the added term has swallowed the score.
     Expr floor = b.cast(e->operand(1), cx.f32);
-    if (along != 0 || !floor->is(Kind::Real) || floor->real > kSwallowingTerm)
+    if (along != 0 || !floor->is(Kind::Real) ||
+        floor->real > (e->type.isF16() ? kLowestF16 : kSwallowingTerm))
       break;
     if (cx.bounds.of(scores.added).lo < floor->real)
       scores.added = b.apply(Kind::Max, scores.added, floor);
@@ -260,6 +272,8 @@ FailureOr<Scores> ScoreMatcher::match(const Weights &weights, Expr product) {
       return cx.miss("it is computed in f64, and the kernels compute in f32");
     if (failed(step(e, along)))
       return failure();
+    if (e->type != cx.f32 && !scores.added->isReal(0))
+      scores.precision = e->type;
   }
 
   // Such a maximum would cancel a mask, after the mask has swallowed the score.
@@ -267,7 +281,17 @@ FailureOr<Scores> ScoreMatcher::match(const Weights &weights, Expr product) {
                [&](Expr e) { return isReduction(e, Combiner::Max) && isFedBy(e, product); }))
     return cx.miss("a maximum of its scores is taken off them that is not the maximum of each row");
 
-  multiply(weights.logitScale);
+  // In the source this factor comes after the maximum is taken off, so it cannot overflow a term.
+  scores.scale *= weights.logitScale;
+  if (scores.cap)
+    *scores.cap *= weights.logitScale;
+  scores.added = mapLeaves(b, scores.added, [&](Expr leaf) {
+    Expr larger = b.apply(Kind::Mul, leaf, b.real(weights.logitScale, cx.f32));
+    if (weights.logitScale <= 1 || cx.bounds.of(larger).lo > -kInfinity)
+      return larger;
+    return b.select(b.compare(arith::CmpFPredicate::OEQ, leaf, b.real(-kInfinity, cx.f32)), leaf,
+                    b.apply(Kind::Max, larger, b.real(kLowestF32, cx.f32)));
+  });
   replaceUnless(weights.gate, b.real(-kInfinity, cx.f32));
   if (!std::isnormal(static_cast<float>(scores.scale)) ||
       !std::isnormal(static_cast<float>(scores.cap.value_or(1))))

@@ -92,7 +92,7 @@ Expr findLateDivision(Expr e, Value softmax) {
 }
 
 static bool dividesLate(MatchContext &cx, Value result, Value softmax) {
-  if (!bodyHas<arith::DivFOp, arith::MulFOp>(result.getDefiningOp()) ||
+  if (!bodyHas<arith::DivFOp, arith::MulFOp, arith::SelectOp>(result.getDefiningOp()) ||
       softmax.getDefiningOp<linalg::SoftmaxOp>())
     return false;
   const SmallVector<Expr> extents = cx.analysis.extents(result);
@@ -133,6 +133,16 @@ FailureOr<SmallVector<Value>> findProducts(MatchContext &cx, Value softmax) {
       }
     }
   }
+
+  // A guard against a sum of zero comes after the division, and takes its place.
+  auto isGuarded = [&](Value product) {
+    return !getCombiner(product) && llvm::all_of(product.getUsers(), [&](Operation *user) {
+      return llvm::any_of(user->getResults(), [&](Value result) {
+        return !getCombiner(result) && llvm::is_contained(products, result);
+      });
+    });
+  };
+  products = llvm::filter_to_vector(products, std::not_fn(isGuarded));
 
   if (products.empty())
     return cx.miss("its result is not multiplied by values and summed, so this is not attention");

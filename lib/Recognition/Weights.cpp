@@ -318,6 +318,8 @@ LogicalResult WeightsMatcher::sortOtherFactors(Factors &factors) {
   weights.gate = b.all(sumGates);
   weights.zeroedBy = b.all(keyGates);
   weights.rowGate = b.all(rowGates);
+  if (contains(weights.rowGate, normaliser))
+    return cx.miss("rows are set to zero by a test of its sum that may fail on ordinary rows too");
 
   // The values are the factor that varies along the most, and take the others that vary by key.
   auto variesByKey = [&](Expr e) { return e->dependsOn(keyVars); };

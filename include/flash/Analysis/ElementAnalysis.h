@@ -3,6 +3,7 @@
 #define FLASH_ANALYSIS_ELEMENTANALYSIS_H
 
 #include "flash/Analysis/ExprBuilder.h"
+#include "flash/Analysis/StoredTensor.h"
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
 
 #include <optional>
@@ -70,6 +71,7 @@ private:
 
   Expr lookInto(Value tensor, ArrayRef<Expr> indices);
   Expr lookIntoConstant(Expr load);
+  Expr lookIntoStoredMask(Expr load, const StoredTensor &stored);
   Expr lookIntoView(Operation *op, ArrayRef<Expr> indices);
   Expr lookIntoPieces(Operation *op, ArrayRef<Expr> indices);
   Expr lookIntoLinalg(OpResult result, ArrayRef<Expr> indices, ArrayRef<Expr> point);
@@ -92,6 +94,7 @@ private:
   DenseMap<std::pair<Value, unsigned>, Expr> dynamicExtents;
   DenseMap<Expr, Expr> equalSizes;
   DenseMap<Value, std::optional<SmallVector<int64_t>>> affineConstants;
+  DenseMap<Value, std::optional<StoredTensor::TwoValues>> maskConstants;
   unsigned depth = 0, steps = 0;
   bool speculating = false; ///< Indices may be out of range.
 };

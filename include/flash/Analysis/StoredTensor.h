@@ -27,6 +27,14 @@ public:
   /// If each element is the integer `c[rank] + sum of c[axis] * index[axis]`, returns `c`.
   std::optional<SmallVector<int64_t>> fitAffine() const;
 
+  /// A table of two values, as masks are: 0 and 1, or some value and one of -9984 or less.
+  struct TwoValues {
+    double inside, outside;
+    /// If the table is one matrix, and `inside` stands where `lo <= column - row <= hi`.
+    std::optional<std::pair<int64_t, int64_t>> band;
+  };
+  std::optional<TwoValues> fitTwoValues() const;
+
   Interval bounds() const;
 
 private:

@@ -37,7 +37,7 @@ class Case:
         self.is_linear &= sizes["i"] > 3 or sizes["g"] * sizes["k"] == 1
         self.is_static = not self.g.dynamic
         self.extra_results, self.weight_mask, self.is_finite = [], None, False
-        self.blends = False
+        self.blends = self.has_bias = False
         self.heads = rng.choice([("k", "g"), ("kg",), ("kg",)])
         self.folds_batch = self.heads == ("kg",) and self.maybe(0.4)
         self.results = [self.g.cast(x, "f32") for x in [self.build(), *self.extra_results]]
@@ -249,6 +249,7 @@ class Case:
         return g.map("arith.mulf", g.map("math.tanh", g.map("arith.divf", s, cap)), cap)
 
     def alibi(self, s):
+        self.has_bias = True
         g = self.g
         rates = self.data.uniform(0.02, 0.2, [g.size(a) for a in self.heads])
         if self.is_static and self.maybe(0.2):
@@ -273,6 +274,7 @@ class Case:
         )
 
     def bias(self, s):
+        self.has_bias = True
         if self.maybe(0.25):  # Padding as numbers, which need not be 0 or 1.
             g, value = self.g, self.rng.choice([LOWEST[s.dtype]] + [-1e4] * (s.dtype == "f32"))
             flags = self.integers(
@@ -290,7 +292,7 @@ class Case:
         self.is_linear &= "i" not in axes
         bias = self.normal(axes)
         if "low bias" in self.odd:
-            low = self.rng.choice([-np.inf, LOWEST["f32"], -1e30])
+            low = self.rng.choice([-np.inf, LOWEST[s.dtype], max(-1e30, LOWEST[s.dtype])])
             self.g.inputs[-1][self.data.random(self.g.inputs[-1].shape) < 0.5] = low
             self.is_finite = True
         return self.g.commute("arith.addf", s, self.g.cast(bias, s.dtype))
@@ -377,6 +379,9 @@ class Case:
         if way == "guarded":
             peak = g.select(g.map("arith.cmpf oeq,", peak, -math.inf), 0, peak)
         shifted = s if way == "unshifted" else g.map("arith.subf", s, peak)
+        if way == "plain" and self.maybe(0.3):  # A temperature, after the maximum.
+            shifted = g.map("arith.divf", shifted, self.rng.choice([0.7, 2.0]))
+            self.tolerance *= 2
         if way == "base 2":
             e = g.map("math.exp2", g.map("arith.mulf", shifted, math.log2(math.e)))
         else:
@@ -401,8 +406,8 @@ class Case:
             return e, total
         if way == "log":
             return g.map("math.exp", g.map("arith.subf", shifted, g.map("math.log", total))), None
-        if way == "log-sum-exp" and "low bias" not in self.odd:
-            self.must_fuse &= not self.is_finite
+        if way == "log-sum-exp":
+            self.must_fuse &= not self.is_finite and not self.has_bias
             lse = g.commute("arith.addf", g.map("math.log", total), peak)
             return g.map("math.exp", g.map("arith.subf", s, lse)), None
         if way == "reciprocal":
@@ -438,7 +443,11 @@ class Case:
             self.extra_results.append(p)
         out = self.product(g.cast(p, self.dtype), v, "i", "j", "e")
         if divisor:
-            out = g.cast(g.map("arith.divf", g.cast(out, "f32"), divisor), self.dtype)
+            out = g.map("arith.divf", g.cast(out, "f32"), divisor)
+            if self.weight_mask is None and self.maybe(0.3):
+                out = g.select(g.map("arith.cmpf ogt,", divisor, 0), out, 0)
+                self.must_fuse &= not self.blends
+            out = g.cast(out, self.dtype)
         if self.maybe():
             out = g.fold(g.arrange(out, ("b", "i", *self.heads, "e")), *self.heads, "e")
         return out

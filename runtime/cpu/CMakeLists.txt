@@ -1,9 +1,9 @@
 find_package(hwy REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+include(FlashOpenMP)
 
 add_library(flashrt_cpu OBJECT CpuBackend.cpp Kernel.cpp ReplayPlan.cpp)
 target_include_directories(flashrt_cpu PRIVATE ..)
-target_link_libraries(flashrt_cpu PRIVATE flashrt_headers hwy::hwy OpenMP::OpenMP_CXX)
+target_link_libraries(flashrt_cpu PRIVATE flashrt_headers hwy::hwy flash_openmp)
 set_target_properties(flashrt_cpu PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)

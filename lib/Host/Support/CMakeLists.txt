@@ -1,10 +1,10 @@
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+include(FlashOpenMP)
 find_library(FLASH_DNNL dnnl REQUIRED)
 
 add_library(flashhost SHARED Calls.cpp Memory.cpp Products.cpp)
 target_include_directories(flashhost PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # Our OpenMP library comes first, so that oneDNN binds to it too and there is one pool of threads.
-target_link_libraries(flashhost PRIVATE OpenMP::OpenMP_CXX ${FLASH_DNNL})
+target_link_libraries(flashhost PRIVATE flash_openmp ${FLASH_DNNL})
 set_target_properties(flashhost PROPERTIES CXX_VISIBILITY_PRESET hidden
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 flash_export(flashhost HostRuntime Runtime)

@@ -177,8 +177,9 @@ public:
 
     // Inside a parallel region the BLAS stays on the calling thread.
     std::atomic<bool> succeeded = true;
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-    for (int64_t tile = 0; tile < batch.size * rowParts * columnParts; ++tile) {
+    std::atomic<int64_t> next = 0;
+#pragma omp parallel num_threads(threads)
+    for (int64_t tile = next++; tile < batch.size * rowParts * columnParts; tile = next++) {
       try {
         multiplyTile(tile / (rowParts * columnParts), partOf(rows, tile % rowParts, rowParts),
                      partOf(columns, tile / rowParts % columnParts, columnParts));

@@ -33,7 +33,6 @@ public:
 
 private:
   SmallVector<Slice, 1> computeOnSlices(Operation *op, const Tokenwise &match);
-  void remember(Value whole, const Slice &slice);
   void redirectSizes(Value whole, const Slice &slice);
 
   DenseMap<Value, SmallVector<Slice, 1>> slices;

@@ -19,6 +19,7 @@ sys.path.insert(0, str(ROOT / "tools/flash-export"))
 from flash_export import environment  # noqa: E402
 
 TESTS = ["test_numpy", "test_bad_input", "test_torch", "test_autograd", "test_transformers"]
+TESTS += ["test_gpu_timing"]
 
 
 def install(target):

@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Runs the CUDA backend under flash-sim, and reads its machine code. CTest names a class to run."""
 
-import ctypes
 import json
 import os
 import re
@@ -231,25 +230,6 @@ class GpuCheck(unittest.TestCase):
         result = run([*under("sm_80"), *self.COMMAND, "no such test"])
         self.assertEqual(result.returncode, 1, result.stdout)
         self.assertRegex(result.stdout, "conformance, default kernels +FAILED")
-
-    def test_binding(self):
-        sys.path.insert(0, str(TOOLS / "gpu-timing"))
-        import flashrt
-
-        def view(array):
-            return flashrt.View.of(ctypes.addressof(array), flashrt.F32, (0, 0, 1, 1))
-
-        Pair = ctypes.c_float * 2
-        zeros, values, output, lse = Pair(), Pair(2, 4), Pair(), Pair()
-        views = [view(array) for array in (zeros, zeros, values, output, lse)]
-        params = flashrt.Params.self_attention(flashrt.REFERENCE, (1, 1, 2, 1), views, causal=True)
-        runtime = flashrt.Runtime(str(BUILD / "lib/libflashrt.so"))
-        runtime.forward(params)
-        self.assertEqual(list(output), [2, 3])
-
-        gradients = [Pair(1, 6), Pair(), Pair(), Pair()]
-        runtime.backward(params, flashrt.Gradients.of(*map(view, gradients)))
-        self.assertEqual(list(gradients[-1]), [4, 3])
 
 
 class MachineCode(unittest.TestCase):

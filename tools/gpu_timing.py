@@ -6,21 +6,24 @@ pass counts as five matrix products to the forward pass's two, however many a ke
 """
 
 import argparse
+import math
 import os
 import re
 import statistics
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import flashrt
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-TILINGS = Path(__file__).resolve().parents[2] / "runtime/cuda/kernels/Tilings.h"
+TILINGS = Path(__file__).resolve().parents[1] / "runtime/cuda/kernels/Tilings.h"
 TOKENS, HIDDEN = 16384, 2048
 WIDTHS, LENGTHS = (64, 128, 256), (1024, 2048, 4096, 8192, 16384)
+HEAD_START_CYCLES = 40_000_000
 PEERS = {"torch-flash": SDPBackend.FLASH_ATTENTION, "cudnn": SDPBackend.CUDNN_ATTENTION}
 
 Results = Sequence[torch.Tensor]
@@ -28,8 +31,12 @@ Attention = Callable[[], Results]
 
 
 def milliseconds(attention: Attention, calls: int = 5) -> float:
-    """The median of five rounds, which are queued behind a round that warms up."""
+    """The median of five rounds, after one that warms up.
+
+    All are queued while the card is kept busy, so that no time in Python counts.
+    """
     events = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
+    torch.cuda._sleep(HEAD_START_CYCLES)
     for event in events:
         for _ in range(calls):
             attention()
@@ -38,47 +45,26 @@ def milliseconds(attention: Attention, calls: int = 5) -> float:
     return float(statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:]))) / calls
 
 
-def view_of(tensor: torch.Tensor) -> flashrt.View:
-    dtype = flashrt.F32 if tensor.dtype == torch.float32 else flashrt.F16
-    return flashrt.View.of(tensor.data_ptr(), dtype, tensor.stride())
-
-
 def is_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
     return bool((actual.float() - expected).abs().max() <= 2**-8 * expected.abs().max())
 
 
 class Problem:
-    """The forward pass."""
+    """The forward pass. The shape is [batch, tokens, heads, width]."""
 
-    def __init__(self, runtime: flashrt.Runtime, width: int, length: int, causal: bool) -> None:
-        self.runtime, self.causal = runtime, causal
-        shape = (TOKENS // length, length, HIDDEN // width, width)
+    def __init__(self, shape: Sequence[int], causal: bool, device: str = "cuda") -> None:
+        self.causal = causal
         self.inputs = [
-            torch.randn(shape, device="cuda", dtype=torch.float16).transpose(1, 2) for _ in range(3)
+            torch.randn(shape, device=device, dtype=torch.float16).transpose(1, 2) for _ in range(3)
         ]
-        self.operations = 4 * TOKENS * HIDDEN * length / (2 if causal else 1)
+        self.operations = 4 * math.prod(shape) * shape[1] / (2 if causal else 1)
 
-    def params(self, *results: torch.Tensor) -> flashrt.Params:
-        views = [view_of(tensor) for tensor in (*self.inputs, *results)]
-        params = flashrt.Params.self_attention(flashrt.CUDA, results[0].shape, views, self.causal)
-        params.stream = torch.cuda.current_stream().cuda_stream
-        return params
+    def blank(self, shape: Sequence[int], dtype: str) -> torch.Tensor:
+        """Memory that cannot hold another kernel's right answer."""
+        return self.inputs[0].new_full(shape, torch.nan, dtype=getattr(torch, dtype))
 
-    def blank(self) -> torch.Tensor:
-        return torch.full_like(self.inputs[0], torch.nan)
-
-    def ours(self) -> Attention:
-        output = self.blank()
-        params = self.params(output)
-        params.workspace_size = self.runtime.workspace_size(params)
-        workspace = output.new_empty(params.workspace_size, dtype=torch.uint8)
-
-        def attention() -> Results:
-            params.workspace = workspace.data_ptr()
-            self.runtime.forward(params)
-            return [output]
-
-        return attention
+    def ours(self, **options: Any) -> Results:
+        return [flashrt.attention(*self.inputs, causal=self.causal, **options)]
 
     def peer(self, backend: SDPBackend) -> Attention:
         def attention() -> Results:
@@ -101,26 +87,15 @@ class Problem:
 
 
 class BackwardProblem(Problem):
-    def __init__(self, runtime: flashrt.Runtime, width: int, length: int, causal: bool) -> None:
-        super().__init__(runtime, width, length, causal)
+    def __init__(self, shape: Sequence[int], causal: bool, device: str = "cuda") -> None:
+        super().__init__(shape, causal, device)
         self.grad_output = torch.randn_like(self.inputs[0])
+        self.saved = flashrt.attention_with_lse(*self.inputs, causal=causal)
         self.operations *= 2.5
 
-    def ours(self) -> Attention:
-        output, results = self.blank(), [self.blank() for _ in self.inputs]
-        saved = output, output.new_empty(output.shape[:3], dtype=torch.float32)
-        self.runtime.forward(self.params(*saved))
-        gradients = flashrt.Gradients.of(*map(view_of, (self.grad_output, *results)))
-        size = self.runtime.backward_workspace_size(self.params(*saved), gradients)
-        workspace = output.new_empty(size, dtype=torch.uint8)
-
-        def attention() -> Results:
-            params = self.params(*saved)
-            params.workspace, params.workspace_size = workspace.data_ptr(), size
-            self.runtime.backward(params, gradients)
-            return results
-
-        return attention
+    def ours(self, **options: Any) -> Results:
+        operands = (*self.inputs, *self.saved, self.grad_output)
+        return flashrt.attention_backward(*operands, causal=self.causal, **options)[:3]
 
     def autograd(self, inputs: Results, grad_output: torch.Tensor) -> Attention:
         leaves = [tensor.detach().requires_grad_() for tensor in inputs]
@@ -150,12 +125,11 @@ def print_row(problem: Problem, kernels: dict[str, str]) -> bool:
             print(f"{'-':>22}", end="")
     for kernel in kernels.values():
         os.environ["FLASHRT_CUDA_KERNEL"] = kernel
-        attention = problem.ours()
-        results = attention()
+        results = problem.ours(allocate=problem.blank)
         if not (all(result.isfinite().all() for result in results) and problem.is_right(results)):
             right, cell = False, "WRONG"
         else:
-            rate = problem.teraflops(attention)
+            rate = problem.teraflops(problem.ours)
             flash = rates.get("torch-flash")
             cell = f"{rate:.0f}" + (f" ({rate / flash:.2f}x)" if flash else "")
         print(f"{cell:>22}", end="")
@@ -163,27 +137,25 @@ def print_row(problem: Problem, kernels: dict[str, str]) -> bool:
     return right
 
 
-def print_table(
-    runtime: flashrt.Runtime, kind: type[Problem], width: int, kernels: dict[str, str]
-) -> bool:
+def print_table(kind: type[Problem], width: int, kernels: dict[str, str]) -> bool:
     print("\nbackward" if kind is BackwardProblem else "\nforward")
     print("width  tokens  causal" + "".join(f"{name:>22}" for name in (*PEERS, *kernels)))
     right = True
     for causal in (False, True):
         for length in LENGTHS:
             print(f"{width:>5}{length:>8}{'yes' if causal else 'no':>8}", end="", flush=True)
-            right &= print_row(kind(runtime, width, length, causal), kernels)
+            os.environ["FLASHRT_CUDA_KERNEL"] = ""
+            shape = (TOKENS // length, length, HIDDEN // width, width)
+            right &= print_row(kind(shape, causal), kernels)
     return right
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", help="the path of libflashrt.so")
     parser.add_argument("--sweep", action="store_true", help="it was built with FLASH_CUDA_SWEEP")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit(f"timing: PyTorch {torch.__version__} finds no CUDA card")
-    runtime = flashrt.Runtime(options.library)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, f16")
     print("TFLOP/s, and in brackets the ratio to torch-flash")
 
@@ -193,9 +165,9 @@ def main() -> None:
         if torch.cuda.get_device_capability() == (9, 0):
             names = re.findall(rf"X\((hopper_{width}\w*),", TILINGS.read_text())
             kernels |= {name: name for name in (names if options.sweep else names[:1])}
-        right &= print_table(runtime, Problem, width, kernels)
+        right &= print_table(Problem, width, kernels)
     for width in WIDTHS if torch.cuda.get_device_capability() >= (8, 0) else ():
-        right &= print_table(runtime, BackwardProblem, width, {"flashrt": ""})
+        right &= print_table(BackwardProblem, width, {"flashrt": ""})
     sys.exit(not right)
 
 

@@ -170,10 +170,15 @@ Expr ExprBuilder::negate(Expr condition) {
                   static_cast<int64_t>(opposite(CmpFPredicate(condition->numbers[0]))));
     break;
   case Kind::And:
-  case Kind::Or:
-    result = connect(condition->is(Kind::And) ? Kind::Or : Kind::And,
-                     llvm::map_to_vector(condition->operands, [&](Expr c) { return negate(c); }));
+  case Kind::Or: {
+    const Kind dual = condition->is(Kind::And) ? Kind::Or : Kind::And;
+    result =
+        connect(dual, llvm::map_to_vector(condition->operands, [&](Expr c) { return negate(c); }));
+    // If it came out simpler, the way back would bring in the variables that it has shed.
+    if (!result->is(dual) || result->operands.size() != condition->operands.size())
+      return negations[condition] = result;
     break;
+  }
   default:
     result = make(Kind::Not, booleanType, condition);
   }

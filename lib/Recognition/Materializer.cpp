@@ -51,7 +51,7 @@ private:
     case Kind::Boolean:
       return arith::ConstantOp::create(builder, builder.getBoolAttr(e->isTrue()));
     case Kind::Var:
-      llvm_unreachable("a variable that is not on an axis");
+      llvm::reportFatalInternalError("flash-recognize: a variable is on no axis");
     case Kind::Dim:
       return tensor::DimOp::create(builder, e->value, e->numbers[0]);
     case Kind::Scalar:

@@ -8,11 +8,9 @@ pass counts as five matrix products to the forward pass's two, however many a ke
 import argparse
 import math
 import os
-import re
 import statistics
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import flashrt
@@ -20,7 +18,6 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-TILINGS = Path(__file__).resolve().parents[1] / "runtime/cuda/kernels/Tilings.h"
 TOKENS, HIDDEN = 16384, 2048
 WIDTHS, LENGTHS = (64, 128, 256), (1024, 2048, 4096, 8192, 16384)
 HEAD_START_CYCLES = 40_000_000
@@ -152,7 +149,7 @@ def print_table(kind: type[Problem], width: int, kernels: dict[str, str]) -> boo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sweep", action="store_true", help="it was built with FLASH_CUDA_SWEEP")
+    parser.add_argument("--hopper", nargs="*", help="time Hopper's kernels, and these candidates")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit(f"timing: PyTorch {torch.__version__} finds no CUDA card")
@@ -162,12 +159,13 @@ def main() -> None:
     right = True
     for width in WIDTHS:
         kernels = {"flashrt": ""}
-        if torch.cuda.get_device_capability() == (9, 0):
-            names = re.findall(rf"X\((hopper_{width}\w*),", TILINGS.read_text())
-            kernels |= {name: name for name in (names if options.sweep else names[:1])}
+        if options.hopper is not None:
+            base = f"hopper_{width}"
+            kernels |= {name: name for name in (base, *options.hopper) if name.startswith(base)}
         right &= print_table(Problem, width, kernels)
-    for width in WIDTHS if torch.cuda.get_device_capability() >= (8, 0) else ():
-        right &= print_table(BackwardProblem, width, {"flashrt": ""})
+    if options.hopper is None and torch.cuda.get_device_capability() >= (8, 0):
+        for width in WIDTHS:
+            right &= print_table(BackwardProblem, width, {"flashrt": ""})
     sys.exit(not right)
 
 

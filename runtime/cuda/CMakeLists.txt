@@ -3,8 +3,8 @@ set(FLASH_CUDA_ARCHITECTURES "75;80;90;100;120" CACHE STRING
   "Cards to build machine code for; 80 serves 86 and 89 too. If empty, only PTX is built")
 option(FLASH_CUDA_SWEEP "Also build the candidate tilings that gpu-check --sweep times" OFF)
 
-if(NOT FLASH_NVCC)
-  message(FATAL_ERROR "FLASH_CUDA is on, but nvcc was not found; set FLASH_NVCC to its path")
+if(NOT nvcc_found)
+  message(FATAL_ERROR "FLASH_CUDA is on, but nvcc 13 was not found; set FLASH_NVCC to its path")
 endif()
 file(REAL_PATH ${FLASH_NVCC} nvcc)
 cmake_path(GET nvcc PARENT_PATH toolkit_bin)

@@ -22,6 +22,11 @@ Status load(Driver &driver) {
 #define FLASHRT_RESOLVE(NAME) FLASHRT_TRY(resolve(library, FLASHRT_QUOTE(NAME), driver.NAME));
   FLASHRT_DRIVER_ENTRIES(FLASHRT_RESOLVE)
 
+  int version = 0;
+  if (driver.cuDriverGetVersion(&version) != CUDA_SUCCESS || version / 1000 < CUDA_VERSION / 1000)
+    return failure(FLASHRT_NO_DEVICE, "the CUDA driver is too old: it runs CUDA ", version / 1000,
+                   ".", version % 1000 / 10, ", and the kernels need ", CUDA_VERSION / 1000);
+
   const Status started = driver.check("cuInit", driver.cuInit(0));
   return started.failed() ? failure(FLASHRT_NO_DEVICE, "no CUDA card: ", started.reason) : Status{};
 }

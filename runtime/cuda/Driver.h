@@ -8,6 +8,7 @@
 
 #define FLASHRT_DRIVER_ENTRIES(X)                                                                  \
   X(cuInit)                                                                                        \
+  X(cuDriverGetVersion)                                                                            \
   X(cuGetErrorString)                                                                              \
   X(cuDeviceGet)                                                                                   \
   X(cuDeviceGetAttribute)                                                                          \

@@ -166,7 +166,10 @@ Status chooseVariant(const Problem &problem, const CardProperties &card, const V
   };
 
   if (const char *request = std::getenv("FLASHRT_CUDA_KERNEL"); request && *request) {
-    const auto isNamed = [&](const Variant &variant) { return std::strstr(variant.name, request); };
+    const auto isNamed = [&](const Variant &variant) {
+      return std::strstr(variant.name, request) &&
+             (!variant.isHopper() || std::strstr(request, "hopper"));
+    };
     if (std::ranges::none_of(variants, isNamed))
       return invalid("FLASHRT_CUDA_KERNEL is '", request, "', which is in no kernel's name");
     if (take(isNamed))

@@ -67,7 +67,7 @@ void addBadParams(Suite &suite) {
       "vast-stride", dense, [](Params &p) { p.key.strides[2] = INT64_MIN; },
       "key would not fit in memory");
   add(
-      "vast-size", dense, [](Params &p) { p.batch = int64_t{1} << 59; },
+      "vast-size", dense, [](Params &p) { p.batch = p.query_length = int64_t{1} << 28; },
       "query would not fit in memory");
   add("scale", dense, [](Params &p) { p.scale = INFINITY; }, "scale must be finite");
   add("cap", dense, [](Params &p) { p.cap = -2; }, "cap must be positive");

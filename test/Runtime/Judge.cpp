@@ -85,12 +85,12 @@ void judge(const Case &c, const Result &result) {
   const Result expected = Call::exact(c).run();
 
   const double largest = largestOf(expected.output, 1e-30);
-  // For the short types the floor is the error of rounding the largest output.
-  const double floors[] = {2e-6, 0x1p-11, 0x1p-8};
-  const double floor = floors[c.dtype];
+  // For the short types, the error of rounding the largest output.
+  const double roundings[] = {2e-6, 0x1p-11, 0x1p-8};
   compare(
       "output", c.valueWidth, result.output, plain.output, expected.output,
-      [&](double) { return largest; }, floor, c.hugeScores ? 0.05 : 1e-4 + 8 * floor);
+      [&](double) { return largest; }, roundings[FLASHRT_F32],
+      c.hugeScores ? 0.05 : 1e-4 + 8 * roundings[c.dtype]);
   if (c.lse)
     compare(
         "lse", 1, result.lse, plain.lse, expected.lse, [](double lse) { return 1 + std::abs(lse); },

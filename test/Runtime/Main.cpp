@@ -2,8 +2,11 @@
 #include "Harness.h"
 
 #include <algorithm>
+#include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <map>
+#include <unistd.h>
 
 using namespace conformance;
 
@@ -55,10 +58,21 @@ struct Options {
   }
 };
 
+std::atomic<const Test *> running;
+
+/// So that whoever ends a hung run learns where it hung.
+void nameRunningTest(int) {
+  if (const Test *test = running)
+    for (const std::string_view text : {{"stopped in "}, std::string_view(test->name), {"\n"}})
+      std::ignore = write(STDOUT_FILENO, text.data(), text.size());
+  _exit(1);
+}
+
 int run(const Suite &suite, bool verbose) {
   int passed = 0, failed = 0;
   std::map<std::string, int> skipped;
   for (const Test &test : suite.tests) {
+    running = &test;
     if (verbose)
       std::printf("%s\n", test.name.c_str());
     std::fflush(stdout);
@@ -113,5 +127,6 @@ int main(int argc, char **argv) {
     std::printf("nothing was run: %s\n", flashrt_last_error());
     return 77;
   }
+  std::signal(SIGTERM, nameRunningTest);
   return run(suite, options.verbose);
 }

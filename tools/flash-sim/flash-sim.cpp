@@ -23,6 +23,7 @@ A fault in a kernel ends the command with status 70.
                        or none for a driver without a card
   --seed N             vary the order in which warps run (0, the default, is index order)
   --multiprocessors N  report N multiprocessors instead of the card's own number
+  --driver-version N   report this version of CUDA, as in 12080 for 12.8, instead of 13.0
   --stats              print each kernel's counts when the command ends
   --stats-json FILE    write them to FILE as JSON
   --lenient            allow uncalibrated forms, and two liberties that Triton takes with wgmma
@@ -79,6 +80,7 @@ int main(int argc, char **argv) {
   const option options[] = {{"arch", required_argument, nullptr, 'a'},
                             {"seed", required_argument, nullptr, 's'},
                             {"multiprocessors", required_argument, nullptr, 'm'},
+                            {"driver-version", required_argument, nullptr, 'd'},
                             {"stats", no_argument, nullptr, 'p'},
                             {"stats-json", required_argument, nullptr, 'j'},
                             {"lenient", no_argument, nullptr, 'l'},
@@ -95,6 +97,9 @@ int main(int argc, char **argv) {
       break;
     case 'm':
       setNumber(kMultiprocessorsVariable, "--multiprocessors", optarg);
+      break;
+    case 'd':
+      setNumber(kDriverVersionVariable, "--driver-version", optarg);
       break;
     case 'p':
       setenv(kStatsVariable, "1", 1);

@@ -147,14 +147,16 @@ const Case decode = inHalf({.heads = 4, .kvHeads = 1, .queries = 1, .keys = 1500
 
 void addWorkspaceTests(Suite &suite) {
   suite.add("cuda/workspace/too-small", [] {
-    Call call(decode, FLASHRT_DEVICE_CUDA);
+    Case c = decode;
+    c.alibi = true; // So that the Hopper kernel, which splits no keys, cannot take it.
+    Call call(c, FLASHRT_DEVICE_CUDA);
     const uint64_t whole = call.params.workspace_size;
     expect(whole > 0, "this decode should ask for a workspace");
     // Sliding the start up leaves any overrun in the guard zone behind the tensor.
     const uint64_t cut = whole / 32 * 16;
     call.params.workspace = static_cast<char *>(call.params.workspace) + cut;
     call.params.workspace_size -= cut;
-    judge(decode, call.run());
+    judge(c, call.run());
     Tensor &workspace = call.tensor("workspace");
     workspace.download();
     for (uint64_t byte = cut; byte < whole; ++byte)
@@ -217,6 +219,24 @@ void checkTrainingGraph() {
   judge(c, call.collect());
 }
 
+/// Three times as many work items as an H100 has multiprocessors, so that its blocks persist.
+void addPersistentTests(Suite &suite) {
+  const Case dense = inHalf({.heads = 400, .kvHeads = 50, .queries = 66, .keys = 130, .width = 16});
+  suite.add("cuda/persistent/graph", [=] { checkGraph(dense); }, true);
+  for (int64_t width : {72, 136})
+    addTypedCase(suite, "cuda/persistent/packed/" + std::to_string(width),
+                 {.heads = 100,
+                  .kvHeads = 20,
+                  .queryLengths = {130, 0, 3, 0, 1},
+                  .keyLengths = {140, 9, 0, 0, 200},
+                  .width = width,
+                  .causal = true,
+                  .bottomRight = true,
+                  .left = 20,
+                  .dtype = FLASHRT_BF16},
+                 true);
+}
+
 /// check_kernels.py runs these one at a time, and reads the simulator's counts.
 void addCountedTests(Suite &suite) {
   for (int64_t width : {64, 128})
@@ -249,6 +269,7 @@ void addCudaTests(Suite &suite) {
   addBackwardTests(suite);
   addScheduleTests(suite);
   addWorkspaceTests(suite);
+  addPersistentTests(suite);
   addCountedTests(suite);
   suite.add("cuda/too-long", [] {
     Call call(decode, FLASHRT_DEVICE_CUDA);

@@ -76,11 +76,17 @@ class Sm90(Simulated):
     HOPPER = "hopper_64 hopper_128 hopper_256"
 
     def test_conformance(self):
-        counts = self.simulate(
-            "sm_90", *INFERENCE, "--skip", "/f32", multiprocessors=3, kernel="hopper"
-        )
-        names = {kernel["name"] for kernel in counts["kernels"]}
-        self.assertLessEqual(set(self.HOPPER.split()), names)
+        """With few multiprocessors, even small cases give a block several work items."""
+        for seed, multiprocessors in ((1, 3), (6, 1), (7, 132)):
+            options = {"seed": seed, "multiprocessors": multiprocessors, "kernel": "hopper"}
+            counts = self.simulate("sm_90", *INFERENCE, "--skip", "/f32", **options)
+            names = {kernel["name"] for kernel in counts["kernels"]}
+            self.assertLessEqual(set(self.HOPPER.split()), names)
+
+    def test_blocks_persist_on_a_whole_card(self):
+        counts = self.simulate("sm_90", "--big", "cuda/persistent/", hopper="1")
+        self.assertRan(counts, self.HOPPER)
+        self.assertEqual({launch["blocks"] for launch in counts["launches"]}, {132})
 
     def test_warp_orders(self):
         for seed in range(2, 6):
@@ -191,6 +197,10 @@ class Dispatch(Simulated):
     def test_old_card(self):
         self.assertRefused(run([*under("sm_70"), *SUITE]), "its compute capability is 7.0")
 
+    def test_old_driver(self):
+        result = run([*under("sm_80", "--driver-version", "12080"), *SUITE])
+        self.assertRefused(result, "driver is too old: it runs CUDA 12.8")
+
     def test_unknown_kernel(self):
         result = run([*under("sm_80"), *SUITE, "length/1/"], kernel="volta")
         self.assertRefused(result, "'volta', which is in no kernel's name")
@@ -204,6 +214,7 @@ class Dispatch(Simulated):
     def test_hopper_is_an_option(self):
         case = "cuda/tiles/128/window"
         self.assertRan(self.simulate("sm_90", case), "ampere_128")
+        self.assertRan(self.simulate("sm_90", case, kernel="128"), "ampere_128_tall")
         self.assertRan(self.simulate("sm_90", "cuda/graph/decode", hopper="1"), "ampere_64 merge")
         counts = self.simulate("sm_90", case, multiprocessors=2, hopper="1")
         self.assertEqual(
@@ -230,6 +241,11 @@ class GpuCheck(unittest.TestCase):
         result = run([*under("sm_80"), *self.COMMAND, "no such test"])
         self.assertEqual(result.returncode, 1, result.stdout)
         self.assertRegex(result.stdout, "conformance, default kernels +FAILED")
+
+    def test_a_step_that_is_stopped_names_its_test(self):
+        result = run([*under("sm_75"), *self.COMMAND, "--time-limit=0"])
+        self.assertEqual(result.returncode, 1, result.stdout)
+        self.assertRegex(result.stdout, r"stopped in \w+/(.|\n)*FAILED to end in time")
 
 
 class MachineCode(unittest.TestCase):
@@ -261,8 +277,11 @@ class MachineCode(unittest.TestCase):
     def test_hopper(self):
         for element in ("f16", "bf16"):
             reports = self.reports(f"hopper_{element}", "sm_90a")
-            for name in Sm90.HOPPER.split():
+            log = (BUILD / f"runtime/cuda/hopper_{element}.log").read_text()
+            for name, registers in zip(Sm90.HOPPER.split(), (128, 168, 168), strict=True):
                 self.assertInRegisters(reports[name])
+                # With fewer at the launch, the consumers would wait for ever in setmaxnreg.
+                self.assertRegex(log, rf"properties for {name}\n.*\n.*Used {registers} registers")
                 if not shutil.which("cuobjdump"):
                     self.skipTest("cuobjdump is not on the path")
                 image = BUILD / f"runtime/cuda/hopper_{element}.fatbin"

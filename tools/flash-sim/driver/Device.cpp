@@ -164,7 +164,8 @@ FLASH_SIM_API cuInit(unsigned flags) {
 }
 
 FLASH_SIM_API cuDriverGetVersion(int *version) {
-  return enter<Needs::Nothing>([&] { give(version, kDriverVersion); });
+  const int chosen = settings().driverVersion;
+  return enter<Needs::Nothing>([&] { give(version, chosen ? chosen : kDriverVersion); });
 }
 
 FLASH_SIM_API cuGetErrorName(int result, const char **name) {

@@ -14,7 +14,8 @@ static void checkLimit(bool holds, Pieces rule) {
     refuse(InvalidValue, {"cuTensorMapEncodeTiled: ", cat(rule)});
 }
 
-/// The limits are those that cuda.h documents.
+/// The limits are those that cuda.h documents, but for its sketch of strides that each include the
+/// one before: transposed tensors have others, and CuTe and Triton pass them on as they are.
 FLASH_SIM_API cuTensorMapEncodeTiled(void *out, unsigned type, uint32_t rank, DevicePointer address,
                                      const uint64_t *sizes, const uint64_t *strides,
                                      const uint32_t *box, const uint32_t *elementStrides,

@@ -100,6 +100,7 @@ class Modules(ExportTest):
         self.assert_refused(f"{MODULES}:module_alone", "must return a torch.nn.Module and")
         self.assert_refused(f"{MODULES}:random_numbers", "random numbers")
         self.assert_refused(f"{MODULES}:branch_on_data", "importing the graph failed")
+        self.assert_refused(f"{MODULES}:changes_its_input", "changes .* in place")
 
     def test_only_a_successful_export_replaces_an_earlier_one(self):
         graph = self.export(f"{MODULES}:scans")
@@ -147,6 +148,7 @@ class Onnx(ExportTest):
         np.save(x, np.arange(12, dtype=np.float32).reshape(1, 3, 4))
         mask.write_bytes(x.read_bytes()[:-4])
         self.assert_refused(self.file, "takes 2 inputs", f"--input {x}")
+        self.assert_refused(self.file, "--batch does not apply with", f"--input {x} --batch 2")
         self.assert_refused(self.file, "mask.npy", f"--input {x} --input {mask}")
         np.save(mask, np.array([[1, 0, 1]]))
         self.export(self.file, f"--input {x} --input {mask}")
@@ -169,11 +171,19 @@ class Transformers(ExportTest):
         self.assert_refused("bert", "no setting 'hiden_size'", f"{TINY} --set hiden_size=8")
         self.assert_refused("bert", "600 tokens exceed .* 512", f"{TINY} --length 600")
         self.assert_refused("bert", "needs a decoder-only model", f"{TINY} --cache 4")
+        self.assert_refused("bert", "needs two stacks", f"{TINY} --decoder-length 4")
+        self.assert_refused("bert", "none forbids", f"{TINY} --lengths 5,2 --padding none")
+        self.assert_refused("vit", "takes no tokens", f"{TINY} --length 4")
         self.assert_refused(self.scratch, "config.json")
 
-    def test_pretrained_model_is_fused_in_every_layer(self):
-        name = "sentence-transformers/all-MiniLM-L6-v2"
-        self.run_tool(BIN / "flash-export", name, "--lengths", "128,75", "-o", self.out)
+    def test_pretrained_encoder(self):
+        self.check_pretrained("sentence-transformers/all-MiniLM-L6-v2", "--lengths=128,75")
+
+    def test_pretrained_decoder(self):
+        self.check_pretrained("distilbert/distilgpt2", "--length=128")
+
+    def check_pretrained(self, name, sizes):
+        self.run_tool(BIN / "flash-export", name, sizes, "-o", self.out)
         flags = ["--flash-fuse", "--mlir-elide-resource-strings-if-larger=8"]
         fused = self.run_tool(BIN / "flash-opt", self.out / "graph.mlir", *flags)
         self.assertEqual(fused.count("= flash.attention "), 6)

@@ -52,7 +52,8 @@ if(FLASH_FUZZ_RUNTIME)
   endforeach()
   add_test(NAME sanitized-fuzz COMMAND fuzz-runtime -seed=1 -runs=5000 -len_control=0 -max_len=512
            -print_funcs=0 -verbosity=0)
-  add_test(NAME sanitized-conformance COMMAND flashrt-conformance /f32 random/ bad/ planner/ contract/)
+  add_test(NAME sanitized-conformance COMMAND flashrt-conformance
+           /f32 random/ bad/ planner/ contract/ extreme-integers/)
 elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   # Not built here, but known to clang-tidy.
   add_library(fuzz-runtime OBJECT EXCLUDE_FROM_ALL FuzzRuntime.cpp)

@@ -61,7 +61,7 @@ void addStrides(Suite &suite) {
 
 /// Numbers whose sums and products overflow, where they are legal.
 void addExtremeIntegers(Suite &suite) {
-  suite.add("fault/extreme-integers/unused-strides", [device = suite.device] {
+  suite.add("gradient/extreme-integers/unused-strides", [device = suite.device] {
     const Case c{.queries = 20, .keys = 1, .backward = true};
     Call call(c, device);
     for (flashrt_view *view : {&call.params.key, &call.params.value, &call.gradients.grad_key})

@@ -97,3 +97,7 @@ def branch_on_data():
 
 def module_alone():
     return nn.Identity()
+
+
+def changes_its_input():
+    return Function(lambda x: x.mul_(2) + 1), (torch.randn(3),)

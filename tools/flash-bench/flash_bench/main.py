@@ -74,9 +74,10 @@ def choose_shapes(args: argparse.Namespace) -> dict[str, Shape]:
     return shapes
 
 
-def describe_machine(threads: int, peers: list[str]) -> str:
+def describe_machine(threads: set[int], peers: list[str]) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    parts = [model[1] if model else platform.machine(), f"{threads} threads"]
+    counts = " or ".join(map(str, sorted(threads)))
+    parts = [model[1] if model else platform.machine(), f"{counts} threads"]
     return ", ".join(parts + [f"{peer} {version(peer)}" for peer in peers])
 
 
@@ -114,13 +115,15 @@ def run_all(timer: str, args: argparse.Namespace) -> None:
     for path, _ in outputs:
         if path and not path.parent.is_dir():
             raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+        if path and path.is_dir():
+            raise ValueError(f"cannot write {path}: it is a folder")
     os.environ["OPENBLAS_NUM_THREADS"] = str(args.threads)  # Read when NumPy is imported.
     peers = [] if args.no_peers else list(filter(is_installed, PEERS))
     if not args.no_peers and (missing := [peer for peer in PEERS if peer not in peers]):
         print(f"{sys.executable} lacks {' and '.join(missing)}; going on", file=sys.stderr)
 
     results = measure(timer, shapes, peers, args)
-    machine = describe_machine(args.threads, peers)
+    machine = describe_machine({shape.threads for shape in shapes.values()}, peers)
     print(f"{machine}\n\n{report.table(results)}")
     for path, render in outputs:
         if path:

@@ -93,10 +93,12 @@ SETS = {
         for name in ("encoder", "causal", "prefill")
     },
     "serving": {
-        "decode-dense": DECODE,
-        "decode-paged": replace(DECODE, page_size=16),
-        "decode-dense-bshd": replace(DECODE, layout="bshd"),
-        "decode-paged-bshd": replace(DECODE, layout="bshd", page_size=16),
+        **{
+            f"{name}-{layout}-{dtype}": replace(DECODE, page_size=size, layout=layout, dtype=dtype)
+            for dtype in ("f32", "f16")
+            for layout in ("bhsd", "bshd")
+            for name, size in {"dense": 0, "paged": 16}.items()
+        },
         "small-call": Shape(1, 1, 1, 16, 16, 64),
     },
 }

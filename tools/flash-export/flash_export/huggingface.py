@@ -132,8 +132,12 @@ def _sample(
         inputs["decoder_input_ids"] = _tokens(model, decoder)
         if "attention_mask" not in inputs:
             inputs["decoder_attention_mask"] = decoder.mask()
-    elif main != "input_ids" and shape.padding != "none":
-        raise ExportError(f"a {type(model).__name__} takes no tokens to pad")
+    elif options.decoder_length:
+        raise ExportError(
+            f"--decoder-length needs two stacks, which a {type(model).__name__} lacks"
+        )
+    elif main != "input_ids" and (shape.padding != "none" or options.length_is_given):
+        raise ExportError(f"a {type(model).__name__} takes no tokens to count or pad")
     if options.no_mask:
         inputs = {name: x for name, x in inputs.items() if not name.endswith("attention_mask")}
     return _decode_step(model, inputs, options.length) if options.cache else inputs

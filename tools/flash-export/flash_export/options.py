@@ -41,6 +41,7 @@ class Options:
     output: Path | None
     batch: int
     length: int
+    length_is_given: bool
     lengths: list[int] | None
     padding: list[str]
     dynamic: list[str]
@@ -177,10 +178,13 @@ def _settle_sizes(args: argparse.Namespace) -> None:
             )
         args.batch = len(args.lengths)
     args.batch = args.batch or (2 if "batch" in args.dynamic else 1)
+    args.length_is_given = args.length is not None
     args.length = args.length or (1 if cached else max(args.lengths or [128]))
     if args.lengths and max(args.lengths) > cached + args.length:
         longest, room = max(args.lengths), cached + args.length
         raise ExportError(f"--lengths has a sequence of {longest} tokens, in room for {room}")
+    if args.lengths and args.padding == ["none"]:
+        raise ExportError("--lengths pads the sequences, which --padding none forbids")
     if args.no_mask and args.padding != ["none"]:
         raise ExportError("padding needs a mask, which --no-mask removes")
     for axis, size in ("batch", args.batch), ("length", cached or args.length):
@@ -196,6 +200,9 @@ def parse(arguments: Sequence[str]) -> Options:
     for name, kinds in _KINDS_OF_OPTION.items():
         if getattr(args, name) and kind not in kinds:
             raise ExportError(f"--{name.replace('_', '-')} does not apply to {args.source}")
+    for name in "batch", "length", "lengths", "padding":
+        if args.input and getattr(args, name):
+            raise ExportError(f"--{name} does not apply with --input, whose files set the sizes")
     if args.keep_sdpa and args.through_onnx:
         raise ExportError("--keep-sdpa does not apply with --through-onnx")
     if not args.output and not args.benchmark:

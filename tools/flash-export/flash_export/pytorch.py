@@ -112,8 +112,15 @@ class TorchModel:
         if self.keep_sdpa:
             del decompositions[torch.ops.aten.scaled_dot_product_attention.default]
         program = self.trace().run_decompositions(decompositions)
+        signature = program.graph_signature
+        changed = [*signature.user_inputs_to_mutate.values(), *signature.buffers_to_mutate.values()]
+        if changed:
+            raise ExportError(
+                f"the module changes {', '.join(changed)} in place, which a graph on tensors cannot; "
+                "have it work on a clone, and return that"
+            )
         # The importer looks for buffers only here, where the non-persistent ones are not.
-        for name in program.graph_signature.non_persistent_buffers:
+        for name in signature.non_persistent_buffers:
             program.state_dict[name] = program.constants[name]
 
         context = ir.Context()

@@ -1,9 +1,12 @@
 #include "flash/Dialect/FlashDialect.h"
 
+#include "flash/Dialect/Marks.h"
 #include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Transforms/InliningUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
@@ -46,10 +49,23 @@ struct BytecodeVersioning : BytecodeDialectInterface {
   }
 };
 
+struct Inlining : DialectInlinerInterface {
+  explicit Inlining(Dialect *dialect) : DialectInlinerInterface(dialect) {}
+
+  // An op finds its stream and workspace among its own function's arguments, so it stays with them.
+  bool isLegalToInline(Operation *op, Region *, bool, IRMapping &) const override {
+    auto function = op->getParentOfType<FunctionOpInterface>();
+    return !function || llvm::none_of(llvm::seq(function.getNumArguments()), [&](unsigned number) {
+      return function.getArgAttr(number, kStreamAttrName) ||
+             function.getArgAttr(number, kWorkspaceAttrName);
+    });
+  }
+};
+
 } // namespace
 
 void FlashDialect::initialize() {
-  addInterfaces<BytecodeVersioning>();
+  addInterfaces<BytecodeVersioning, Inlining>();
   addAttributes<
 #define GET_ATTRDEF_LIST
 #include "flash/Dialect/FlashAttributes.cpp.inc"

@@ -107,6 +107,7 @@ func.func @masked_sum(%x: !heads, %ints: tensor<2x9xi64>, %sum: tensor<2x4x8xf32
 // Its caller may mix the rows that it returns.
 // CHECK-LABEL: @callee
 // CHECK-NOT:   flash.pad
+// expected-remark@+1 {{padded-rows=zero does not apply to @callee}}
 func.func @callee(%x: !heads, %m: !mask) -> !heads {
   %y = flash.attention %x, %x, %x layout<bshd> key_valid(%m : !mask)
       : !heads, !heads, !heads -> !heads

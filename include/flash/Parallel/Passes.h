@@ -2,6 +2,7 @@
 #ifndef FLASH_PARALLEL_PASSES_H
 #define FLASH_PARALLEL_PASSES_H
 
+#include "flash/Dialect/Marks.h"
 #include "mlir/Pass/Pass.h"
 
 namespace mlir::flash {
@@ -9,9 +10,6 @@ namespace mlir::flash {
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "flash/Parallel/Passes.h.inc"
-
-/// On a function's argument or result: the axis of which each rank holds only its slice.
-inline constexpr llvm::StringLiteral kSequenceAxisAttrName = "flash.sequence_axis";
 
 /// The shard.grid of a module that has been spread.
 inline constexpr llvm::StringLiteral kGridName = "flash_ranks";

@@ -153,8 +153,13 @@ struct UnpadPass : impl::UnpadPassBase<UnpadPass> {
     for (Block *block : blocks) {
       // Only the user ignores padded rows. A caller within the module may do anything with them.
       auto function = dyn_cast<FunctionOpInterface>(block->getParentOp());
-      const bool returnsToUser = function && !called.contains(function.getNameAttr()) &&
-                                 block->back().hasTrait<OpTrait::ReturnLike>();
+      const bool isCalled = function && called.contains(function.getNameAttr());
+      if (isCalled && paddedRows == PaddedRows::Zero)
+        emitRemark(function.getLoc())
+            << "padded-rows=zero does not apply to @" << function.getName()
+            << ", since its caller may read padded rows; inline it first";
+      const bool returnsToUser =
+          function && !isCalled && block->back().hasTrait<OpTrait::ReturnLike>();
       const Plan plan =
           makePlan(*block, {paddedRows == PaddedRows::Zero && returnsToUser, skipCopies});
       if (plan.steps.empty())

@@ -1,10 +1,11 @@
 // A layer as exporters write it, with the batch merged into the tokens around each product. Every
-// token's query is scaled by its position.
+// token's query is scaled by its position. It is kept from being inlined, so that a call passes slices.
 !x = tensor<2x10x16xf32>
 !flat = tensor<20x16xf32>
 !w = tensor<16x16xf32>
 !heads = tensor<2x10x4x4xf32>
-func.func @layer(%x: !x {flash.sequence_axis = 1}, %w: !w) -> (!x {flash.sequence_axis = 1}) {
+func.func @layer(%x: !x {flash.sequence_axis = 1}, %w: !w) -> (!x {flash.sequence_axis = 1})
+    attributes {no_inline} {
   %zero = arith.constant dense<0.0> : !flat
   %flat = tensor.collapse_shape %x [[0, 1], [2]] : !x into !flat
   %product = linalg.matmul ins(%flat, %w : !flat, !w) outs(%zero : !flat) -> !flat

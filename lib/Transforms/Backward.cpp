@@ -4,14 +4,17 @@
 //                                       -> arguments' gradients
 //
 // The backward function starts as a copy of the forward one. Each op's rule is appended in reverse
-// order, and what no rule needs is erased.
+// order. What no rule needs is erased, and so is every side effect, which the forward call has had.
 #include "GradientRules.h"
 #include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/AttentionShape.h"
+#include "flash/Dialect/Marks.h"
 #include "flash/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/ValueBoundsOpInterface.h"
 
 namespace mlir::flash {
 #define GEN_PASS_DEF_BACKWARDPASS
@@ -38,10 +41,62 @@ static bool isSetting(Value argument) {
   });
 }
 
+/// Whether running the op again gives the same results and changes nothing. Reading memory does not
+/// qualify, since that may be written between the two calls.
+static bool isRepeatable(Operation *op, const SymbolTable &symbols,
+                         DenseSet<Operation *> &callees) {
+  const auto areRepeatable = [&](Region &region) {
+    return llvm::all_of(region.getOps(),
+                        [&](Operation &nested) { return isRepeatable(&nested, symbols, callees); });
+  };
+  if (auto call = dyn_cast<func::CallOp>(op)) {
+    auto callee = symbols.lookup<FuncOp>(call.getCallee());
+    return callee && !callee.isExternal() &&
+           (!callees.insert(callee).second || areRepeatable(callee.getBody()));
+  }
+  if (isa<cf::AssertOp>(op))
+    return true;
+  auto effects = dyn_cast<MemoryEffectOpInterface>(op);
+  if (effects ? !effects.hasNoEffect() : !op->hasTrait<OpTrait::HasRecursiveMemoryEffects>())
+    return false;
+  return llvm::all_of(op->getRegions(), areRepeatable);
+}
+
+namespace {
+
+/// A value that crosses a function's boundary, and its flash.sequence_axis or null.
+struct Marked {
+  Value value;
+  Attribute axis;
+};
+
+} // namespace
+
+/// Whether the function is marked for sequence parallelism, and the ranks can then slice `dim` of
+/// `tensor`. They are known to divide a dynamic length only if a marked argument has it too.
+static bool canSlice(FuncOp function, Value tensor, int64_t dim) {
+  const bool isStatic = !cast<ShapedType>(tensor.getType()).isDynamicDim(dim);
+  for (BlockArgument argument : function.getArguments()) {
+    auto axis =
+        function.getArgAttrOfType<IntegerAttr>(argument.getArgNumber(), kSequenceAxisAttrName);
+    auto type = dyn_cast<RankedTensorType>(argument.getType());
+    if (!axis || !type || axis.getValue().uge(type.getRank()))
+      continue;
+    const int64_t marked = axis.getValue().getSExtValue();
+    if (isStatic ||
+        (type.isDynamicDim(marked) &&
+         ValueBoundsConstraintSet::areEqual({tensor, dim}, {argument, marked}).value_or(false)))
+      return true;
+  }
+  return isStatic && llvm::any_of(llvm::seq(function.getNumResults()), [&](unsigned number) {
+           return function.getResultAttr(number, kSequenceAxisAttrName) != nullptr;
+         });
+}
+
 /// Makes each attention in the function's own block return its lse, and lists what to save.
-static SmallVector<Value> exposeResults(FuncOp function) {
+static SmallVector<Marked> exposeResults(FuncOp function) {
   IRRewriter rewriter(function.getContext());
-  SmallVector<Value> saved;
+  SmallVector<Marked> saved;
   for (AttentionOpInterface op : llvm::to_vector(function.getOps<AttentionOpInterface>())) {
     if (op.hasBufferSemantics())
       continue;
@@ -54,22 +109,40 @@ static SmallVector<Value> exposeResults(FuncOp function) {
       rewriter.replaceOp(op, withLse.getOutput());
       op = withLse;
     }
-    saved.append({op.getOutput(), op.getLse()});
+    const Layouts layouts = op.getOptions().layouts;
+    const bool isSliced =
+        canSlice(function, op.getAttentionOperands().query, layouts.query.sequence);
+    const auto mark = [&](int64_t dim) {
+      return isSliced ? rewriter.getI64IntegerAttr(dim) : Attribute();
+    };
+    saved.push_back({op.getOutput(), mark(layouts.result.sequence)});
+    saved.push_back({op.getLse(), mark(cast<ShapedType>(op.getLse().getType()).getRank() - 1)});
   }
   return saved;
 }
 
-static void setResults(FuncOp function, ValueRange results) {
-  Block &body = function.front();
-  body.getTerminator()->setOperands(results);
-  function.removeResAttrsAttr();
-  function.setFunctionType(
-      FunctionType::get(function.getContext(), body.getArgumentTypes(), results.getTypes()));
+static DictionaryAttr getAttributes(const Marked &marked) {
+  NamedAttrList attributes;
+  if (marked.axis)
+    attributes.set(kSequenceAxisAttrName, marked.axis);
+  return attributes.getDictionary(marked.value.getContext());
 }
 
-static Value appendArgument(FuncOp function, Value like) {
-  (void)function.insertArgument(function.getNumArguments(), like.getType(), {}, like.getLoc());
-  return function.getArguments().back();
+static Value insertArgument(FuncOp function, unsigned number, const Marked &like) {
+  (void)function.insertArgument(number, like.value.getType(), getAttributes(like),
+                                like.value.getLoc());
+  return function.getArgument(number);
+}
+
+static void appendResult(FuncOp function, const Marked &result) {
+  const unsigned number = function.getNumResults();
+  function.front().getTerminator()->insertOperands(number, result.value);
+  (void)function.insertResult(number, result.value.getType(), getAttributes(result));
+}
+
+static void eraseResults(FuncOp function) {
+  function.front().getTerminator()->setOperands({});
+  (void)function.eraseResults(BitVector(function.getNumResults(), true));
 }
 
 namespace {
@@ -133,67 +206,97 @@ private:
       return emitError(function.getLoc())
              << "cannot differentiate @" << function.getName() << ": its body must be one block";
     SmallVector<OwningOpRef<FuncOp>, 2> made;
-    auto copy = [&](StringRef suffix) {
-      FuncOp twin = *made.emplace_back(function.clone());
-      twin.setName((function.getName() + suffix).str());
-      return twin;
-    };
-    if (save) {
-      FuncOp forward = copy("_forward");
-      const SmallVector<Value> saved = exposeResults(forward);
-      SmallVector<Value> results(forward.front().getTerminator()->getOperands());
-      results.append(saved);
-      setResults(forward, results);
-    }
-    if (failed(reverse(copy("_backward"))))
+    FuncOp forward = *made.emplace_back(function.clone());
+    SmallVector<Marked> saved = exposeResults(forward);
+    if (!save)
+      saved.clear();
+    IRMapping twins;
+    FuncOp backward = *made.emplace_back(forward.clone(twins));
+    forward.setName((function.getName() + "_forward").str());
+    backward.setName((function.getName() + "_backward").str());
+    if (failed(reverse(backward)))
       return failure();
 
-    for (OwningOpRef<FuncOp> &twin : made)
+    unsigned next = function.getNumArguments();
+    for (const Marked &result : saved)
+      twins.lookup(result.value).replaceAllUsesWith(insertArgument(backward, next++, result));
+    if (failed(prune(symbols, forward, backward, twins, next, saved)))
+      return failure();
+    for (const Marked &result : saved)
+      appendResult(forward, result);
+
+    const auto kept = MutableArrayRef(made).drop_front(save ? 0 : 1);
+    for (OwningOpRef<FuncOp> &twin : kept)
       if (symbols.lookup(twin->getName()))
         return emitError(function.getLoc()) << "there already is a symbol @" << twin->getName();
-    for (OwningOpRef<FuncOp> &twin : llvm::reverse(made))
+    for (OwningOpRef<FuncOp> &twin : llvm::reverse(kept))
       symbols.insert(twin.release(), std::next(function->getIterator()));
     return success();
   }
 
-  /// Turns a copy of the forward function into the backward one.
+  /// Makes a copy of the forward function take its results' gradients and return its arguments'.
   LogicalResult reverse(FuncOp function) const {
     Block &body = function.front();
     Operation *end = body.getTerminator();
-    const SmallVector<Value> saved = exposeResults(function);
     SmallVector<Value> wanted;
     Tape tape;
     if (failed(chooseArguments(function, wanted)) || failed(tape.trace(body, wanted)))
       return failure();
     const SmallVector<Operation *> forward(llvm::make_pointer_range(body.without_terminator()));
 
-    SmallVector<Value> given;
-    if (save)
-      given =
-          llvm::map_to_vector(saved, [&](Value value) { return appendArgument(function, value); });
     Emitter emit(OpBuilder(end), end);
-    for (OpOperand &result : end->getOpOperands()) {
-      if (isFloatTensor(result.get().getType()) && !isProbabilities(result.get()))
-        tape.add(emit, result.get(), appendArgument(function, result.get()));
-      else if (tape.varies(result.get()) && !isProbabilities(result.get()))
+    for (auto [number, result] : llvm::enumerate(end->getOperands())) {
+      const Marked like{result, function.getResultAttr(number, kSequenceAxisAttrName)};
+      if (isFloatTensor(result.getType()) && !isProbabilities(result))
+        tape.add(emit, result, insertArgument(function, function.getNumArguments(), like));
+      else if (tape.varies(result) && !isProbabilities(result))
         return emitError(end->getLoc())
-               << "cannot differentiate a result of type " << result.get().getType();
+               << "cannot differentiate a result of type " << result.getType();
     }
     for (Operation *op : llvm::reverse(forward)) {
-      emit.setLoc(op->getLoc());
+      // A rule's run-time checks name the op that it belongs to.
+      Emitter rule(emit, op);
+      rule.setInsertionPoint(end);
       if (llvm::any_of(op->getResults(), [&](Value result) { return tape.lookup(result); }) &&
-          failed(differentiate(emit, tape, op)))
+          failed(differentiate(rule, tape, op)))
         return failure();
     }
-    setResults(function, llvm::map_to_vector(wanted, [&](Value argument) {
-                 return tape.lookupOrZero(emit, argument);
-               }));
+    eraseResults(function);
+    for (Value argument : wanted) {
+      const unsigned number = cast<BlockArgument>(argument).getArgNumber();
+      appendResult(function, {tape.lookupOrZero(emit, argument),
+                              function.getArgAttr(number, kSequenceAxisAttrName)});
+    }
+    return success();
+  }
 
-    for (auto [argument, value] : llvm::zip(given, saved))
-      Value(value).replaceAllUsesWith(argument);
-    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
-      if (isOpTriviallyDead(&op))
-        op.erase();
+  /// Erases from the backward function what is dead or must not run twice. Results of the latter
+  /// that it needs are added to `saved`, and become its arguments from number `first` on.
+  LogicalResult prune(const SymbolTable &symbols, FuncOp forward, FuncOp backward,
+                      const IRMapping &twins, unsigned first,
+                      SmallVectorImpl<Marked> &saved) const {
+    DenseMap<Operation *, Operation *> unrepeatable; // Gives each one's forward twin.
+    for (Operation &op : forward.front().without_terminator())
+      if (DenseSet<Operation *> callees; !isRepeatable(&op, symbols, callees))
+        unrepeatable[twins.lookup(&op)] = &op;
+
+    const size_t known = saved.size();
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(backward.front()))) {
+      Operation *original = unrepeatable.lookup(&op);
+      if (!original && !isOpTriviallyDead(&op))
+        continue;
+      for (OpResult result : llvm::reverse(op.getResults())) {
+        if (result.use_empty())
+          continue;
+        if (!save)
+          return emitError(op.getLoc())
+                 << "cannot run '" << op.getName() << "' again in the backward function: it may "
+                 << "read memory or have side effects; set 'save', or make its result an argument";
+        saved.insert(saved.begin() + known, {original->getResult(result.getResultNumber())});
+        result.replaceAllUsesWith(insertArgument(backward, first, {result}));
+      }
+      op.erase();
+    }
     return success();
   }
 

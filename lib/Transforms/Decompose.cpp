@@ -5,6 +5,7 @@
 #include "flash/Dialect/DataOps.h"
 #include "flash/Transforms/CacheAppend.h"
 #include "flash/Transforms/Passes.h"
+#include "flash/Transforms/RunTimeChecks.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -66,7 +67,7 @@ static SmallVector<Value> emitResults(Emitter &emit, UnpadOp op) {
     int nextLoop = 1;
     for (int64_t dim : llvm::seq(op.getPadded().getType().getRank())) {
       if (llvm::is_contained(axes, dim))
-        indices.push_back(emit.loadIndex(op.getTokens(), {t, emit.index(dim == axes[0] ? 0 : 1)}));
+        indices.push_back(emitCheckedPlace(emit, op, t, dim));
       else
         indices.push_back(emit.loopIndex(nextLoop++));
     }
@@ -79,6 +80,7 @@ static SmallVector<Value> emitResults(Emitter &emit, PadOp op) {
   const Access padded = Access::identity(emit.emptyLike(op->getOpResult(0)));
   return {emit.generic({slots}, padded, [&](ValueRange in) {
     SmallVector<Value> indices = {emit.toIndex(in[0])};
+    emitSlotCheck(emit, op, indices[0]);
     for (int loop : padded.loops)
       if (!llvm::is_contained(slots.loops, loop))
         indices.push_back(emit.loopIndex(loop));

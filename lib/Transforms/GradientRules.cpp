@@ -2,6 +2,7 @@
 
 #include "Merge.h"
 #include "flash/Dialect/AttentionOps.h"
+#include "flash/Transforms/RunTimeChecks.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -31,11 +32,14 @@ static SmallVector<OpFoldResult> repeat(Emitter &emit, size_t count, int64_t ind
 // The tape
 //===----------------------------------------------------------------------===//
 
-/// A destination that is overwritten gives only its shape.
+/// A destination that is wholly overwritten gives only its shape. Any map but a permutation may
+/// miss elements, which then pass into the result.
 static bool isRead(OpOperand &operand) {
-  if (auto structured = dyn_cast<linalg::LinalgOp>(operand.getOwner()))
-    return structured.payloadUsesValueFromOperand(&operand);
-  return true;
+  auto structured = dyn_cast<linalg::LinalgOp>(operand.getOwner());
+  if (!structured || structured.payloadUsesValueFromOperand(&operand))
+    return true;
+  return structured.isDpsInit(&operand) &&
+         !structured.getMatchingIndexingMap(&operand).isPermutation();
 }
 
 LogicalResult Tape::trace(Block &block, ValueRange arguments) {
@@ -160,8 +164,7 @@ static Value gradientOf(Emitter &emit, UnpadOp op, Value gradient) {
   return scatter(emit, gradient, op.getPadded(), [&](ArrayRef<Value> indices) {
     SmallVector<Value> at(indices.drop_front());
     for (int64_t dim : {std::min(axes[0], axes[1]), std::max(axes[0], axes[1])})
-      at.insert(at.begin() + dim,
-                emit.loadIndex(op.getTokens(), {indices[0], emit.index(dim == axes[0] ? 0 : 1)}));
+      at.insert(at.begin() + dim, emitCheckedPlace(emit, op, indices[0], dim));
     return at;
   });
 }
@@ -174,6 +177,7 @@ static Value gradientOf(Emitter &emit, PadOp op, Value gradient) {
                   op.getPacked());
   return scatter(emit, gradient, op.getPacked(), [&](ArrayRef<Value> indices) {
     SmallVector<Value> at = {emit.loadIndex(op.getSlots(), {indices[axes[0]], indices[axes[1]]})};
+    emitSlotCheck(emit, op, at[0]);
     for (auto [dim, index] : llvm::enumerate(indices))
       if (!llvm::is_contained(axes, static_cast<int64_t>(dim)))
         at.push_back(index);
@@ -291,7 +295,7 @@ static LogicalResult passBack(Emitter &emit, Tape &tape, linalg::LinalgOp op) {
     return refuseBody();
   const AffineMap resultMap = op.getIndexingMapMatchingResult(op->getResult(0));
   if (!resultMap.isPermutation())
-    return refuseBody();
+    return refuse(op) << "it does not write each element of its result exactly once";
   SmallVector<Value> terms;
   collectTerms(op.getBlock()->getTerminator()->getOperand(0), op.getBlock(), terms);
   for (Value term : terms) {

@@ -95,3 +95,17 @@ void flash::emitTableChecks(Emitter &emit, Operation *op) {
     });
   });
 }
+
+Value flash::emitCheckedPlace(Emitter &emit, UnpadOp op, Value token, int64_t dim) {
+  const bool isBatch = dim == op.getAxes()[0];
+  const Value place = emit.loadIndex(op.getTokens(), {token, emit.index(isBatch ? 0 : 1)});
+  emit.require(emit.within(place, emit.dim(op.getPadded(), dim)),
+               isBatch ? "tokens names a sequence outside the batch"
+                       : "tokens names a position outside the sequence");
+  return place;
+}
+
+void flash::emitSlotCheck(Emitter &emit, PadOp op, Value slot) {
+  emit.require(emit.less(slot, emit.dim(op.getPacked(), 0)),
+               "slots names a token beyond the packed ones");
+}

@@ -51,4 +51,37 @@ func.func @append(%new: !new, %pool: !pool) -> !pool {
   return %0 : !pool
 }
 
+// Both ops and their gradients check their tables.
+// RUN: flash-opt %s --flash-backward=functions=unpad_sequence,unpad_position,pad -o %t.mlir
+// DEFINE: %{backward_fails} = not flash-run -O0 --seed 1 %t.mlir --output %t.npy
+
+// RUN: %{fails} --entry unpad_sequence 2>&1 | FileCheck %s --check-prefix=SEQUENCE
+// RUN: %{backward_fails} --entry unpad_sequence_backward 2>&1 | FileCheck %s --check-prefix=SEQUENCE
+// SEQUENCE: flash.unpad at {{.*}}: tokens names a sequence outside the batch
+!padded = tensor<2x3x4xf32>
+!packed = tensor<2x4xf32>
+func.func @unpad_sequence(%x: !padded) -> !packed {
+  %tokens = arith.constant dense<[[0, 1], [-1, 1]]> : tensor<2x2xi32>
+  %0 = flash.unpad %x, %tokens : !padded, tensor<2x2xi32> -> !packed
+  return %0 : !packed
+}
+
+// RUN: %{fails} --entry unpad_position 2>&1 | FileCheck %s --check-prefix=POSITION
+// RUN: %{backward_fails} --entry unpad_position_backward 2>&1 | FileCheck %s --check-prefix=POSITION
+// POSITION: flash.unpad at {{.*}}: tokens names a position outside the sequence
+func.func @unpad_position(%x: !padded) -> !packed {
+  %tokens = arith.constant dense<[[2, 1], [0, 2]]> : tensor<2x2xi32>
+  %0 = flash.unpad %x, %tokens axes [1, 0] : !padded, tensor<2x2xi32> -> !packed
+  return %0 : !packed
+}
+
+// RUN: %{fails} --entry pad 2>&1 | FileCheck %s --check-prefix=SLOT
+// RUN: %{backward_fails} --entry pad_backward 2>&1 | FileCheck %s --check-prefix=SLOT
+// SLOT: flash.pad at {{.*}}: slots names a token beyond the packed ones
+func.func @pad(%x: !packed) -> !padded {
+  %slots = arith.constant dense<[[0, -1, -1], [1, 2, -1]]> : tensor<2x3xi32>
+  %0 = flash.pad %x, %slots : !packed, tensor<2x3xi32> -> !padded
+  return %0 : !padded
+}
+
 // RUN: not test -e %t.npy

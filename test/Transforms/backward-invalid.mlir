@@ -69,3 +69,41 @@ func.func @mask(%mask: tensor<1x2xi1>) -> index {
   %0:4 = flash.index_tokens %mask : tensor<1x2xi1>
   return %0#3 : index
 }
+
+// -----
+
+// Off the diagonal the result is the destination, though the body never reads that.
+!x = tensor<1x1x3x2xf32>
+!bias = tensor<1x1x3x3xf32>
+func.func @partly_overwritten(%bias: !bias, %x: !x, %diagonal: tensor<3xf32>) -> !x {
+  // expected-error@+1 {{cannot differentiate 'linalg.generic': it does not write each element of its result exactly once}}
+  %0 = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (0, 0, i, i)>],
+                       iterator_types = ["parallel"]} ins(%diagonal : tensor<3xf32>) outs(%bias : !bias) {
+  ^body(%new: f32, %old: f32):
+    linalg.yield %new : f32
+  } -> !bias
+  %1 = flash.attention %x, %x, %x layout<bhsd> bias(%0 : !bias) : !x, !x, !x -> !x
+  return %1 : !x
+}
+
+// -----
+
+!x = tensor<1x2x3x4xf32>
+func.func private @next_seed() -> tensor<2xi64>
+func.func @second_seed(%x: !x) -> !x {
+  // expected-error@+1 {{cannot run 'func.call' again in the backward function: it may read memory or have side effects}}
+  %seed = call @next_seed() : () -> tensor<2xi64>
+  %0 = flash.attention %x, %x, %x layout<bhsd> dropout(0.5, seed %seed : tensor<2xi64>) : !x, !x, !x -> !x
+  return %0 : !x
+}
+
+// -----
+
+!x = tensor<1x2x3x4xf32>
+func.func @seed_in_memory(%x: !x, %state: memref<i64>) -> !x {
+  // expected-error@+1 {{cannot run 'memref.load' again in the backward function}}
+  %word = memref.load %state[] : memref<i64>
+  %seed = tensor.splat %word : tensor<2xi64>
+  %0 = flash.attention %x, %x, %x layout<bhsd> dropout(0.5, seed %seed : tensor<2xi64>) : !x, !x, !x -> !x
+  return %0 : !x
+}

@@ -6,9 +6,9 @@
 // Left to bufferization, the ops decompose there, and copy nothing.
 // RUN: flash-opt %s --one-shot-bufferize | FileCheck %s --check-prefix=BUFFERS --implicit-check-not=memref.copy
 // BUFFERS-LABEL: @packed
-// BUFFERS-NOT: flash.
+// BUFFERS-NOT: {{ flash\.}}
 // BUFFERS: flash.varlen_attention
-// BUFFERS-NOT: flash.
+// BUFFERS-NOT: {{ flash\.}}
 
 !x = tensor<3x2x5x8xf32>
 !tokens = tensor<?x2x8xf32>

@@ -45,6 +45,7 @@ def Flash_UnpadOp : Flash_DataOp<"unpad", [NoMemoryEffect, Flash_Reifies]> {
 
     - (token-axes) `axes` names two different axes.
     - (token-shape) `tokens` is [T, 2], and the result is as above.
+    - (tables) At run time, each token lies within `padded`.
 
     ```mlir
     func.func @pack(%x: tensor<2x5x8xf32>, %tokens: tensor<?x2xi32>) -> tensor<?x8xf32> {
@@ -73,6 +74,7 @@ def Flash_PadOp : Flash_DataOp<"pad", [NoMemoryEffect, Flash_Reifies]> {
 
     - (token-axes) `axes` names two different axes.
     - (token-shape) The result is as above.
+    - (tables) At run time, each slot is less than the number of packed tokens.
 
     ```mlir
     func.func @unpack(%x: tensor<?x8xf32>, %slots: tensor<2x5xi32>) -> tensor<5x2x8xf32> {
@@ -172,7 +174,7 @@ def Flash_CacheAppendOp : Flash_DataOp<"cache_append",
     - (layout-rank) Each has the axes of its layout, which is packed just if `starts` is given.
     - (same-size) They agree on heads and width, and the tables on the batch size.
     - (tables) At run time, `n <= lengths[b]`, and the tables keep within tokens, table and pool.
-      No two tokens go to one slot.
+      That no two tokens go to one slot is the caller's duty, and is not checked.
 
     ```mlir
     !new = tensor<3x1x2x64xf16>

@@ -74,6 +74,9 @@ def BackwardPass : Pass<"flash-backward", "::mlir::ModuleOp"> {
     each result that is a tensor of floats, and returns the gradients of the arguments. It runs
     attention forward again, unless `save` is set. Then `@f_forward` returns the results of `@f`
     and each attention's output and `lse`, which `@f_backward` takes after the arguments.
+
+    An op that may read memory or have side effects never runs again. If a gradient needs its
+    result, that is saved too, or without `save` is an error. `flash.sequence_axis` is kept.
   }];
   let options = [
     ListOption<"functions", "functions", "std::string",

@@ -1,8 +1,9 @@
-// The constraints of attention and its gradient that only the running program can check.
+// The constraints of ops that only the running program can check.
 #ifndef FLASH_TRANSFORMS_RUNTIMECHECKS_H
 #define FLASH_TRANSFORMS_RUNTIMECHECKS_H
 
 #include "flash/Dialect/AttentionShape.h"
+#include "flash/Dialect/DataOps.h"
 #include "flash/Transforms/Emitter.h"
 
 namespace mlir::flash {
@@ -18,6 +19,12 @@ Value emitCount(Emitter &emit, Value starts, Value b);
 
 /// Requires sequence `b` to lie within `tokens` tokens, and returns its length.
 Value emitCheckedCount(Emitter &emit, Value starts, Value b, Value tokens, StringRef name);
+
+/// Where a token of `op` lies along `dim`, which is its batch or its sequence axis.
+Value emitCheckedPlace(Emitter &emit, UnpadOp op, Value token, int64_t dim);
+
+/// Checks that a slot of `op` is negative or names a packed token.
+void emitSlotCheck(Emitter &emit, PadOp op, Value slot);
 
 } // namespace mlir::flash
 

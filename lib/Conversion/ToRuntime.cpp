@@ -97,10 +97,14 @@ private:
     if (op->getNumResults() != 0)
       return op->emitOpError("is on tensors; run --one-shot-bufferize first");
     Emitter emit(OpBuilder(op), op);
-    if (auto append = dyn_cast<CacheAppendOp>(op))
+    if (auto append = dyn_cast<CacheAppendOp>(op)) {
+      if (deviceBuffers && validate)
+        emitWarning(op->getLoc(), "validate does not cover flash.cache_append, which skips a token "
+                                  "with a bad entry; attention on the same tables reports it");
       emitCacheAppend(emit, append, /*checkTables=*/!deviceBuffers);
-    else if (failed(emitAttention(emit, op)))
+    } else if (failed(emitAttention(emit, op))) {
       return failure();
+    }
     op->erase();
     return success();
   }

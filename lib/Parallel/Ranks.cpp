@@ -56,6 +56,21 @@ Value RankEmitter::take(Value tensor, int64_t dim, Value count, const SourceFn &
   });
 }
 
+Value RankEmitter::sum(Value tensor, int64_t dim, Value count, function_ref<Terms(Value)> termsOf) {
+  const Type element = getElementTypeOrSelf(tensor);
+  const Access sums = Access::identity(empty(sizesWith(tensor, dim, count), element));
+  return generic({}, sums, [&](ValueRange) {
+    auto indices = llvm::map_to_vector(sums.loops, [&](int loop) { return loopIndex(loop); });
+    const Terms terms = termsOf(indices[dim]);
+    const Carried total =
+        fold(sub(terms.end, terms.first), f32(0), [&](Value n, ValueRange before) {
+          indices[dim] = terms.indexOf(add(terms.first, n));
+          return Carried{add(before[0], toF32(load(tensor, indices)))};
+        });
+    return convert(total[0], element);
+  });
+}
+
 Value RankEmitter::range(Value tensor, int64_t dim, Value first, Value count) {
   const SmallVector<OpFoldResult> sizes = sizesWith(tensor, dim, count);
   const SmallVector<OpFoldResult> ones(sizes.size(), getIndexAttr(1));

@@ -30,6 +30,12 @@ struct Source {
 };
 using SourceFn = std::function<Source(Value)>;
 
+/// What sum() adds for one element: those at indexOf(n), for n from `first` up to `end`.
+struct Terms {
+  Value first, end;
+  std::function<Value(Value)> indexOf;
+};
+
 /// An Emitter for the program of one rank.
 class RankEmitter : public Emitter {
 public:
@@ -42,6 +48,7 @@ public:
   // Along one dimension of a tensor.
   SmallVector<OpFoldResult> sizesWith(Value tensor, int64_t dim, Value size);
   Value take(Value tensor, int64_t dim, Value count, const SourceFn &sourceOf);
+  Value sum(Value tensor, int64_t dim, Value count, function_ref<Terms(Value)> termsOf);
   Value range(Value tensor, int64_t dim, Value first, Value count);
   Value trim(Value tensor, int64_t dim, Value count);
   Value castTo(Value tensor, Type type);

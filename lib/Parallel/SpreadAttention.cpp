@@ -25,7 +25,7 @@ struct HeadPlan {
       span = group;
       room = ranksPerGroup * perRank;
       repeats = ranksPerGroup;
-      keysPerRank = 1;
+      keysSent = keysPerRank = 1;
       return;
     }
     // Heads are dealt in order, and groups are split until none straddles two ranks.
@@ -33,12 +33,19 @@ struct HeadPlan {
     span = room = ranks * perRank;
     repeats = group / localGroup;
     keysPerRank = perRank / localGroup;
+    for (int64_t first = 0; first < heads; first += perRank)
+      keysSent =
+          std::max(keysSent, (std::min(first + perRank, heads) - 1) / group - first / group + 1);
   }
 
   int64_t heads, keyHeads;
   int64_t perRank, keysPerRank; ///< Slots.
   int64_t span, room;           ///< Each `span` query heads start a block of `room` slots.
   int64_t repeats;              ///< Each key head fills so many slots in a row.
+
+  /// The most distinct key heads on one rank. If that is fewer than its slots, only those are
+  /// exchanged, as the rank's *parcel*, and it repeats them itself.
+  int64_t keysSent = 0;
 };
 
 /// What the slots left over, and the repeats of a key head, hold.
@@ -128,6 +135,62 @@ private:
   }
 
   //===--------------------------------------------------------------------===//
+  // Parcels: place j of a rank's parcel holds key head firstKey(rank) + j
+  //===--------------------------------------------------------------------===//
+
+  bool usesParcels(const View::Axis &heads) const {
+    return isKey(heads) && plan.keysSent < plan.keysPerRank;
+  }
+
+  Value firstSlot(Value rank) { return emit.mul(rank, emit.index(plan.keysPerRank)); }
+  Value firstKey(Value rank) { return emit.div(firstSlot(rank), emit.index(plan.repeats)); }
+
+  /// All ranks' parcels, from key heads.
+  Value packParcels(Value tensor, int64_t dim) {
+    return emit.take(tensor, dim, emit.index(emit.ranks * plan.keysSent), [&](Value place) {
+      const Value size = emit.index(plan.keysSent);
+      const Value head = emit.add(firstKey(emit.div(place, size)), emit.rem(place, size));
+      return Source{emit.min(head, emit.index(plan.keyHeads - 1))};
+    });
+  }
+
+  /// This rank's slots, from its parcel.
+  Value openParcel(Value parcel, int64_t dim, Copies copies) {
+    const Value rank = emit.rank();
+    return emit.take(parcel, dim, emit.index(plan.keysPerRank), [&](Value own) {
+      const Value slot = emit.add(firstSlot(rank), own);
+      const Value place = emit.sub(emit.div(slot, emit.index(plan.repeats)), firstKey(rank));
+      return Source{emit.min(place, emit.index(plan.keysSent - 1)),
+                    headOf(slot, /*isKeySlot=*/true, copies).isReal};
+    });
+  }
+
+  /// This rank's parcel of gradients, from its slots.
+  Value sumIntoParcel(Value slots, int64_t dim) {
+    const Value rank = emit.rank(), repeats = emit.index(plan.repeats);
+    return emit.sum(slots, dim, emit.index(plan.keysSent), [&](Value place) {
+      const Value head = emit.add(firstKey(rank), place);
+      const Value start = emit.sub(emit.mul(head, repeats), firstSlot(rank));
+      return Terms{emit.max(start, emit.index(0)),
+                   emit.min(emit.add(start, repeats), emit.index(plan.keysPerRank)),
+                   [](Value own) { return own; }};
+    });
+  }
+
+  /// The key heads' gradients, from the parcels of the ranks that have slots for each.
+  Value sumParcels(Value parcels, int64_t dim) {
+    const Value repeats = emit.index(plan.repeats), each = emit.index(plan.keysPerRank);
+    return emit.sum(parcels, dim, emit.index(plan.keyHeads), [&](Value head) {
+      const Value start = emit.mul(head, repeats);
+      const Value end = emit.add(start, emit.index(plan.repeats + plan.keysPerRank - 1));
+      return Terms{emit.div(start, each), emit.div(end, each), [this, head](Value rank) {
+                     const Value parcel = emit.mul(rank, emit.index(plan.keysSent));
+                     return emit.add(parcel, emit.sub(head, firstKey(rank)));
+                   }};
+    });
+  }
+
+  //===--------------------------------------------------------------------===//
   // Operands and results
   //===--------------------------------------------------------------------===//
 
@@ -162,8 +225,11 @@ private:
       return;
     }
     Slice slice = slicer.getSlice(operand, {tokens->dim});
-    slice.local = fillSlots(slice.local, *heads, copies);
+    slice.local = usesParcels(*heads) ? packParcels(slice.local, heads->dim)
+                                      : fillSlots(slice.local, *heads, copies);
     operand = emit.tradeForHeads(slice, heads->dim);
+    if (usesParcels(*heads))
+      operand = openParcel(operand, heads->dim, copies);
   }
 
   void keepOnFirstRank(Value &tensor) {
@@ -242,8 +308,10 @@ private:
     const View &view = getView(result);
     const View::Axis *heads = findHeads(view), *tokens = findTokens(view);
     if (heads && tokens) {
-      Slice slice = emit.tradeForTokens(own, heads->dim, tokens->dim);
-      slice.local = emptySlots(slice.local, *heads);
+      const Value sent = usesParcels(*heads) ? sumIntoParcel(own, heads->dim) : own;
+      Slice slice = emit.tradeForTokens(sent, heads->dim, tokens->dim);
+      slice.local = usesParcels(*heads) ? sumParcels(slice.local, heads->dim)
+                                        : emptySlots(slice.local, *heads);
       slicer.setSpread(emit, result, slice);
       if (!call.gradients)
         ownHeads[result] = own;

@@ -1,4 +1,4 @@
-flash_add_library(FlashGraphFile GraphFile.cpp)
+flash_add_library(FlashGraphFile GraphFile.cpp OutputFiles.cpp)
 add_subdirectory(Arrays)
 add_subdirectory(Support)
 add_subdirectory(Transforms)

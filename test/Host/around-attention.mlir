@@ -8,6 +8,10 @@
 
 // RUN: flash-run %s -O0 --seed 1 --check
 
+// Options do not reach the reference: only one of the two compilations calls the runtime.
+// RUN: flash-run %s -O0 --seed 1 --check --pipeline-options fuse=true \
+// RUN:   --mlir-print-ir-after=flash-host-to-llvm 2>&1 | grep 'call @flashrt_attention' | count 1
+
 !heads = tensor<2x9x4x8xf32>
 
 func.func @main(%qkv: tensor<2x9x96xf32>) -> tensor<2x9x32xf32> {

@@ -6,8 +6,10 @@
 #include "flash/Host/Executable.h"
 #include "flash/Host/GraphFile.h"
 #include "flash/Host/Npy.h"
+#include "flash/Host/OutputFiles.h"
 #include "flash/Host/flashhost.h"
 #include "flash/InitAll.h"
+#include "flash/Pipelines/Pipeline.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Parser/Parser.h"
@@ -26,6 +28,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <csignal>
 
 using namespace mlir;
 using namespace mlir::flash;
@@ -88,6 +91,15 @@ LogicalResult report(llvm::Error error) {
   return error ? report(toString(std::move(error))) : success();
 }
 
+/// Whether the graph is fused, which --pipeline-options may also decide. The compiler reports
+/// options that do not parse.
+bool isFused() {
+  PipelineOptions options;
+  options.fuse = !noFuse;
+  (void)options.parseFromString(pipelineOptions, llvm::nulls());
+  return options.fuse;
+}
+
 LogicalResult checkFlags(const Job &job) {
   if (job.ranks > 1 && graphPath == "-")
     return report("only one rank has standard input, so under mpirun the graph must be a file");
@@ -99,8 +111,11 @@ LogicalResult checkFlags(const Job &job) {
     return report("--benchmark must be at least 1");
   if (!(tolerance >= 0 && std::isfinite(tolerance)))
     return report("--tolerance must be finite and not negative");
-  if (check && noFuse)
-    return report("--check compares fused with unfused, so it cannot go with --no-fuse");
+  if (noFuse && isFused())
+    return report("--no-fuse cannot go with the pipeline option fuse=true");
+  if (check && !isFused())
+    return report("--check compares fused with unfused, so it cannot go with " +
+                  Twine(noFuse ? "--no-fuse" : "the pipeline option fuse=false"));
   if (!inputPaths.empty() && (seed.getNumOccurrences() || !shapes.empty()))
     return report("--seed and --shape are for random arguments, so they cannot go with --input");
   if (cpu.getNumOccurrences() && !emitPrefix.getNumOccurrences())
@@ -163,9 +178,11 @@ LogicalResult readArrays(const Signature &signature, SmallVectorImpl<Array> &inp
   for (auto [number, path] : llvm::enumerate(inputPaths))
     if (failed(append(inputs, readArgument(path, signature.arguments[number], number))))
       return failure();
-  for (const std::string &path : expectedPaths)
+  for (auto [path, type] : llvm::zip_first(expectedPaths, signature.results)) {
     if (failed(append(expected, readNpy(path))))
       return failure();
+    expected.back() = expected.back().asSignless(type);
+  }
   return inputPaths.empty() ? makeRandomInputs(signature, inputs) : success();
 }
 
@@ -185,7 +202,7 @@ LogicalResult match(size_t number, const Array &result, const Array &expected, c
   if (result.getShape() != expected.getShape())
     return report(llvm::formatv("result {0} is {1}, but {2} holds {3}", number,
                                 result.getType().str(), source, expected.getType().str()));
-  const Difference difference = compare(result, expected, /*nanMayBeZero=*/!noFuse);
+  const Difference difference = compare(result, expected, /*nanMayBeZero=*/isFused());
   const auto brief = [](double value) { return llvm::format("%.2g", value); };
   const auto exact = [](double value) { return llvm::format("%.9g", value); };
   if (difference.relative <= allowed) {
@@ -264,6 +281,8 @@ LogicalResult runGraph(const Job &job, ModuleOp module, CompileOptions options) 
     right &= succeeded(
         match(number, (*results)[number], array, "'" + expectedPaths[number] + "'", allowed));
   if (check) {
+    // The reference is the graph as written, on this rank alone, whatever the options say.
+    options.pipelineOptions.clear();
     options.fuse = false;
     options.ranks = 1;
     const FailureOr<Executable> plain = Executable::compile(module, options);
@@ -317,6 +336,8 @@ LogicalResult runFile(const Job &job, const DialectRegistry &registry) {
   const OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
   if (!module)
     return failure();
+  if (module.get().getBody()->empty())
+    return report("'" + graphPath + "' is empty: it holds no function");
   if (threads)
     flash_host_set_threads(threads);
   else if (const std::optional<int> fair = job.getFairThreads())
@@ -336,6 +357,7 @@ LogicalResult runFile(const Job &job, const DialectRegistry &registry) {
 
 int main(int argc, char **argv) {
   const llvm::InitLLVM llvm(argc, argv);
+  std::signal(SIGXFSZ, SIG_IGN); // A write past `ulimit -f` then fails like any other.
   // The BLAS mallocs its packing buffers on each call. By default they would be faulted in anew.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 256 << 20);

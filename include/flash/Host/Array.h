@@ -25,6 +25,8 @@ struct ArrayType {
 
   ElementType element = ElementType::F32;
   llvm::SmallVector<int64_t, 4> shape;
+  /// Whether the graph leaves it to its ops to read these integers as signed or unsigned.
+  bool signless = false;
 
   /// Whether an array of shape `sizes` fits this one.
   bool admits(llvm::ArrayRef<int64_t> sizes) const;
@@ -63,6 +65,10 @@ public:
   /// Converts between float types, or between integer and boolean ones. Fails if an integer does
   /// not fit.
   llvm::Expected<Array> convertTo(ElementType target) const;
+
+  /// The same bits as elements of `wanted`, if those are signless and these are unsigned and as
+  /// wide. Otherwise this array.
+  Array asSignless(const ArrayType &wanted) const;
 
   /// The coordinates of an element: [1, 0, 7].
   std::string describeIndex(int64_t index) const;

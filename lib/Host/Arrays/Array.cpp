@@ -161,6 +161,13 @@ llvm::Expected<Array> Array::convertTo(ElementType target) const {
   return result;
 }
 
+Array Array::asSignless(const ArrayType &wanted) const {
+  const bool applies = wanted.signless && isUnsigned(type.element) &&
+                       type.element != ElementType::Bool && wanted.element != ElementType::Bool &&
+                       byteSize(wanted.element) == byteSize(type.element);
+  return applies ? Array({wanted.element, type.shape}, elements) : *this;
+}
+
 std::string Array::describeIndex(int64_t index) const {
   std::string text;
   for (const int64_t extent : llvm::reverse(type.shape)) {

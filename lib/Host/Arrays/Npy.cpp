@@ -202,7 +202,7 @@ void writeNpy(llvm::raw_ostream &stream, const Array &array) {
          << static_cast<char>(text.size() >> 8) << text;
 
   if (!widen)
-    stream.write(static_cast<const char *>(array.data()), *array.getType().bytes());
+    stream.write(static_cast<const char *>(array.data()), array.size() * byteSize(element));
   for (int64_t i = 0, count = widen ? array.size() : 0; i < count; ++i) {
     const auto value = static_cast<float>(array.get(i));
     stream.write(reinterpret_cast<const char *>(&value), sizeof value);

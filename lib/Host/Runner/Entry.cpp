@@ -1,11 +1,10 @@
 #include "Entry.h"
 
+#include "flash/Pipelines/Pipeline.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Pass/PassManager.h"
-#include "mlir/Pass/PassRegistry.h"
-#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::flash {
 
@@ -39,6 +38,7 @@ static std::optional<ArrayType> toArrayType(Type type) {
     llvm::append_range(array.shape, tensor.getShape());
     type = tensor.getElementType();
   }
+  array.signless = type.isSignlessInteger();
   std::string name;
   llvm::raw_string_ostream(name) << type;
   if (type.isIndex() || type.isSignedInteger())
@@ -135,14 +135,25 @@ OwningOpRef<ModuleOp> host::lowerGraph(ModuleOp module, const CompileOptions &op
   (void)applyPassManagerCLOptions(pm);
   applyDefaultTimingPassManagerCLOptions(pm);
 
-  const std::string pipeline = llvm::formatv(
-      "flash-pipeline{{device={0} fuse={1} optimize={2} ranks={3} {4}}", options.device,
-      options.fuse, options.optimize, options.ranks, options.pipelineOptions);
-  if (failed(parsePassPipeline(pipeline, pm, llvm::nulls()))) {
-    emitError(UnknownLoc::get(context))
-        << "cannot use the pipeline options '" << options.pipelineOptions << "'";
+  PipelineOptions pipeline;
+  pipeline.device = options.device;
+  pipeline.fuse = options.fuse;
+  pipeline.optimize = options.optimize;
+  pipeline.ranks = options.ranks;
+  const auto refuse = [&] {
+    return emitError(UnknownLoc::get(context))
+           << "cannot use the pipeline options '" << options.pipelineOptions << "'";
+  };
+  if (failed(pipeline.parseFromString(options.pipelineOptions, llvm::nulls()))) {
+    refuse();
     return {};
   }
+  if (!pipeline.lower) {
+    refuse() << ": lower=false stops on tensors, which leaves nothing to run; flash-opt prints "
+                "that form";
+    return {};
+  }
+  buildFlashPipeline(pm, pipeline);
   return succeeded(pm.run(*copy)) ? std::move(copy) : nullptr;
 }
 

@@ -113,6 +113,10 @@ llvm::Expected<SmallVector<Array>> Executable::run(ArrayRef<Array> inputs) const
     results.emplace_back(type,
                          std::shared_ptr<void>(buffer, reinterpret_cast<void *>(descriptor[1])));
   }
+  for (auto [number, result] : llvm::enumerate(results))
+    if (!result.getType().bytes())
+      return llvm::createStringError(
+          llvm::formatv("result {0} has the impossible shape {1}", number, result.getType().str()));
   return results;
 }
 

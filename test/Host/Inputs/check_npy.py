@@ -30,6 +30,9 @@ SOUND = [
     ("tensor<2xi32>", encode([-(2**31), 5], (2,), "<i8"), ([-(2**31), 5], (2,), "<i4")),
     ("tensor<1xui8>", encode([255], (1,), "|u1"), ([255], (1,), "|u1")),
     ("tensor<2xf32>", encode([0.5, 1e300], (2,), "<f8"), ([0.5, math.inf], (2,), "<f4")),
+    # A signless type takes unsigned integers of its width bit for bit.
+    ("tensor<2xi8>", encode([1, 200], (2,), "|u1"), ([1, -56], (2,), "|i1")),
+    ("i64", encode([2**63], (), ">u8"), ([-(2**63)], (), "<i8")),
     # Ties go to the even neighbour.
     ("tensor<3xbf16>", encode([257, 259, -0.75], (3,)), ([256, 260, -0.75], (3,), "<f4")),
     ("tensor<?xf32>", encode(EVERY_HALF, (31745,), "<f2"), (list(EVERY_HALF), (31745,), "<f4")),
@@ -61,7 +64,8 @@ BROKEN = [
     ("f32", encode(SIX, (6,)), "holds 6xf32, but argument 0 is 2x?xf32"),
     ("i32", GOOD, "holds 2x3xf32, but argument 0 is 2x?xi32"),
     ("i32", encode([1, 2**31], (2, 1), "<i8"), "2147483648 at [1, 0] does not fit i32"),
-    ("i64", encode([1, 2**63], (2, 1), "<u8"), "9223372036854775808 at [1, 0] does not fit i64"),
+    ("i8", encode([1, 200], (2, 1), "<u2"), "200 at [1, 0] does not fit i8"),
+    ("si64", encode([1, 2**63], (2, 1), "<u8"), "9223372036854775808 at [1, 0] does not fit i64"),
     ("i1", encode([2, 0], (2, 1), "<i8"), "2 at [0, 0] does not fit i1"),
 ]
 

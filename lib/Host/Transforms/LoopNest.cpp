@@ -2,6 +2,7 @@
 // which it does as well for dynamic sizes as for static ones.
 #include "LoopNest.h"
 
+#include "Effects.h"
 #include "SupportCalls.h"
 
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
@@ -101,10 +102,8 @@ Walk Walk::of(ImplicitLocOpBuilder &builder, Value buffer, AffineMap map) {
 
 /// The loops whose steps write different elements, in the order of the first result's axes.
 static SmallVector<unsigned> independentLoops(linalg::LinalgOp op) {
-  const auto writes = [](Operation *step) {
-    return hasEffect<MemoryEffects::Write>(step) ? WalkResult::interrupt() : WalkResult::advance();
-  };
-  if (op.getNumDpsInits() == 0 || op.getBlock()->walk(writes).wasInterrupted())
+  const auto writes = [](Operation &step) { return mayHaveEffect<MemoryEffects::Write>(&step); };
+  if (op.getNumDpsInits() == 0 || llvm::any_of(*op.getBlock(), writes))
     return {};
   const SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   const auto results = ArrayRef(maps).take_back(op.getNumDpsInits());

@@ -1,7 +1,9 @@
 #include "Bodies.h"
+#include "Effects.h"
 #include "Kernels.h"
 #include "LoopNest.h"
 #include "Passes.h"
+#include "ShortSums.h"
 #include "SupportCalls.h"
 
 #include "flash/Host/flashhost.h"
@@ -22,16 +24,9 @@ namespace {
 /// work itself, tile by tile.
 linalg::LinalgOp findStart(linalg::LinalgOp product) {
   Operation *previous = product->getPrevNode();
-  // Only size checks can lie between, and they touch no buffer.
-  const auto isCheck = [](Operation *op) {
-    const auto usesNoBuffer = [](Operation *inner) {
-      return llvm::none_of(inner->getOperandTypes(), llvm::IsaPred<BaseMemRefType>)
-                 ? WalkResult::advance()
-                 : WalkResult::interrupt();
-    };
-    return isMemoryEffectFree(op) || !op->walk(usesNoBuffer).wasInterrupted();
-  };
-  while (previous && isCheck(previous))
+  // Absorbing the start delays it, so nothing between the two may read or write memory.
+  while (previous &&
+         !mayHaveEffect<MemoryEffects::Read, MemoryEffects::Write, MemoryEffects::Free>(previous))
     previous = previous->getPrevNode();
 
   auto start = dyn_cast_or_null<linalg::LinalgOp>(previous);
@@ -137,18 +132,28 @@ bool hasFixedStrides(linalg::LinalgOp op) {
          });
 }
 
+bool goesToBlas(linalg::LinalgOp op) { return hasFixedStrides(op) && isProduct(op); }
+
+SmallVector<linalg::LinalgOp> findOpsOnBuffers(ModuleOp module) {
+  SmallVector<linalg::LinalgOp> ops;
+  module.walk([&](linalg::LinalgOp op) {
+    if (op.hasPureBufferSemantics())
+      ops.push_back(op);
+  });
+  return ops;
+}
+
 struct OutlineKernelsPass : impl::OutlineKernelsBase<OutlineKernelsPass> {
   void runOnOperation() override {
-    SmallVector<linalg::LinalgOp> ops;
-    getOperation().walk([&](linalg::LinalgOp op) {
-      if (op.hasPureBufferSemantics())
-        ops.push_back(op);
-    });
+    for (linalg::LinalgOp op : findOpsOnBuffers(getOperation()))
+      if (!goesToBlas(op))
+        widenShortSums(op);
 
+    const SmallVector<linalg::LinalgOp> ops = findOpsOnBuffers(getOperation());
     DenseMap<Operation *, linalg::LinalgOp> starts;
     DenseSet<Operation *> absorbed;
     for (linalg::LinalgOp op : ops)
-      if (hasFixedStrides(op) && isProduct(op))
+      if (goesToBlas(op))
         absorbed.insert(starts[op] = findStart(op));
 
     Kernels kernels(getOperation());

@@ -7,6 +7,9 @@
 
 namespace mlir::flash::host {
 
+/// The function that a failed check calls. It does not return.
+inline constexpr llvm::StringLiteral kFailName = "flash_host_fail";
+
 /// Finds or declares the C function `name`.
 inline LLVM::LLVMFuncOp declareFunction(ModuleOp module, StringRef name,
                                         LLVM::LLVMFunctionType type) {

@@ -36,6 +36,11 @@ CASES = [
     # Were these summed in their own type, the sums would stall at 2048 and at 256.
     ("m k; k n; m n", {"m": 2, "n": 2, "k": 2500}, "f16", "f16", "zero"),
     ("m k; k n; m n", {"m": 2, "n": 2, "k": 2500}, "bf16", "bf16", "zero"),
+    # So would these, which reuse no operand and do not go to the BLAS.
+    ("m k; k n; m n", {"m": 1, "n": 1, "k": 2500}, "f16", "f16", "zero"),
+    ("m k; k n; m n", {"m": 1, "n": 1, "k": 2500}, "bf16", "bf16", "bias"),
+    ("m k; m k; m", {"m": 3, "k": 2500}, "f16", "f16", "tensor"),
+    ("k m; k m; m", {"m": 3, "k": 2500}, "bf16", "bf16", "zero"),
 ]
 FILE_TYPES = {"f16": "<f2", "bf16": "<f4", "f32": "<f4", "f64": "<f8"}
 

@@ -5,7 +5,6 @@
 #include "flash/Parallel/Passes.h"
 #include "flash/Recognition/Passes.h"
 #include "flash/Transforms/Passes.h"
-#include "mlir/Dialect/Bufferization/Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
@@ -16,6 +15,10 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
     target = device == "cuda" || options.deviceBuffers ? "sm_80" : "cpu";
   if (device.empty())
     device = target == "cpu" ? "cpu" : "cuda";
+
+  // Before anything is inlined.
+  if (options.lower)
+    buildHostLimitsPipeline(pm);
 
   // Recognition reads linalg.
   buildHostImportPipeline(pm);
@@ -53,7 +56,7 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
 
   // A result that ends up in a slice of another tensor is written there in the first place.
   pm.addPass(createAddDestinationsPass());
-  pm.addPass(bufferization::createEmptyTensorEliminationPass());
+  buildHostPlacementPipeline(pm);
   buildHostBufferizationPipeline(pm);
 
   if (options.deviceBuffers)

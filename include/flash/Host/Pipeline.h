@@ -22,11 +22,17 @@ inline constexpr llvm::StringLiteral kSequenceLoopAttrName = "flash.over_sequenc
 /// Registers the upstream dialects and interfaces that the stages below need.
 void registerHostDialects(DialectRegistry &registry);
 
+/// Refuses a graph that the stages below could not compile in reasonable time.
+void buildHostLimitsPipeline(OpPassManager &pm);
+
 /// Turns TOSA, and arithmetic on whole tensors, into linalg.
 void buildHostImportPipeline(OpPassManager &pm);
 
 /// Fuses element-wise work, and folds transposes, broadcasts and biases into matrix products.
 void buildHostTensorPipeline(OpPassManager &pm);
+
+/// Has a result that ends up in a slice of another tensor written there in the first place.
+void buildHostPlacementPipeline(OpPassManager &pm);
 
 /// Bufferizes and frees. Arguments are never written, and callers own the results.
 void buildHostBufferizationPipeline(OpPassManager &pm);

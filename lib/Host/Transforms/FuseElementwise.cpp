@@ -3,6 +3,7 @@
 #include "Passes.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/Transforms/Transforms.h"
@@ -124,6 +125,26 @@ void generalizeNamedOps(ModuleOp module) {
   });
 }
 
+/// A concatenation becomes one insertion for each operand, and those fit whatever the other axes
+/// are, leaving elements unwritten. So the sizes are compared while the op is still whole.
+void assertSizesAgree(tensor::ConcatOp op) {
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  for (int64_t axis = 0; axis < op.getRank(); ++axis) {
+    const auto isDynamic = [&](Type type) { return cast<ShapedType>(type).isDynamicDim(axis); };
+    if (axis == static_cast<int64_t>(op.getDim()) ||
+        llvm::none_of(op->getOperandTypes(), isDynamic))
+      continue;
+    const Value first = builder.createOrFold<tensor::DimOp>(op.getInputs().front(), axis);
+    for (const Value input : op.getInputs().drop_front()) {
+      const Value size = builder.createOrFold<tensor::DimOp>(input, axis);
+      cf::AssertOp::create(
+          builder, builder.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, first, size),
+          "shapes do not agree: the operands of a tensor.concat differ in axis " +
+              std::to_string(axis));
+    }
+  }
+}
+
 struct FuseElementwisePass : impl::FuseElementwiseBase<FuseElementwisePass> {
   LogicalResult initialize(MLIRContext *context) override {
     const auto fusion = [&](const linalg::ControlFusionFn &control) {
@@ -145,6 +166,7 @@ struct FuseElementwisePass : impl::FuseElementwiseBase<FuseElementwisePass> {
 
   void runOnOperation() override {
     generalizeNamedOps(getOperation());
+    getOperation().walk(assertSizesAgree);
     for (const FrozenRewritePatternSet &patterns : phases)
       (void)applyPatternsGreedily(getOperation(), patterns,
                                   GreedyRewriteConfig().setUseTopDownTraversal());

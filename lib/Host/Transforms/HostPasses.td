@@ -1,5 +1,13 @@
 include "mlir/Pass/PassBase.td"
 
+def CheckLimits : Pass<"flash-host-check-limits", "ModuleOp"> {
+  let summary = "Refuse a graph that is too large to compile";
+  let description = [{
+    Counts the ops in the body of each linalg op, and those of each function once its calls are
+    inlined. Changes nothing.
+  }];
+}
+
 def Import : Pass<"flash-host-import", "ModuleOp"> {
   let summary = "Convert TOSA to linalg, and StableHLO's leftover unsigned types to signless ones";
 }
@@ -11,8 +19,8 @@ def FuseElementwise : Pass<"flash-host-fuse", "ModuleOp"> {
     a bias becomes the starting value of its product, and element-wise ops merge wherever that
     repeats no costly arithmetic. A product keeps the form that goes to the BLAS.
   }];
-  let dependentDialects = ["affine::AffineDialect", "arith::ArithDialect", "linalg::LinalgDialect",
-                           "math::MathDialect", "tensor::TensorDialect"];
+  let dependentDialects = ["affine::AffineDialect", "arith::ArithDialect", "cf::ControlFlowDialect",
+                           "linalg::LinalgDialect", "math::MathDialect", "tensor::TensorDialect"];
 }
 
 def PrepareBuffers : Pass<"flash-host-prepare-buffers", "ModuleOp"> {
@@ -21,6 +29,10 @@ def PrepareBuffers : Pass<"flash-host-prepare-buffers", "ModuleOp"> {
     A shared empty, fill or broadcast would bufferize to one long-lived buffer and copies of it.
     Each user gets its own, made just before it. Arguments of public functions become read-only.
   }];
+  let options = [
+    Option<"linalgOnly", "linalg-only", "bool", "false",
+           "Leave the destinations of other ops, such as insertions, where they are">
+  ];
   let dependentDialects = ["bufferization::BufferizationDialect", "linalg::LinalgDialect",
                            "tensor::TensorDialect"];
 }

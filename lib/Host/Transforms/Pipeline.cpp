@@ -26,6 +26,8 @@ namespace {
 } // namespace
 } // namespace host
 
+void buildHostLimitsPipeline(OpPassManager &pm) { pm.addPass(host::createCheckLimits()); }
+
 void buildHostImportPipeline(OpPassManager &pm) {
   pm.addPass(host::createImport());
   pm.addPass(createConvertElementwiseToLinalgPass());
@@ -42,6 +44,13 @@ void buildHostTensorPipeline(OpPassManager &pm) {
   pm.addPass(createCSEPass());
 }
 
+void buildHostPlacementPipeline(OpPassManager &pm) {
+  // The elimination's analysis compares every pair of ops that share a destination. That of an
+  // insertion stays put, since it must come before the op that is to write into it.
+  pm.addPass(host::createPrepareBuffers({.linalgOnly = true}));
+  pm.addPass(bufferization::createEmptyTensorEliminationPass());
+}
+
 void buildHostBufferizationPipeline(OpPassManager &pm) {
   pm.addPass(host::createPrepareBuffers());
   bufferization::OneShotBufferizePassOptions options;
@@ -56,6 +65,8 @@ void buildHostBufferizationPipeline(OpPassManager &pm) {
 }
 
 void buildHostLoweringPipeline(OpPassManager &pm, bool optimize) {
+  // The graph's own affine ops hide divisions, loads and stores that need guards.
+  pm.addPass(createLowerAffinePass());
   pm.addPass(host::createInsertChecks());
   pm.addPass(host::createOutlineKernels());
   // Kernels take pointers, so most views now fold to offsets.

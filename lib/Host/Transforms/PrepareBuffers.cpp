@@ -27,7 +27,10 @@ void protectArguments(func::FuncOp function) {
 void fillInsteadOfSplat(arith::ConstantOp constant) {
   auto splat = dyn_cast<SplatElementsAttr>(constant.getValue());
   auto type = dyn_cast<RankedTensorType>(constant.getType());
-  if (!splat || !type || type.getNumElements() < 2 || !type.getElementType().isIntOrIndexOrFloat())
+  if (!splat || !type || !type.getElementType().isIntOrIndexOrFloat())
+    return;
+  // The count of elements may overflow, so it is not taken.
+  if (llvm::is_contained(type.getShape(), 0) || llvm::count(type.getShape(), 1) == type.getRank())
     return;
   OpBuilder builder(constant);
   const Location loc = constant.getLoc();
@@ -62,10 +65,15 @@ void unshareDestinations(Operation *op) {
 }
 
 struct PrepareBuffersPass : impl::PrepareBuffersBase<PrepareBuffersPass> {
+  using PrepareBuffersBase::PrepareBuffersBase;
+
   void runOnOperation() override {
     getOperation().walk(protectArguments);
     getOperation().walk(fillInsteadOfSplat);
-    getOperation().walk(unshareDestinations);
+    getOperation().walk([&](Operation *op) {
+      if (!linalgOnly || isa<linalg::LinalgOp>(op))
+        unshareDestinations(op);
+    });
   }
 };
 

@@ -37,6 +37,15 @@ def PrepareBuffers : Pass<"flash-host-prepare-buffers", "ModuleOp"> {
                            "tensor::TensorDialect"];
 }
 
+def FreeLocalBuffers : Pass<"flash-host-free-local-buffers", "ModuleOp"> {
+  let summary = "Free each buffer that never leaves its block, after its last use";
+  let description = [{
+    Upstream's deallocation compares every pair of a block's buffers. This pass takes the plain
+    ones, which are most, in linear time, and marks them so that it is left with the others.
+  }];
+  let dependentDialects = ["bufferization::BufferizationDialect", "memref::MemRefDialect"];
+}
+
 def InsertChecks : Pass<"flash-host-insert-checks", "ModuleOp"> {
   let summary = "Turn bad indices, shapes and divisors into calls of flash_host_fail";
   let description = [{

@@ -83,7 +83,10 @@ constexpr int64_t kDefaultDynamicSize = 5;
 
 /// Prints an error. Problems in the graph itself go through MLIR's diagnostics instead.
 LogicalResult report(const Twine &message) {
+  // In one write, so that another rank's message cannot land within it.
+  llvm::errs().SetBuffered();
   llvm::WithColor::error() << message << '\n';
+  llvm::errs().SetUnbuffered();
   return failure();
 }
 

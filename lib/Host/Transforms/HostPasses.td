@@ -37,6 +37,14 @@ def PrepareBuffers : Pass<"flash-host-prepare-buffers", "ModuleOp"> {
                            "tensor::TensorDialect"];
 }
 
+def Bufferize : Pass<"flash-host-to-buffers", "ModuleOp"> {
+  let summary = "Bufferize, with contiguous buffers into and out of functions";
+  let description = [{
+    Upstream's `one-shot-bufferize`, which passes a slice with dynamic strides off as contiguous.
+    Such a slice is copied instead.
+  }];
+}
+
 def FreeLocalBuffers : Pass<"flash-host-free-local-buffers", "ModuleOp"> {
   let summary = "Free each buffer that never leaves its block, after its last use";
   let description = [{

@@ -53,11 +53,7 @@ void buildHostPlacementPipeline(OpPassManager &pm) {
 
 void buildHostBufferizationPipeline(OpPassManager &pm) {
   pm.addPass(host::createPrepareBuffers());
-  bufferization::OneShotBufferizePassOptions options;
-  options.allowReturnAllocsFromLoops = true;
-  options.bufferizeFunctionBoundaries = true;
-  options.functionBoundaryTypeConversion = bufferization::LayoutMapOption::IdentityLayoutMap;
-  pm.addPass(bufferization::createOneShotBufferizePass(options));
+  pm.addPass(host::createBufferize());
 
   // Upstream's deallocation pipeline, with one step added. Canonicalizing may remake an allocation
   // without its mark, so none comes between the marking and the pass that reads it.

@@ -96,6 +96,15 @@ def ExpandMath : Pass<"flash-host-expand-math", "ModuleOp"> {
                            "math::MathDialect"];
 }
 
+def SplitBlocks : Pass<"flash-host-split-blocks", "ModuleOp"> {
+  let summary = "Cut a function's long blocks into short ones";
+  let description = [{
+    `convert-scf-to-cf` moves the rest of the block at each loop or check, and records every move.
+    In a deep model that takes quadratic time and memory.
+  }];
+  let dependentDialects = ["cf::ControlFlowDialect"];
+}
+
 def LowerToLLVM : Pass<"flash-host-to-llvm", "ModuleOp"> {
   let summary = "Convert to the LLVM dialect, allocating through libflashhost";
   let dependentDialects = ["LLVM::LLVMDialect"];

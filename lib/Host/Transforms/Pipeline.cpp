@@ -84,6 +84,7 @@ void buildHostLoweringPipeline(OpPassManager &pm, bool optimize) {
   pm.addPass(host::createExpandMath({.inlineFunctions = optimize}));
   pm.addPass(createConvertMathToFuncs());
   pm.addPass(createCSEPass());
+  pm.addPass(host::createSplitBlocks());
   pm.addPass(createSCFToControlFlowPass());
   pm.addPass(host::createLowerToLLVM());
   pm.addPass(createReconcileUnrealizedCastsPass());

@@ -14,7 +14,7 @@ namespace {
 /// LLVM takes more than linear time over one loop body. Exporters write a few dozen ops at most.
 constexpr int64_t kMaxBodyOps = 2'000;
 
-/// An exported transformer takes under 500 ops a layer.
+/// An exported transformer takes about 500 ops a layer.
 constexpr int64_t kMaxGraphOps = 2'000'000;
 
 LogicalResult checkBody(linalg::LinalgOp op) {

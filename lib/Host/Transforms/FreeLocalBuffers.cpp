@@ -4,13 +4,17 @@
 #include "Passes.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Bufferization/Transforms/Passes.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Interfaces/ControlFlowInterfaces.h"
 #include "mlir/Interfaces/ViewLikeInterface.h"
+#include "mlir/Pass/PassManager.h"
 
 namespace mlir::flash::host {
 
 #define GEN_PASS_DEF_FREELOCALBUFFERS
+#define GEN_PASS_DEF_HOISTFREES
 #include "HostPasses.h.inc"
 
 namespace {
@@ -59,6 +63,19 @@ struct FreeLocalBuffersPass : impl::FreeLocalBuffersBase<FreeLocalBuffersPass> {
       memref::DeallocOp::create(builder, alloc.getLoc(), alloc)
           ->setAttr(kManual, builder.getUnitAttr());
     }
+  }
+};
+
+struct HoistFreesPass : impl::HoistFreesBase<HoistFreesPass> {
+  void runOnOperation() override {
+    OpPassManager pm(func::FuncOp::getOperationName());
+    pm.addPass(bufferization::createOptimizeAllocationLivenessPass());
+    const auto isPlaced = [](memref::DeallocOp op) {
+      return WalkResult(success(op->hasAttr(kManual)));
+    };
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      if (function.walk(isPlaced).wasInterrupted() && failed(runPipeline(pm, function)))
+        return signalPassFailure();
   }
 };
 

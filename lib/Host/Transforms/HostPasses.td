@@ -54,6 +54,15 @@ def FreeLocalBuffers : Pass<"flash-host-free-local-buffers", "ModuleOp"> {
   let dependentDialects = ["bufferization::BufferizationDialect", "memref::MemRefDialect"];
 }
 
+def HoistFrees : Pass<"flash-host-hoist-frees", "ModuleOp"> {
+  let summary = "Move each remaining deallocation up to its buffer's last use";
+  let description = [{
+    Upstream's `optimize-allocation-liveness`, which takes quadratic time, on only those functions
+    whose buffers `--flash-host-free-local-buffers` has not all freed.
+  }];
+  let dependentDialects = ["memref::MemRefDialect"];
+}
+
 def InsertChecks : Pass<"flash-host-insert-checks", "ModuleOp"> {
   let summary = "Turn bad indices, shapes and divisors into calls of flash_host_fail";
   let description = [{

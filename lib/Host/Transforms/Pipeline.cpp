@@ -10,7 +10,6 @@
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/TensorToLinalg/TensorToLinalgPass.h"
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -68,7 +67,7 @@ void buildHostBufferizationPipeline(OpPassManager &pm) {
   pm.addPass(createCanonicalizerPass());
 
   // Frees each buffer after its last use, not at the end of the function.
-  pm.addNestedPass<func::FuncOp>(bufferization::createOptimizeAllocationLivenessPass());
+  pm.addPass(host::createHoistFrees());
   pm.addPass(createConvertBufferizationToMemRefPass());
 }
 

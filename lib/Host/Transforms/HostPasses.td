@@ -1,5 +1,13 @@
 include "mlir/Pass/PassBase.td"
 
+def CheckLimits : Pass<"flash-host-check-limits", "ModuleOp"> {
+  let summary = "Refuse a graph that is too large to compile";
+  let description = [{
+    Counts the ops in the body of each linalg op, and those of each function once its calls are
+    inlined. Changes nothing.
+  }];
+}
+
 def Import : Pass<"flash-host-import", "ModuleOp"> {
   let summary = "Convert TOSA to linalg, and StableHLO's leftover unsigned types to signless ones";
 }
@@ -11,8 +19,8 @@ def FuseElementwise : Pass<"flash-host-fuse", "ModuleOp"> {
     a bias becomes the starting value of its product, and element-wise ops merge wherever that
     repeats no costly arithmetic. A product keeps the form that goes to the BLAS.
   }];
-  let dependentDialects = ["affine::AffineDialect", "arith::ArithDialect", "linalg::LinalgDialect",
-                           "math::MathDialect", "tensor::TensorDialect"];
+  let dependentDialects = ["affine::AffineDialect", "arith::ArithDialect", "cf::ControlFlowDialect",
+                           "linalg::LinalgDialect", "math::MathDialect", "tensor::TensorDialect"];
 }
 
 def PrepareBuffers : Pass<"flash-host-prepare-buffers", "ModuleOp"> {
@@ -21,8 +29,38 @@ def PrepareBuffers : Pass<"flash-host-prepare-buffers", "ModuleOp"> {
     A shared empty, fill or broadcast would bufferize to one long-lived buffer and copies of it.
     Each user gets its own, made just before it. Arguments of public functions become read-only.
   }];
+  let options = [
+    Option<"linalgOnly", "linalg-only", "bool", "false",
+           "Leave the destinations of other ops, such as insertions, where they are">
+  ];
   let dependentDialects = ["bufferization::BufferizationDialect", "linalg::LinalgDialect",
                            "tensor::TensorDialect"];
+}
+
+def Bufferize : Pass<"flash-host-to-buffers", "ModuleOp"> {
+  let summary = "Bufferize, with contiguous buffers into and out of functions";
+  let description = [{
+    Upstream's `one-shot-bufferize`, which passes a slice with dynamic strides off as contiguous.
+    Such a slice is copied instead.
+  }];
+}
+
+def FreeLocalBuffers : Pass<"flash-host-free-local-buffers", "ModuleOp"> {
+  let summary = "Free each buffer that never leaves its block, after its last use";
+  let description = [{
+    Upstream's deallocation compares every pair of a block's buffers. This pass takes the plain
+    ones, which are most, in linear time, and marks them so that it is left with the others.
+  }];
+  let dependentDialects = ["bufferization::BufferizationDialect", "memref::MemRefDialect"];
+}
+
+def HoistFrees : Pass<"flash-host-hoist-frees", "ModuleOp"> {
+  let summary = "Move each remaining deallocation up to its buffer's last use";
+  let description = [{
+    Upstream's `optimize-allocation-liveness`, which takes quadratic time, on only those functions
+    whose buffers `--flash-host-free-local-buffers` has not all freed.
+  }];
+  let dependentDialects = ["memref::MemRefDialect"];
 }
 
 def InsertChecks : Pass<"flash-host-insert-checks", "ModuleOp"> {
@@ -65,6 +103,15 @@ def ExpandMath : Pass<"flash-host-expand-math", "ModuleOp"> {
   ];
   let dependentDialects = ["arith::ArithDialect", "func::FuncDialect", "LLVM::LLVMDialect",
                            "math::MathDialect"];
+}
+
+def SplitBlocks : Pass<"flash-host-split-blocks", "ModuleOp"> {
+  let summary = "Cut a function's long blocks into short ones";
+  let description = [{
+    `convert-scf-to-cf` moves the rest of the block at each loop or check, and records every move.
+    In a deep model that takes quadratic time and memory.
+  }];
+  let dependentDialects = ["cf::ControlFlowDialect"];
 }
 
 def LowerToLLVM : Pass<"flash-host-to-llvm", "ModuleOp"> {

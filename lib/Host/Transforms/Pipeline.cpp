@@ -9,10 +9,9 @@
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/TensorToLinalg/TensorToLinalgPass.h"
-#include "mlir/Dialect/Bufferization/Pipelines/Passes.h"
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -25,6 +24,8 @@ namespace {
 
 } // namespace
 } // namespace host
+
+void buildHostLimitsPipeline(OpPassManager &pm) { pm.addPass(host::createCheckLimits()); }
 
 void buildHostImportPipeline(OpPassManager &pm) {
   pm.addPass(host::createImport());
@@ -42,20 +43,37 @@ void buildHostTensorPipeline(OpPassManager &pm) {
   pm.addPass(createCSEPass());
 }
 
+void buildHostPlacementPipeline(OpPassManager &pm) {
+  // The elimination's analysis compares every pair of ops that share a destination. That of an
+  // insertion stays put, since it must come before the op that is to write into it.
+  pm.addPass(host::createPrepareBuffers({.linalgOnly = true}));
+  pm.addPass(bufferization::createEmptyTensorEliminationPass());
+}
+
 void buildHostBufferizationPipeline(OpPassManager &pm) {
   pm.addPass(host::createPrepareBuffers());
-  bufferization::OneShotBufferizePassOptions options;
-  options.allowReturnAllocsFromLoops = true;
-  options.bufferizeFunctionBoundaries = true;
-  options.functionBoundaryTypeConversion = bufferization::LayoutMapOption::IdentityLayoutMap;
-  pm.addPass(bufferization::createOneShotBufferizePass(options));
-  bufferization::buildBufferDeallocationPipeline(pm);
+  pm.addPass(host::createBufferize());
+
+  // Upstream's deallocation pipeline, with one step added. Canonicalizing may remake an allocation
+  // without its mark, so none comes between the marking and the pass that reads it.
+  pm.addPass(memref::createExpandReallocPass({.emitDeallocs = false}));
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(host::createFreeLocalBuffers());
+  pm.addPass(bufferization::createOwnershipBasedBufferDeallocationPass());
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(bufferization::createBufferDeallocationSimplificationPass());
+  pm.addPass(bufferization::createLowerDeallocationsPass());
+  pm.addPass(createCSEPass());
+  pm.addPass(createCanonicalizerPass());
+
   // Frees each buffer after its last use, not at the end of the function.
-  pm.addNestedPass<func::FuncOp>(bufferization::createOptimizeAllocationLivenessPass());
+  pm.addPass(host::createHoistFrees());
   pm.addPass(createConvertBufferizationToMemRefPass());
 }
 
 void buildHostLoweringPipeline(OpPassManager &pm, bool optimize) {
+  // The graph's own affine ops hide divisions, loads and stores that need guards.
+  pm.addPass(createLowerAffinePass());
   pm.addPass(host::createInsertChecks());
   pm.addPass(host::createOutlineKernels());
   // Kernels take pointers, so most views now fold to offsets.
@@ -65,6 +83,7 @@ void buildHostLoweringPipeline(OpPassManager &pm, bool optimize) {
   pm.addPass(host::createExpandMath({.inlineFunctions = optimize}));
   pm.addPass(createConvertMathToFuncs());
   pm.addPass(createCSEPass());
+  pm.addPass(host::createSplitBlocks());
   pm.addPass(createSCFToControlFlowPass());
   pm.addPass(host::createLowerToLLVM());
   pm.addPass(createReconcileUnrealizedCastsPass());

@@ -27,6 +27,7 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
     fuse.strict = options.requireFusion.getValue();
     buildFusePipeline(pm, fuse);
   } else {
+    pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
     pm.addPass(createImportTorchAttentionPass());
   }
 

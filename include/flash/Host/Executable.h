@@ -51,6 +51,7 @@ private:
   Signature signature;
   std::shared_ptr<llvm::orc::LLJIT> jit;
   void (*function)(void *words) = nullptr;
+  int32_t (*conclude)(int32_t) = nullptr; ///< flashmpi_conclude, if the program has ranks.
 };
 
 } // namespace mlir::flash

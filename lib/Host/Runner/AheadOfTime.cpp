@@ -60,12 +60,14 @@ FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name, Str
   if (!object)
     return emitError(nowhere) << toString(object.takeError());
   std::string libraries = standsAlone ? "-lflashrt -lm" : "-lflashhost -lflashrt -lm";
-  if ((*lowered)->hasAttr(kRanksAttrName))
+  const bool hasRanks = (*lowered)->hasAttr(kRanksAttrName);
+  if (hasRanks)
     libraries.insert(0, "-lflashmpi ");
   const StringRef processor = cpu == "native" ? llvm::sys::getHostCPUName() : cpu;
-  return CompiledGraph{std::move(*object),
-                       host::writeHeader(*signature, {name, processor, libraries, standsAlone}),
-                       libraries};
+  return CompiledGraph{
+      std::move(*object),
+      host::writeHeader(*signature, {name, processor, libraries, standsAlone, hasRanks}),
+      libraries};
 }
 
 } // namespace mlir::flash

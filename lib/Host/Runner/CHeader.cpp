@@ -38,14 +38,14 @@ static inline void $name_free($name_results *results);
 /* The rest is private. */
 
 void $name_on_words(void *words);
-$support
+$support$mpi
 static inline const char *$name_run($parameters
     $name_results *results) {
   int64_t words[$size + 1] = {
 $arguments      0};
   const char *failure = $host_call($name_on_words, words);
   memset(results, 0, sizeof *results);
-  if (failure)
+$conclude  if (failure)
     return failure;
 $results  return NULL;
 }
@@ -147,6 +147,11 @@ __attribute__((weak)) const char *$host_call(void (*function)(void *), void *dat
 }
 )";
 
+constexpr StringLiteral kDeclareConclude = "int32_t flashmpi_conclude(int32_t failed);\n";
+constexpr StringLiteral kConclude = R"(  if (failure)
+    flashmpi_conclude(1); /* Or the other ranks would wait, and take the next call for this one. */
+)";
+
 StringRef cTypeOf(ElementType type) {
   static constexpr const char *kNames[] = {
       "uint8_t",  "int8_t",   "int16_t",  "int32_t",  "int64_t", "uint8_t", "uint16_t",
@@ -205,6 +210,8 @@ std::string writeHeader(const Signature &signature, const HeaderOptions &options
 
   return fill(kHeader.str(),
               {{"$support", (options.standsAlone ? kOwnSupport : kLinkedSupport).str()},
+               {"$mpi", options.hasRanks ? kDeclareConclude.str() : ""},
+               {"$conclude", options.hasRanks ? kConclude.str() : ""},
                {"$host", options.standsAlone ? "$name_host" : "flash_host"},
                {"$name", options.name.str()},
                {"$cpu", options.cpu.str()},

@@ -12,6 +12,8 @@ struct HeaderOptions {
   StringRef libraries;
   /// Whether the header defines NAME_host_alloc and its siblings, in place of libflashhost's.
   bool standsAlone = false;
+  /// Whether other ranks must hear of a failure.
+  bool hasRanks = false;
 };
 
 /// Wraps the object's NAME_on_words in functions with C's types.

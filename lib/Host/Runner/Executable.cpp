@@ -48,13 +48,15 @@ FailureOr<Executable> Executable::compile(ModuleOp module, const CompileOptions 
   const OwningOpRef<ModuleOp> lowered = host::lowerGraph(module, options);
   if (!lowered)
     return failure();
-  if (auto ranks = (*lowered)->getAttrOfType<IntegerAttr>(kRanksAttrName);
-      ranks && !dlsym(RTLD_DEFAULT, "flashmpi_rank"))
+  const auto ranks = (*lowered)->getAttrOfType<IntegerAttr>(kRanksAttrName);
+  void *conclude = ranks ? dlsym(RTLD_DEFAULT, "flashmpi_conclude") : nullptr;
+  if (ranks && !conclude)
     return emitError(UnknownLoc::get(module.getContext()))
            << "the program was compiled for " << ranks.getInt()
            << " ranks, so start it with mpirun -n " << ranks.getInt();
 
   Executable executable;
+  executable.conclude = reinterpret_cast<int32_t (*)(int32_t)>(conclude);
   executable.signature = std::move(*signature);
   const auto weights = host::detachWeights(*lowered);
   llvm::LLVMContext context;
@@ -97,8 +99,11 @@ llvm::Expected<SmallVector<Array>> Executable::run(ArrayRef<Array> inputs) const
   for (const ArrayType &type : signature.results)
     words.append(host::descriptorWords(type.shape.size()), 0);
 
-  if (const char *failure = flash_host_call(function, words.data()))
+  if (const char *failure = flash_host_call(function, words.data())) {
+    if (conclude)
+      conclude(/*failed=*/1);
     return llvm::createStringError(Twine(failure));
+  }
 
   // Several results may be views of one buffer.
   llvm::SmallDenseMap<int64_t, std::shared_ptr<void>> buffers;

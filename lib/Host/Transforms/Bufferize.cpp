@@ -50,12 +50,13 @@ struct BufferizePass : impl::BufferizeBase<BufferizePass> {
 
   void runOnOperation() override {
     // The graph's own casts are promises, and it may write through them.
-    DenseSet<Operation *> promised;
-    getOperation().walk([&](memref::CastOp op) { promised.insert(op); });
+    static constexpr StringLiteral kPromised = "flash.promised";
+    getOperation().walk(
+        [&](memref::CastOp op) { op->setAttr(kPromised, UnitAttr::get(&getContext())); });
     if (OpPassManager pm = buildUpstream(); failed(runPipeline(pm, getOperation())))
       return signalPassFailure();
     getOperation().walk([&](memref::CastOp op) {
-      if (hidesGaps(op) && !promised.contains(op))
+      if (!op->removeAttr(kPromised) && hidesGaps(op))
         copyInsteadOfCast(op);
     });
   }

@@ -33,11 +33,12 @@ class Case:
         sizes |= {letter: rng.choice([1, 2, 3]) for letter in "bkg"}
         sizes |= {"d": rng.choice([4, 8]), "e": rng.choice([1, 4, 8, 8])}
         self.g = Graph(rng, sizes, rng.choice(["", "", "", "b", "ij", "bij"]))
-        # A group as long as the queries may be taken for them, which only renames the axes.
+        # A group as long as the queries or keys may pass for the queries, which only renames axes.
         self.is_linear &= sizes["i"] > 3 or sizes["g"] * sizes["k"] == 1
+        self.is_linear &= sizes["g"] != keys
         self.is_static = not self.g.dynamic
         self.extra_results, self.weight_mask, self.is_finite = [], None, False
-        self.blends = self.has_bias = False
+        self.blends = self.has_bias = self.barely_hides = False
         self.heads = rng.choice([("k", "g"), ("kg",), ("kg",)])
         self.folds_batch = self.heads == ("kg",) and self.maybe(0.4)
         self.results = [self.g.cast(x, "f32") for x in [self.build(), *self.extra_results]]
@@ -207,6 +208,7 @@ class Case:
         self.is_finite |= math.isfinite(value)
         if value == -1e4:  # The source itself keeps only three decimals of such a score.
             self.tolerance = max(self.tolerance, 4e-3)
+            self.barely_hides = True
         if isinstance(mask, np.ndarray):
             if self.maybe():
                 return g.commute(
@@ -380,7 +382,9 @@ class Case:
             peak = g.select(g.map("arith.cmpf oeq,", peak, -math.inf), 0, peak)
         shifted = s if way == "unshifted" else g.map("arith.subf", s, peak)
         if way == "plain" and self.maybe(0.3):  # A temperature, after the maximum.
-            shifted = g.map("arith.divf", shifted, self.rng.choice([0.7, 2.0]))
+            temperature = self.rng.choice([0.7, 2.0])
+            shifted = g.map("arith.divf", shifted, temperature)
+            self.is_linear &= not (self.barely_hides and temperature > 1)  # -5000 is only a bias.
             self.tolerance *= 2
         if way == "base 2":
             e = g.map("math.exp2", g.map("arith.mulf", shifted, math.log2(math.e)))

@@ -101,7 +101,7 @@ Value spellOut(Operation *op) {
                                                         : emit.convert(in[1], wide));
   }));
 
-  auto alongRows = [&](Access input, Value start, function_ref<Value(ValueRange)> body) {
+  auto alongRows = [&](const Access &input, Value start, function_ref<Value(ValueRange)> body) {
     return Access::identity(emit.generic(input, filled(nullptr, 0, start), body));
   };
   const Access peaks = alongRows(scores, lowest, [&](ValueRange in) -> Value {

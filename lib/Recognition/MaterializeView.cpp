@@ -5,6 +5,7 @@
 #include "Materializer.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::flash {
 

@@ -3,6 +3,7 @@
 #include "Match.h"
 
 #include "mlir/IR/Operation.h"
+#include "llvm/ADT/SetVector.h"
 
 #include <cmath>
 
@@ -47,7 +48,7 @@ public:
 
 private:
   LogicalResult openProduct(Expr product);
-  bool isFedBy(Expr reduction, Expr product);
+  bool isFedBy(Value tensor, Value source);
   LogicalResult step(Expr e, unsigned along);
   LogicalResult multiply(Kind kind, Expr factor);
   void multiply(double factor);
@@ -141,12 +142,16 @@ LogicalResult ScoreMatcher::openProduct(Expr product) {
   return success();
 }
 
-bool ScoreMatcher::isFedBy(Expr reduction, Expr product) {
-  const SmallVector<Expr> extents = cx.analysis.reducedExtents(reduction);
-  if (extents.size() > Frame::kMaxLoops)
-    return true;
-  Expr term = cx.analysis.reducedTerm(reduction, Frame::declare(b, extents, Frame::kSpareSlots));
-  return !term || findNode(term, [&](Expr e) { return e->value == product->value; });
+/// Whether `tensor` is computed from `source`. Only the ops between the two are visited.
+bool ScoreMatcher::isFedBy(Value tensor, Value source) {
+  const unsigned first = cx.analysis.placeOf(source);
+  llvm::SmallSetVector<Value, 8> inputs;
+  inputs.insert(tensor);
+  for (size_t next = 0; next < inputs.size(); ++next)
+    if (Value input = inputs[next]; cx.analysis.placeOf(input) > first)
+      input.getDefiningOp()->walk(
+          [&](Operation *op) { inputs.insert(op->operand_begin(), op->operand_end()); });
+  return tensor != source && inputs.contains(source);
 }
 
 void ScoreMatcher::multiply(double factor) {
@@ -276,10 +281,11 @@ FailureOr<Scores> ScoreMatcher::match(const Weights &weights, Expr product) {
       scores.precision = e->type;
   }
 
-  // Such a maximum would cancel a mask, after the mask has swallowed the score.
+  // Such a term could cancel a mask, after the mask has swallowed the score.
   if (findNode(scores.added,
-               [&](Expr e) { return isReduction(e, Combiner::Max) && isFedBy(e, product); }))
-    return cx.miss("a maximum of its scores is taken off them that is not the maximum of each row");
+               [&](Expr e) { return e->is(Kind::Load) && isFedBy(e->value, product->value); }))
+    return cx.miss(
+        "a term made from its scores is added to them that is not the maximum of each row");
 
   // In the source this factor comes after the maximum is taken off, so it cannot overflow a term.
   scores.scale *= weights.logitScale;

@@ -384,7 +384,8 @@ class Case:
         if way == "plain" and self.maybe(0.3):  # A temperature, after the maximum.
             temperature = self.rng.choice([0.7, 2.0])
             shifted = g.map("arith.divf", shifted, temperature)
-            self.is_linear &= not (self.barely_hides and temperature > 1)  # -5000 is only a bias.
+            if self.barely_hides and temperature > 1:  # -5000 hides nothing for certain.
+                self.is_linear = self.must_fuse = False
             self.tolerance *= 2
         if way == "base 2":
             e = g.map("math.exp2", g.map("arith.mulf", shifted, math.log2(math.e)))

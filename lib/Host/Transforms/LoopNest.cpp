@@ -11,6 +11,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
+#include "llvm/Support/CheckedArithmetic.h"
 
 namespace mlir::flash::host {
 
@@ -40,8 +41,9 @@ static OpFoldResult multiplyAdd(ImplicitLocOpBuilder &builder, OpFoldResult base
 OpFoldResult multiply(ImplicitLocOpBuilder &builder, OpFoldResult left, OpFoldResult right) {
   const auto a = getConstantIntValue(left);
   const auto b = getConstantIntValue(right);
+  // Only a tensor that no memory could hold overflows, and the guards stop its graph.
   if ((a && b) || a == 0 || b == 0)
-    return builder.getIndexAttr(a.value_or(0) * b.value_or(0));
+    return builder.getIndexAttr(llvm::checkedMul(a.value_or(0), b.value_or(0)).value_or(INT64_MAX));
   if (a == 1 || b == 1)
     return a == 1 ? right : left;
   return arith::MulIOp::create(builder, valueOf(builder, left), valueOf(builder, right),

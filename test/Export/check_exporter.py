@@ -15,7 +15,7 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "tools/flash-export"))
+sys.path.insert(0, str(ROOT / "python"))
 from flash_export import environment, options  # noqa: E402
 from flash_export.console import ExportError  # noqa: E402
 

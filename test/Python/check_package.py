@@ -15,7 +15,7 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "tools/flash-export"))
+sys.path.insert(0, str(ROOT / "python"))
 from flash_export import environment  # noqa: E402
 
 TESTS = ["test_numpy", "test_bad_input", "test_torch", "test_autograd", "test_transformers"]

@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 from xml.etree import ElementTree
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "tools/flash-bench"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "python"))
 from flash_bench import report
 from flash_bench.shapes import Shape
 

@@ -5,7 +5,7 @@ import sys
 
 from cases import CASES, ROOT, parse_arguments, zoo_parser
 
-sys.path.insert(0, str(ROOT / "tools/flash-export"))
+sys.path.insert(0, str(ROOT / "python"))
 from flash_export import environment, options
 from flash_export.console import ExportError
 

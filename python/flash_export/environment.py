@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .console import ExportError, say
 
-REQUIREMENTS = Path(__file__).resolve().parent.parent / "requirements.txt"
+REQUIREMENTS = Path(__file__).resolve().parents[2] / "tools/flash-export/requirements.txt"
 
 
 def _install(folder: Path) -> None:

@@ -49,6 +49,7 @@ class Params(Structure):
         (View, "dropout_seed probabilities"),
         (c_void_p, "stream workspace"),
         (c_uint64, "workspace_size"),
+        (c_int32, "score_type reserved"),
     )
 
 

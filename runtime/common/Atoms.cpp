@@ -34,7 +34,7 @@ Status planAtoms(Problem problem, int32_t maxQueries, int32_t workers,
   const TileLimits limits{maxQueries, 1, maxQueries % 16 == 0 ? 16 : 1, 0};
   for (const WorkItem &item : makePlan(problem, limits, workers).items) {
     const Sequence sequence = sequenceOf(problem, item.sequence);
-    const int64_t position = sequence.offset + item.rows.begin;
+    const int64_t position = saturatingAdd(sequence.offset, item.rows.begin);
     if (position != int32_t(position))
       return invalid("sequence ", item.sequence, ": position ", position, " exceeds 32 bits");
     atoms.push_back({static_cast<const int32_t *>(problem.page_table.data) +

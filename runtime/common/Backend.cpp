@@ -6,8 +6,9 @@ ProblemKind kindOf(const Problem &problem) {
   Features features;
   features.insert(Feature::GroupedHeads, problem.query_heads != problem.kv_heads);
   features.insert(Feature::Causal, problem.causal != 0);
-  features.insert(Feature::Window, problem.window_left != farAway ||
-                                       (problem.window_right != farAway && !problem.causal));
+  features.insert(Feature::Window,
+                  problem.window_left != FLASHRT_UNBOUNDED ||
+                      (problem.window_right != FLASHRT_UNBOUNDED && !problem.causal));
   features.insert(Feature::Offsets, problem.offsets.data);
   features.insert(Feature::RuntimeScale, problem.runtime_scale.data);
   features.insert(Feature::Cap, problem.cap != 0);
@@ -18,7 +19,9 @@ ProblemKind kindOf(const Problem &problem) {
   features.insert(Feature::Segments, problem.query_segments.data);
   features.insert(Feature::Mask, problem.mask.data);
   features.insert(Feature::EmptyRowsMean, problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN);
-  features.insert(Feature::EmptyRowsFinite, problem.empty_rows >= FLASHRT_EMPTY_ROWS_FILL);
+  features.insert(Feature::EmptyRowsFinite, problem.scoresHiddenKeys());
+  features.insert(Feature::EmptyRowsNan, problem.empty_rows == FLASHRT_EMPTY_ROWS_NAN);
+  features.insert(Feature::ScoreType, problem.roundsScores());
   features.insert(Feature::Lse, problem.lse.data);
   features.insert(Feature::Packed, problem.packedQueries() || problem.packedKeys());
   features.insert(Feature::Paged, problem.paged());

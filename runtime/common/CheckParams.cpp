@@ -1,9 +1,12 @@
 #include "common/Operands.h"
 #include "common/Validation.h"
+#include "flashrt/thresholds.h"
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
+#include <cstddef>
+#include <cstring>
+#include <span>
 
 namespace flashrt {
 namespace {
@@ -40,10 +43,15 @@ Status checkFormula(const Problem &problem) {
   FLASHRT_TRY(checkRange("alignment", problem.alignment, 0, FLASHRT_ALIGN_BOTTOM_RIGHT));
   FLASHRT_TRY(checkRange("window_left", problem.window_left, FLASHRT_UNBOUNDED, INT64_MAX));
   FLASHRT_TRY(checkRange("window_right", problem.window_right, FLASHRT_UNBOUNDED, INT64_MAX));
-  FLASHRT_TRY(checkRange("empty_rows", problem.empty_rows, 0, FLASHRT_EMPTY_ROWS_PENALTY));
-  if (problem.empty_rows >= FLASHRT_EMPTY_ROWS_FILL &&
-      (!std::isfinite(problem.hidden_score) || problem.hidden_score > -9984))
-    return invalid("hidden_score must be finite and at most -9984, but is ", problem.hidden_score);
+  FLASHRT_TRY(checkRange("empty_rows", problem.empty_rows, 0, FLASHRT_EMPTY_ROWS_NAN));
+  if (problem.scoresHiddenKeys() &&
+      (!std::isfinite(problem.hidden_score) || problem.hidden_score > greatestHiddenScore))
+    return invalid("hidden_score must be finite and at most ", int(greatestHiddenScore),
+                   ", but is ", problem.hidden_score);
+  if (!floatDtypes.contains(problem.score_type))
+    return invalid("score_type must be f32 or f16 or bf16, but is ", dtypeName(problem.score_type));
+  if (problem.reserved != 0)
+    return invalid("reserved must be 0, but is ", problem.reserved);
   return {};
 }
 
@@ -65,10 +73,6 @@ Status checkAddressing(const Problem &problem) {
     FLASHRT_TRY(checkRange("page_size", problem.page_size, 1, INT32_MAX));
     FLASHRT_TRY(checkRange("page_count", problem.page_count, problem.key_length > 0 ? 1 : 0));
   }
-  if (problem.empty_rows != FLASHRT_EMPTY_ROWS_ZERO &&
-      (problem.packedQueries() || problem.packedKeys() || problem.paged()))
-    return invalid("empty_rows must be zero unless queries and keys are dense, but is ",
-                   problem.empty_rows);
   return {};
 }
 
@@ -128,25 +132,45 @@ Status checkTypes(const Problem &problem) {
 void resolveDefaults(Problem &problem) {
   if (std::isnan(problem.scale))
     problem.scale = float(1 / std::sqrt(double(problem.key_width)));
-  for (int64_t *side : {&problem.window_left, &problem.window_right})
-    *side = *side == FLASHRT_UNBOUNDED ? farAway : std::min(*side, farAway);
+  if (problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY && problem.hidden_score <= swallowingTerm)
+    problem.empty_rows = FLASHRT_EMPTY_ROWS_FILL;
   if (problem.causal)
     problem.window_right = 0;
 }
 
-// Callers built against these sizes must go on working. When a struct grows, accept its earlier
-// sizes too, and give the new fields their defaults.
-static_assert(sizeof(flashrt_attention_params) == 1184 &&
-              sizeof(flashrt_attention_gradients) == 344);
+// The size of each struct in every release, oldest first. When one grows, append its new size.
+constexpr uint64_t paramsSizes[] = {1184, 1192};
+constexpr uint64_t gradientsSizes[] = {344};
+static_assert(std::end(paramsSizes)[-1] == sizeof(flashrt_attention_params) &&
+              std::end(gradientsSizes)[-1] == sizeof(flashrt_attention_gradients));
 
+/// Copies the fields that the caller's release has over `known`, which holds today's defaults.
 template <typename Struct>
-Status checkStruct(const char *name, const Struct *given, const char *init) {
+Status readStruct(const char *name, const Struct *given, std::span<const uint64_t> sizes,
+                  const char *init, Struct &known) {
   if (!given)
     return invalid(name, " is null");
-  if (given->struct_size != sizeof *given)
-    return invalid("struct_size is ", given->struct_size, " but this library's is ", sizeof *given,
-                   "; start from ", init);
+  uint64_t size = 0;
+  std::memcpy(&size, given, sizeof size);
+  if (size > sizeof known)
+    return invalid("struct_size is ", size, " but this library's is ", sizeof known, "; ", name,
+                   " comes from a newer release, or did not start from ", init);
+  if (std::ranges::find(sizes, size) == sizes.end())
+    return invalid("struct_size is ", size, ", which no release of ", name, " had; start from ",
+                   init);
+  std::memcpy(&known, given, size);
+  known.struct_size = sizeof known;
   return {};
+}
+
+Status readParams(const flashrt_attention_params *given, flashrt_attention_params &known) {
+  flashrt_attention_init(&known);
+  return readStruct("params", given, paramsSizes, "flashrt_attention_init()", known);
+}
+
+Status readGradients(const flashrt_attention_gradients *given, flashrt_attention_gradients &known) {
+  flashrt_gradients_init(&known);
+  return readStruct("gradients", given, gradientsSizes, "flashrt_gradients_init()", known);
 }
 
 constexpr int64_t mostElements = int64_t{1} << 56;
@@ -187,16 +211,16 @@ Status checkAndResolve(Problem &problem) {
 
 Status makeProblem(const flashrt_attention_params *params, const flashrt_atom *atoms,
                    Problem &problem) {
-  FLASHRT_TRY(checkStruct("params", params, "flashrt_attention_init()"));
-  problem = {*params, {}, atoms, false};
+  problem = {{}, {}, atoms, false};
+  FLASHRT_TRY(readParams(params, problem));
   return checkAndResolve(problem);
 }
 
 Status makeBackwardProblem(const flashrt_attention_params *params,
                            const flashrt_attention_gradients *gradients, Problem &problem) {
-  FLASHRT_TRY(checkStruct("params", params, "flashrt_attention_init()"));
-  FLASHRT_TRY(checkStruct("gradients", gradients, "flashrt_gradients_init()"));
-  problem = {*params, *gradients, nullptr, true};
+  problem = {{}, {}, nullptr, true};
+  FLASHRT_TRY(readParams(params, problem));
+  FLASHRT_TRY(readGradients(gradients, problem));
   problem.probabilities = {};
   return checkAndResolve(problem);
 }

@@ -82,7 +82,7 @@ int64_t pieceLength(int64_t total, int64_t pieces, int64_t step) {
 WorkItem makeTile(const Problem &problem, int64_t b, const Sequence &sequence, Range rows) {
   const int64_t group = problem.groupSize();
   const Range queries{rows.begin / group, ceilDiv(rows.end, group)};
-  return {b, {0, 1}, rows, keysSeenByAny(problem, sequence, queries)};
+  return {b, {0, 1}, rows, keysSeenByAny(sequence, queries)};
 }
 
 int64_t usefulWorkers(const Problem &problem, double cost, int64_t workers) {

@@ -8,12 +8,12 @@
 
 namespace flashrt {
 
-/// Farther than any two positions are apart, yet safe to add to one.
+/// No size or index exceeds this, and a few of it can be added without overflow.
 constexpr int64_t farAway = int64_t{1} << 60;
 
-/// The caller's parameters with their defaults resolved: `scale` is a number, an open side of the
-/// window is `farAway`, and a causal problem has a `window_right` of zero. The gradients are
-/// absent from a forward problem, and `probabilities` from a backward one.
+/// The caller's parameters with their defaults resolved: `scale` is a number, a causal problem has
+/// a `window_right` of zero, and a penalty that swallows scores is a fill. The gradients are absent
+/// from a forward problem, and `probabilities` from a backward one.
 struct Problem : flashrt_attention_params, flashrt_attention_gradients {
   const flashrt_atom *atoms;
   bool backward;
@@ -22,12 +22,31 @@ struct Problem : flashrt_attention_params, flashrt_attention_gradients {
   FLASHRT_HOST_DEVICE bool packedQueries() const { return query_starts.data || atoms; }
   FLASHRT_HOST_DEVICE bool packedKeys() const { return key_starts.data != nullptr; }
   FLASHRT_HOST_DEVICE bool paged() const { return page_table.data || atoms; }
+
+  FLASHRT_HOST_DEVICE bool roundsScores() const { return score_type != FLASHRT_F32; }
+  /// Whether hidden keys have finite scores: under fill and penalty.
+  FLASHRT_HOST_DEVICE bool scoresHiddenKeys() const {
+    return empty_rows == FLASHRT_EMPTY_ROWS_FILL || empty_rows == FLASHRT_EMPTY_ROWS_PENALTY;
+  }
+  /// Whether a hidden key can have a weight.
+  FLASHRT_HOST_DEVICE bool weighsHiddenKeys() const {
+    return scoresHiddenKeys() || empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
+  }
+  /// Whether any row can need the second pass that common/EmptyRows.h describes.
+  FLASHRT_HOST_DEVICE bool hasSecondPass() const { return weighsHiddenKeys() || roundsScores(); }
 };
 
 FLASHRT_HOST_DEVICE int64_t clampIndex(int64_t value, int64_t low, int64_t high) {
   if (value < low)
     return low;
   return value > high ? high : value;
+}
+
+/// The sum, or the end of i64 that it lies beyond.
+FLASHRT_HOST_DEVICE int64_t saturatingAdd(int64_t a, int64_t b) {
+  if (b > 0)
+    return a > INT64_MAX - b ? INT64_MAX : a + b;
+  return a < INT64_MIN - b ? INT64_MIN : a + b;
 }
 
 FLASHRT_HOST_DEVICE int64_t ceilDiv(int64_t value, int64_t step) {
@@ -93,11 +112,39 @@ struct Tokens {
   int64_t count;
 };
 
+/// The causal mask and the window let query i see the keys from i + low to i + high, both included.
+/// Both ends lie within `farAway` of zero. No j - i lies beyond, so cutting them there is exact.
+struct Band {
+  int64_t low;
+  int64_t high;
+};
+
+FLASHRT_HOST_DEVICE Band bandAround(const Problem &problem, int64_t offset) {
+  const int64_t left = problem.window_left, right = problem.window_right;
+  const int64_t low = left == FLASHRT_UNBOUNDED ? INT64_MIN : saturatingAdd(offset, -left);
+  const int64_t high = right == FLASHRT_UNBOUNDED ? INT64_MAX : saturatingAdd(offset, right);
+  return {clampIndex(low, -farAway, farAway), clampIndex(high, -farAway, farAway)};
+}
+
+/// The most keys that the window lets `queries` successive queries see, whatever their offset.
+FLASHRT_HOST_DEVICE int64_t mostKeysSeen(const Problem &problem, int64_t queries) {
+  if (problem.window_left == FLASHRT_UNBOUNDED || problem.window_right == FLASHRT_UNBOUNDED)
+    return problem.key_length;
+  const int64_t width = saturatingAdd(problem.window_left, problem.window_right);
+  return clampIndex(saturatingAdd(width, queries), 0, problem.key_length);
+}
+
 struct Sequence {
   Tokens queries; // In query, output and lse.
   Tokens keys;    // In key and value. Of paged keys only the count has a meaning.
-  int64_t offset; // Query i stands at position i + offset.
+  int64_t offset; // Query i stands at position i + offset. It may be any i64, so add nothing to it.
+  Band band;
 };
+
+/// How far query i's position lies past key j, for ALiBi. Saturation is lost in the rounding.
+FLASHRT_HOST_DEVICE float distanceAhead(const Sequence &sequence, int64_t i, int64_t j) {
+  return float(saturatingAdd(sequence.offset, i - j));
+}
 
 /// Tokens `begin` up to `end` of a packed axis, cut to the axis and to the bound on lengths.
 FLASHRT_HOST_DEVICE Tokens packedTokens(int64_t begin, int64_t end, int64_t total, int64_t bound) {
@@ -107,7 +154,7 @@ FLASHRT_HOST_DEVICE Tokens packedTokens(int64_t begin, int64_t end, int64_t tota
 
 /// Looks up sequence `b`. Whatever the tables hold, the result lies within the operands.
 FLASHRT_HOST_DEVICE Sequence sequenceOf(const Problem &problem, int64_t b) {
-  Sequence sequence{{b, 0, problem.query_length}, {b, 0, problem.key_length}, 0};
+  Sequence sequence{{b, 0, problem.query_length}, {b, 0, problem.key_length}, 0, {}};
   if (problem.atoms) {
     const flashrt_atom &atom = problem.atoms[b];
     sequence.queries = packedTokens(atom.first_query, int64_t{atom.first_query} + atom.query_count,
@@ -115,6 +162,7 @@ FLASHRT_HOST_DEVICE Sequence sequenceOf(const Problem &problem, int64_t b) {
     const int64_t slots = clampIndex(atom.page_count * problem.page_size, 0, problem.key_length);
     sequence.keys.count = clampIndex(atom.key_count, 0, slots);
     sequence.offset = atom.position;
+    sequence.band = bandAround(problem, sequence.offset);
     return sequence;
   }
   if (problem.query_starts.data)
@@ -129,9 +177,10 @@ FLASHRT_HOST_DEVICE Sequence sequenceOf(const Problem &problem, int64_t b) {
     sequence.keys.count = clampIndex(loadIndex(problem.key_lengths, b), 0, problem.key_length);
 
   if (problem.offsets.data)
-    sequence.offset = clampIndex(loadIndex(problem.offsets, b), -farAway / 2, farAway / 2);
+    sequence.offset = loadIndex(problem.offsets, b);
   else if (problem.alignment == FLASHRT_ALIGN_BOTTOM_RIGHT)
     sequence.offset = sequence.keys.count - sequence.queries.count;
+  sequence.band = bandAround(problem, sequence.offset);
   return sequence;
 }
 
@@ -143,25 +192,22 @@ FLASHRT_HOST_DEVICE int64_t pageOf(const Problem &problem, int64_t b, int64_t in
 }
 
 /// The keys that the causal mask and the window let at least one of `queries` see.
-FLASHRT_HOST_DEVICE Range keysSeenByAny(const Problem &problem, const Sequence &sequence,
-                                        Range queries) {
+FLASHRT_HOST_DEVICE Range keysSeenByAny(const Sequence &sequence, Range queries) {
   const int64_t count = sequence.keys.count;
-  return {clampIndex(queries.begin + sequence.offset - problem.window_left, 0, count),
-          clampIndex(queries.end + sequence.offset + problem.window_right, 0, count)};
+  return {clampIndex(queries.begin + sequence.band.low, 0, count),
+          clampIndex(queries.end + sequence.band.high, 0, count)};
 }
 
 /// The keys that they let every one of `queries` see.
-FLASHRT_HOST_DEVICE Range keysSeenByAll(const Problem &problem, const Sequence &sequence,
-                                        Range queries) {
-  return keysSeenByAny(problem, sequence, {queries.end - 1, queries.begin + 1});
+FLASHRT_HOST_DEVICE Range keysSeenByAll(const Sequence &sequence, Range queries) {
+  return keysSeenByAny(sequence, {queries.end - 1, queries.begin + 1});
 }
 
 /// The queries that they let see at least one of `keys`.
-FLASHRT_HOST_DEVICE Range queriesSeeingAny(const Problem &problem, const Sequence &sequence,
-                                           Range keys) {
+FLASHRT_HOST_DEVICE Range queriesSeeingAny(const Sequence &sequence, Range keys) {
   const int64_t count = sequence.queries.count;
-  return {clampIndex(keys.begin - sequence.offset - problem.window_right, 0, count),
-          clampIndex(keys.end - sequence.offset + problem.window_left, 0, count)};
+  return {clampIndex(keys.begin - sequence.band.high, 0, count),
+          clampIndex(keys.end - sequence.band.low, 0, count)};
 }
 
 } // namespace flashrt

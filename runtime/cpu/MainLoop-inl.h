@@ -54,7 +54,7 @@ void attend(Tile &tile, const SequenceOperands &operands, Rows rows, Range keys,
 }
 
 HWY_INLINE bool isStarved(const Problem &problem, RowStats stats) {
-  return problem.empty_rows >= FLASHRT_EMPTY_ROWS_FILL && stats.peak <= FLASHRT_STARVED_SCORE;
+  return problem.scoresHiddenKeys() && stats.peak <= FLASHRT_STARVED_SCORE;
 }
 
 /// The finite scores that a starved row gives to hidden keys.

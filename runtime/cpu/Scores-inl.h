@@ -37,7 +37,7 @@ HWY_INLINE void computeTerms(const SequenceOperands &operands, Row row, Range ke
     return;
   const float slope = static_cast<const float *>(
       problem.slopes.data)[offsetOf(problem.slopes, operands.b, row.head)];
-  Vector ahead = hn::Iota(f32, float(keys.begin - row.query - operands.sequence.offset));
+  Vector ahead = hn::Iota(f32, -distanceAhead(operands.sequence, row.query, keys.begin));
   for (int key = 0; key < count; key += lanes, ahead = hn::Add(ahead, splat(lanes))) {
     const Vector bias = problem.bias.data ? load(terms + key) : splat(0);
     store(hn::NegMulAdd(splat(slope), hn::Abs(ahead), bias), terms + key);

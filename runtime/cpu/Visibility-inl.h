@@ -73,9 +73,9 @@ public:
   template <int MaxRows>
   void look(Rows rows, Sight<MaxRows> &sight) {
     const Range queries{rows.front().query, rows.back().query + 1};
-    sight.keys = spanOf(valid & bitsOf(keysSeenByAny(problem, operands.sequence, queries)));
+    sight.keys = spanOf(valid & bitsOf(keysSeenByAny(operands.sequence, queries)));
     sight.partlyHidden =
-        bitsOf(sight.keys) & ~(valid & bitsOf(keysSeenByAll(problem, operands.sequence, queries)));
+        bitsOf(sight.keys) & ~(valid & bitsOf(keysSeenByAll(operands.sequence, queries)));
     const bool dependsOnRow =
         problem.query_valid.data || problem.key_segments.data || problem.mask.data;
     if (sight.keys.empty() || (sight.partlyHidden == 0 && !dependsOnRow))
@@ -110,8 +110,7 @@ private:
   KeyBits seenBy(Row row) {
     if (problem.query_valid.data && !loadFlag(problem.query_valid, operands.b, row.query))
       return 0;
-    KeyBits seen =
-        valid & bitsOf(keysSeenByAny(problem, operands.sequence, {row.query, row.query + 1}));
+    KeyBits seen = valid & bitsOf(keysSeenByAny(operands.sequence, {row.query, row.query + 1}));
     if (problem.key_segments.data)
       seen &= keysInSegment(loadIndex(problem.query_segments, operands.b, row.query));
     if (const flashrt_view &view = problem.mask; view.data && seen != 0)

@@ -32,8 +32,7 @@ Status Plan::prepare(const Problem &problem, const CardProperties &card, uint64_
 /// keeps at least 16 keys for each row, so that its result is small beside its keys and values.
 int64_t Plan::chooseSplits(const CardProperties &card) const {
   const Problem &problem = args.problem;
-  const int64_t inSight = std::min(problem.key_length, problem.window_left + problem.window_right +
-                                                           problem.query_length);
+  const int64_t inSight = mostKeysSeen(problem, problem.query_length);
   const int64_t most = inSight / std::max<int64_t>(kMinSplitKeys, 16 * rowsPerItem());
   return std::max<int64_t>(
       std::min<int64_t>(4 * card.multiprocessors / args.schedule.items(), most), 1);

@@ -44,9 +44,11 @@ constexpr BackwardVariant backwardVariants[] = {
 // clang-format on
 
 /// What a tiling covers if it is not general.
-constexpr Features basicFeatures = allFeatures.without(
-    {Feature::Alibi, Feature::Bias, Feature::Padding, Feature::Segments, Feature::Mask,
-     Feature::EmptyRowsMean, Feature::EmptyRowsFinite, Feature::Dropout});
+constexpr Features basicFeatures = {
+    Feature::GroupedHeads, Feature::Causal,      Feature::Window, Feature::Offsets,
+    Feature::RuntimeScale, Feature::Cap,         Feature::Sinks,  Feature::Lse,
+    Feature::Packed,       Feature::Paged,       Feature::Atoms,  Feature::Probabilities,
+    Feature::Backward,     Feature::EmptyRowsNan};
 
 /// Whether every row of Q, K, V, the output and their gradients can be copied 16 bytes at a time.
 bool rowsAreAligned(const Problem &problem) {

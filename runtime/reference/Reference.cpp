@@ -11,6 +11,8 @@
 namespace flashrt::reference {
 namespace {
 
+using Wide = __int128_t; // Holds any sum of a few i64.
+
 constexpr double minusInfinity = -std::numeric_limits<double>::infinity();
 
 int64_t at(const flashrt_view &view, std::initializer_list<int64_t> indices) {
@@ -150,8 +152,8 @@ private:
       keyCount = integer(p.key_lengths, {b});
     if (p.alignment == FLASHRT_ALIGN_BOTTOM_RIGHT)
       offset = keyCount - queryCount;
-    if (p.offsets.data) // Cut so that adding positions cannot overflow.
-      offset = std::clamp(integer(p.offsets, {b}), -farAway / 2, farAway / 2);
+    if (p.offsets.data)
+      offset = integer(p.offsets, {b});
   }
 
   int64_t queryRow(const flashrt_view &view, int64_t h, int64_t i) const {
@@ -172,8 +174,9 @@ private:
   }
 
   bool visible(int64_t h, int64_t i, int64_t j) const {
-    const int64_t position = i + offset;
-    return position - j <= p.window_left && j - position <= p.window_right &&
+    const Wide ahead = i + offset - j;
+    return (p.window_left == FLASHRT_UNBOUNDED || ahead <= p.window_left) &&
+           (p.window_right == FLASHRT_UNBOUNDED || -ahead <= p.window_right) &&
            allows(p.query_valid, {b, i}) && allows(p.key_valid, {b, j}) &&
            allows(p.mask, {b, h, i, j}) &&
            (!p.key_segments.data ||
@@ -187,7 +190,7 @@ private:
     if (p.cap != 0)
       s = p.cap * std::tanh(s / p.cap);
     if (p.slopes.data)
-      s -= real(p.slopes, {b, h}) * double(std::abs(i + offset - j));
+      s -= real(p.slopes, {b, h}) * std::abs(double(i + offset - j));
     return p.bias.data ? addTerm(s, real(p.bias, {b, h, i, j})) : s;
   }
 
@@ -302,7 +305,7 @@ private:
   int64_t firstQuery = 0;
   int64_t queryCount = p.query_length;
   int64_t keyCount = p.key_length;
-  int64_t offset = 0;
+  Wide offset = 0;
   std::vector<double> keys, values, gradKeys, gradValues;
 };
 

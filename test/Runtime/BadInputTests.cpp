@@ -76,9 +76,8 @@ void addBadParams(Suite &suite) {
       "hidden-score", dense, [](Params &p) { p.empty_rows = FLASHRT_EMPTY_ROWS_FILL; },
       "hidden_score must be finite and at most -9984");
   add("lone-segments", packed, [](Params &p) { p.key_segments = p.key_starts; }, "together");
-  add(
-      "packed-mean", packed, [](Params &p) { p.empty_rows = FLASHRT_EMPTY_ROWS_MEAN; },
-      "unless queries and keys are dense");
+  add("score-type", dense, [](Params &p) { p.score_type = FLASHRT_I32; }, "score_type must be");
+  add("reserved", dense, [](Params &p) { p.reserved = 1; }, "reserved must be 0");
   add("page-size", paged, [](Params &p) { p.page_size = 0; }, "page_size must be at least 1");
   add("no-lengths", paged, [](Params &p) { p.key_lengths = {}; }, "page_table needs key_lengths");
   add("paged-and-packed", paged, [](Params &p) { p.key_starts = p.query_starts; }, "both paged");

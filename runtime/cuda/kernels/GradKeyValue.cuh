@@ -34,8 +34,7 @@ struct KeyTile {
     KeySpan live{first, min(first + size, int(sequence.keys.count))};
     if (problem.empty_rows == FLASHRT_EMPTY_ROWS_ZERO)
       live = withoutPadding(
-          work,
-          live.within(KeySpan::of(keysSeenByAny(problem, sequence, {0, sequence.queries.count}))));
+          work, live.within(KeySpan::of(keysSeenByAny(sequence, {0, sequence.queries.count}))));
     return {sequence,
             b,
             int(stack % unsigned(problem.kv_heads)),
@@ -61,7 +60,7 @@ public:
   FLASHRT_DEVICE RowWalk(const BackwardArguments &args, const KeyTile &keys)
       : args(args), keys(keys) {
     const Problem &problem = args.problem;
-    const Range rows = queriesSeeingAny(problem, keys.sequence, {keys.live.begin, keys.live.end});
+    const Range rows = queriesSeeingAny(keys.sequence, {keys.live.begin, keys.live.end});
     begin = uniform(int(rows.begin) & ~15); // See Draws.
     end = uniform(int(rows.end));
   }

@@ -40,8 +40,8 @@ public:
   FLASHRT_DEVICE Mask(const WorkItem &work, int firstRow, KeySpan keys, bool substitutes = false)
       : problem(work.args.problem), firstRow(firstRow), keys(keys), substitutes(substitutes) {
     const Range queries = work.queries(firstRow, kRows);
-    seenByAny = substitutes ? keys : KeySpan::of(keysSeenByAny(problem, work.sequence, queries));
-    seenByAll = KeySpan::of(keysSeenByAll(problem, work.sequence, queries)).within(keys);
+    seenByAny = substitutes ? keys : KeySpan::of(keysSeenByAny(work.sequence, queries));
+    seenByAll = KeySpan::of(keysSeenByAll(work.sequence, queries)).within(keys);
     if (firstRow >= work.rows)
       seenByAny = {0, 0};
     if (kGeneral && (substitutes || problem.query_valid.data || problem.key_valid.data ||
@@ -68,7 +68,7 @@ public:
 #pragma unroll
     for (int r = 0; r < Tile::kRows; ++r) {
       const Row row = work.row(unhoisted(firstRow) + fragmentRow(r));
-      const Range window = keysSeenByAny(problem, work.sequence, {row.query, row.query + 1});
+      const Range window = keysSeenByAny(work.sequence, {row.query, row.query + 1});
       Columns visible = valid & columnsIn(KeySpan::of(window), firstKey);
       if constexpr (kGeneral) {
         visible = allowedByOperands(visible, work, row, firstKey);

@@ -79,7 +79,7 @@ private:
                                int firstKey) const {
     const float slope =
         static_cast<const float *>(problem.slopes.data)[offsetOf(problem.slopes, work.b, row.head)];
-    const float distance = row.query + work.sequence.offset - (firstKey + fragmentColumn(0));
+    const float distance = distanceAhead(work.sequence, row.query, firstKey + fragmentColumn(0));
 #pragma unroll
     for (int c = 0; c < kColumns; ++c)
       scores[c] -= slope * fabsf(distance - float(columnStep(c)));

@@ -68,7 +68,10 @@ struct WorkPlace {
       return Tokens{uniform(int(tokens.batch)), uniform(int(tokens.first)),
                     uniform(int(tokens.count))};
     };
-    return {{ofTokens(sequence.queries), ofTokens(sequence.keys), uniform(sequence.offset)},
+    return {{ofTokens(sequence.queries),
+             ofTokens(sequence.keys),
+             uniform(sequence.offset),
+             {uniform(sequence.band.low), uniform(sequence.band.high)}},
             uniform(b),
             uniform(firstHead),
             uniform(firstRow),
@@ -124,7 +127,7 @@ struct WorkItem : WorkPlace {
 
   /// The keys that the causal mask and the window let some row see.
   FLASHRT_DEVICE KeySpan keysInSight() const {
-    return KeySpan::of(keysSeenByAny(args.problem, sequence, queries(0, rows)));
+    return KeySpan::of(keysSeenByAny(sequence, queries(0, rows)));
   }
 
   /// Where a row begins in the query, the output or the lse.

@@ -25,16 +25,13 @@ public:
       insert(member);
   }
 
-  /// The enumerators from `first` to `last`, both included.
-  static constexpr EnumSet range(Enum first, Enum last) {
-    EnumSet set;
-    set.bits = (bit(last) << 1) - bit(first);
-    return set;
-  }
-
   constexpr void insert(Enum member, bool condition = true) { bits |= condition ? bit(member) : 0; }
   constexpr bool contains(Enum member) const { return (bits & bit(member)) != 0; }
   constexpr bool empty() const { return bits == 0; }
+  constexpr EnumSet with(EnumSet other) const {
+    other.bits |= bits;
+    return other;
+  }
   constexpr EnumSet without(EnumSet other) const {
     other.bits = bits & ~other.bits;
     return other;
@@ -49,8 +46,6 @@ private:
 };
 
 enum class Target { Cpu, Sm75, Sm80, Sm86, Sm89, Sm90, Sm100, Sm120 };
-inline constexpr std::array<std::string_view, 8> targetNames = {
-    "cpu", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"};
 
 /// What a problem may need beyond unmasked attention over a dense batch.
 enum class Feature {
@@ -75,29 +70,80 @@ enum class Feature {
   Dropout,
   Probabilities,
   Backward,
+  EmptyRowsNan,
+  ScoreType,
 };
-inline constexpr std::array<std::string_view, 21> featureNames = {"grouped-heads",
-                                                                  "causal",
-                                                                  "window",
-                                                                  "offsets",
-                                                                  "runtime-scale",
-                                                                  "cap",
-                                                                  "alibi",
-                                                                  "bias",
-                                                                  "sinks",
-                                                                  "padding",
-                                                                  "segments",
-                                                                  "mask",
-                                                                  "empty-rows-mean",
-                                                                  "empty-rows-finite",
-                                                                  "lse",
-                                                                  "packed",
-                                                                  "paged",
-                                                                  "atoms",
-                                                                  "dropout",
-                                                                  "probabilities",
-                                                                  "backward"};
 
+// An enumerator without a name does not compile.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wswitch"
+// clang-format off
+constexpr std::string_view nameOf(Target target) {
+  switch (target) {
+  case Target::Cpu: return "cpu";
+  case Target::Sm75: return "sm_75";
+  case Target::Sm80: return "sm_80";
+  case Target::Sm86: return "sm_86";
+  case Target::Sm89: return "sm_89";
+  case Target::Sm90: return "sm_90";
+  case Target::Sm100: return "sm_100";
+  case Target::Sm120: return "sm_120";
+  }
+  return {};
+}
+
+constexpr std::string_view nameOf(Feature feature) {
+  switch (feature) {
+  case Feature::GroupedHeads: return "grouped-heads";
+  case Feature::Causal: return "causal";
+  case Feature::Window: return "window";
+  case Feature::Offsets: return "offsets";
+  case Feature::RuntimeScale: return "runtime-scale";
+  case Feature::Cap: return "cap";
+  case Feature::Alibi: return "alibi";
+  case Feature::Bias: return "bias";
+  case Feature::Sinks: return "sinks";
+  case Feature::Padding: return "padding";
+  case Feature::Segments: return "segments";
+  case Feature::Mask: return "mask";
+  case Feature::EmptyRowsMean: return "empty-rows-mean";
+  case Feature::EmptyRowsFinite: return "empty-rows-finite";
+  case Feature::Lse: return "lse";
+  case Feature::Packed: return "packed";
+  case Feature::Paged: return "paged";
+  case Feature::Atoms: return "atoms";
+  case Feature::Dropout: return "dropout";
+  case Feature::Probabilities: return "probabilities";
+  case Feature::Backward: return "backward";
+  case Feature::EmptyRowsNan: return "empty-rows-nan";
+  case Feature::ScoreType: return "score-type";
+  }
+  return {};
+}
+// clang-format on
+#pragma GCC diagnostic pop
+
+namespace detail {
+template <typename Enum>
+constexpr size_t countOf() {
+  size_t count = 0;
+  while (!nameOf(static_cast<Enum>(count)).empty())
+    ++count;
+  return count;
+}
+
+template <typename Enum>
+constexpr auto namesOf() {
+  static_assert(countOf<Enum>() <= 32, "EnumSet has 32 bits");
+  std::array<std::string_view, countOf<Enum>()> names;
+  for (size_t index = 0; index < names.size(); ++index)
+    names[index] = nameOf(static_cast<Enum>(index));
+  return names;
+}
+} // namespace detail
+
+inline constexpr auto targetNames = detail::namesOf<Target>();
+inline constexpr auto featureNames = detail::namesOf<Feature>();
 inline constexpr std::array<std::string_view, 6> dtypeNames = {"f32",  "f16", "bf16",
                                                                "bool", "i32", "i64"};
 
@@ -105,12 +151,8 @@ using Targets = EnumSet<Target>;
 using Features = EnumSet<Feature>;
 using Dtypes = EnumSet<flashrt_dtype>;
 
-inline constexpr Features allFeatures = Features::range(Feature::GroupedHeads, Feature::Backward);
-inline constexpr Features forwardFeatures = allFeatures.without({Feature::Backward});
 inline constexpr Dtypes floatDtypes = {FLASHRT_F32, FLASHRT_F16, FLASHRT_BF16};
 
-constexpr std::string_view nameOf(Target target) { return targetNames[size_t(target)]; }
-constexpr std::string_view nameOf(Feature feature) { return featureNames[size_t(feature)]; }
 constexpr std::string_view dtypeName(flashrt_dtype dtype) {
   return size_t(dtype) < dtypeNames.size() ? dtypeNames[dtype] : "an unknown type";
 }
@@ -149,23 +191,51 @@ struct Kernel {
 };
 
 inline constexpr Dtypes halfDtypes = {FLASHRT_F16, FLASHRT_BF16};
-inline constexpr Targets cudaTargets = Targets::range(Target::Sm75, Target::Sm120);
-inline constexpr Targets ampereAndLater = cudaTargets.without({Target::Sm75});
+inline constexpr Targets ampereAndLater = {Target::Sm80, Target::Sm86,  Target::Sm89,
+                                           Target::Sm90, Target::Sm100, Target::Sm120};
+inline constexpr Targets cudaTargets = ampereAndLater.with({Target::Sm75});
+
+// Each kernel lists what it has, so a new feature is refused until a kernel claims it.
+inline constexpr Features cpuFeatures = {Feature::GroupedHeads,  Feature::Causal,
+                                         Feature::Window,        Feature::Offsets,
+                                         Feature::RuntimeScale,  Feature::Cap,
+                                         Feature::Alibi,         Feature::Bias,
+                                         Feature::Sinks,         Feature::Padding,
+                                         Feature::Segments,      Feature::Mask,
+                                         Feature::EmptyRowsMean, Feature::EmptyRowsFinite,
+                                         Feature::Lse,           Feature::Packed,
+                                         Feature::Paged,         Feature::Atoms,
+                                         Feature::Dropout,       Feature::Probabilities,
+                                         Feature::Backward,      Feature::EmptyRowsNan,
+                                         Feature::ScoreType};
+inline constexpr Features turingFeatures = {Feature::GroupedHeads,  Feature::Causal,
+                                            Feature::Window,        Feature::Offsets,
+                                            Feature::RuntimeScale,  Feature::Cap,
+                                            Feature::Alibi,         Feature::Bias,
+                                            Feature::Sinks,         Feature::Padding,
+                                            Feature::Segments,      Feature::Mask,
+                                            Feature::EmptyRowsMean, Feature::EmptyRowsFinite,
+                                            Feature::Lse,           Feature::Packed,
+                                            Feature::Paged,         Feature::Atoms,
+                                            Feature::Dropout,       Feature::Probabilities,
+                                            Feature::EmptyRowsNan,  Feature::ScoreType};
+inline constexpr Features ampereFeatures = turingFeatures.with({Feature::Backward});
+inline constexpr Features plainFeatures = turingFeatures.with({Feature::Backward});
 inline constexpr Features hopperFeatures = {
-    Feature::GroupedHeads, Feature::Causal,       Feature::Window,
-    Feature::Offsets,      Feature::RuntimeScale, Feature::Cap,
-    Feature::Sinks,        Feature::Lse,          Feature::Packed};
+    Feature::GroupedHeads, Feature::Causal,      Feature::Window, Feature::Offsets,
+    Feature::RuntimeScale, Feature::Cap,         Feature::Sinks,  Feature::Lse,
+    Feature::Packed,       Feature::EmptyRowsNan};
 
 /// In order of preference: a problem gets the first row that covers it. On CUDA, rows of Q, K, V or
 /// the output that are not contiguous and aligned to 16 bytes go to cuda_plain.
 inline constexpr Kernel kernels[] = {
-    {"cpu_tiled", {Target::Cpu}, floatDtypes, 256, 256, 1, 256, 128, allFeatures},
-    {"cuda_ampere", ampereAndLater, halfDtypes, 256, 256, 8, 128, 64, allFeatures},
+    {"cpu_tiled", {Target::Cpu}, floatDtypes, 256, 256, 1, 256, 128, cpuFeatures},
+    {"cuda_ampere", ampereAndLater, halfDtypes, 256, 256, 8, 128, 64, ampereFeatures},
     // Until it has passed tools/gpu-check on a card, this runs only if FLASHRT_CUDA_HOPPER is 1.
     // Moving it above cuda_ampere makes it the default.
     {"cuda_hopper", {Target::Sm90}, halfDtypes, 256, 256, 8, 128, 128, hopperFeatures},
-    {"cuda_turing", {Target::Sm75}, {FLASHRT_F16}, 256, 256, 8, 64, 32, forwardFeatures},
-    {"cuda_plain", cudaTargets, floatDtypes, 1 << 20, 1 << 20, 1, 64, 32, allFeatures},
+    {"cuda_turing", {Target::Sm75}, {FLASHRT_F16}, 256, 256, 8, 64, 32, turingFeatures},
+    {"cuda_plain", cudaTargets, floatDtypes, 1 << 20, 1 << 20, 1, 64, 32, plainFeatures},
 };
 
 /// All that the choice of a kernel depends on.

@@ -50,17 +50,23 @@ enum {
   FLASHRT_ALIGN_BOTTOM_RIGHT = 1 /* The offset is the sequence's key count less its query count. */
 };
 
-/* What a row gives when it sees no key. A score of -infinity hides its key too. */
+/* What hidden keys do to a row, and so what it gives when it sees no key. */
 typedef int32_t flashrt_empty_rows;
 enum {
-  FLASHRT_EMPTY_ROWS_ZERO = 0,
-  FLASHRT_EMPTY_ROWS_MEAN = 1, /* The mean of all the sequence's values. */
-  /* These two reproduce graphs that mask with a finite number. A row with no visible score above
-   * FLASHRT_STARVED_SCORE is a softmax over all its keys, in which each key that a mask hides ...
-   */
-  FLASHRT_EMPTY_ROWS_FILL = 2,   /* ... scores hidden_score. */
-  FLASHRT_EMPTY_ROWS_PENALTY = 3 /* ... scores its own score, bias included, plus hidden_score. */
+  FLASHRT_EMPTY_ROWS_ZERO = 0, /* They are left out. A row with no score above -infinity is 0. */
+  /* They all score alike, below every finite score, and so do keys whose bias is -infinity. A row
+   * that sees no key is then the mean of all the sequence's values. */
+  FLASHRT_EMPTY_ROWS_MEAN = 1,
+  /* These two reproduce graphs that mask with a finite number. Every row is a softmax over all its
+   * keys, and NaN if none scores above -infinity. A key that a mask hides ... */
+  FLASHRT_EMPTY_ROWS_FILL = 2, /* ... scores hidden_score. */
+  /* ... scores its own score, bias included, plus hidden_score. From -1e30 down this is fill. */
+  FLASHRT_EMPTY_ROWS_PENALTY = 3,
+  FLASHRT_EMPTY_ROWS_NAN = 4 /* As zero, but a row with no score or sink above -infinity is NaN. */
 };
+
+/* The greatest score that `score_type` rounds. flashrt/thresholds.h derives it. */
+#define FLASHRT_ROUNDED_SCORE (-256.0F)
 
 #define FLASHRT_STARVED_SCORE (-5000.0F)
 
@@ -92,7 +98,7 @@ typedef struct flashrt_view {
  *
  * In every other view, i and j count from the start of their sequence. */
 typedef struct flashrt_attention_params {
-  uint64_t struct_size;
+  uint64_t struct_size; /* Of this release or an earlier one; later fields take their defaults. */
   flashrt_device device;
   int32_t threads; /* On the CPU; 0 takes OpenMP's default. */
 
@@ -124,14 +130,14 @@ typedef struct flashrt_attention_params {
   flashrt_alignment alignment;
   int64_t window_left; /* Inclusive distances from a query's position, or FLASHRT_UNBOUNDED. */
   int64_t window_right;
-  flashrt_view offsets;          /* [b] i32 or i64; takes the place of `alignment`. */
-  flashrt_view query_valid;      /* [b, i] bool */
-  flashrt_view key_valid;        /* [b, j] bool */
-  flashrt_view query_segments;   /* [b, i] i32 or i64, given together with key_segments. */
-  flashrt_view key_segments;     /* [b, j] of the same type. */
-  flashrt_view mask;             /* [b, h, i, j] bool; true is visible. */
-  flashrt_empty_rows empty_rows; /* Other than zero only when queries and keys are dense. */
-  float hidden_score;            /* Finite and at most -9984, for fill and penalty. */
+  flashrt_view offsets;        /* [b] i32 or i64; takes the place of `alignment`. */
+  flashrt_view query_valid;    /* [b, i] bool */
+  flashrt_view key_valid;      /* [b, j] bool */
+  flashrt_view query_segments; /* [b, i] i32 or i64, given together with key_segments. */
+  flashrt_view key_segments;   /* [b, j] of the same type. */
+  flashrt_view mask;           /* [b, h, i, j] bool; true is visible. */
+  flashrt_empty_rows empty_rows;
+  float hidden_score; /* Finite and at most -9984, for fill and penalty. */
 
   /* Packed and paged addressing. The tables are i32 or i64. */
   flashrt_view query_starts; /* [batch + 1], never decreasing, within 0 to query_tokens. */
@@ -157,6 +163,13 @@ typedef struct flashrt_attention_params {
   void *stream; /* A CUstream; null is the default stream. */
   void *workspace;
   uint64_t workspace_size;
+
+  /* Release 0.1 ends here. */
+
+  /* f16 or bf16, for graphs that add their mask in 16 bits: a final score at or below
+   * FLASHRT_ROUNDED_SCORE is rounded to this type, and may overflow. f32 rounds nothing. */
+  flashrt_dtype score_type;
+  int32_t reserved; /* Zero. */
 } flashrt_attention_params;
 
 /* What the backward pass takes and gives beyond the forward call's parameters. Start from

@@ -5,6 +5,9 @@ flash_add_library(FlashAnalysis
   ExprBuilder.cpp
   Extents.cpp
   FloatArithmetic.cpp
+  Frame.cpp
+  MaterializeView.cpp
+  Materializer.cpp
   Polynomials.cpp
   ScalarOps.cpp
   StoredTensor.cpp

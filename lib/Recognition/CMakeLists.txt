@@ -2,13 +2,10 @@ flash_add_library(FlashRecognition
   AddedTerm.cpp
   Alibi.cpp
   Factors.cpp
-  Frame.cpp
   GroupKv.cpp
   ImportTorchAttention.cpp
   Masking.cpp
   Match.cpp
-  MaterializeView.cpp
-  Materializer.cpp
   Recognize.cpp
   Report.cpp
   Rewrite.cpp

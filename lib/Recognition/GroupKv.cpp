@@ -1,7 +1,7 @@
 // --flash-group-kv.
 //
 //   attention(q, k[h / 4], v[h / 4])   ==>   attention(q, k, v)
-#include "Materializer.h"
+#include "flash/Analysis/Materializer.h"
 
 #include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/DataOps.h"

@@ -8,7 +8,7 @@
 #ifndef FLASH_RECOGNITION_MATCH_H
 #define FLASH_RECOGNITION_MATCH_H
 
-#include "Frame.h"
+#include "flash/Analysis/Frame.h"
 #include "flash/Analysis/StoredTensor.h"
 #include "flash/Dialect/AttentionInterface.h"
 
@@ -39,6 +39,18 @@ struct MatchContext {
   FloatBounds bounds;
   DenseMap<std::tuple<Expr, VarSet, VarSet>, Expr> recoveredConstants;
   std::string reason;
+};
+
+/// Attention's axes. The query heads are `keyHeads` followed by `group`.
+struct Roles {
+  Axis batch, keyHeads, group, queries, keys, depth, width;
+
+  Axis heads() const { return flatten({keyHeads, group}); }
+
+  /// Whether storing `e` would take a query-by-key matrix.
+  bool isPairwise(Expr e) const {
+    return e->dependsOn(varsOf(queries)) && e->dependsOn(varsOf(keys));
+  }
 };
 
 // Softmaxes.cpp

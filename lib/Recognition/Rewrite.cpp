@@ -3,7 +3,7 @@
 //   %q = transpose %x      %p = softmax(%q . %k)           %y = flash.attention %x, %k, %v
 //   %o = %p . %v           %y = transpose %o        ==>         with query and result bshd
 #include "Match.h"
-#include "Materializer.h"
+#include "flash/Analysis/Materializer.h"
 
 #include "flash/Dialect/AttentionOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"

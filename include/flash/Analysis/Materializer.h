@@ -1,8 +1,8 @@
 // Turns expressions back into tensors.
-#ifndef FLASH_RECOGNITION_MATERIALIZER_H
-#define FLASH_RECOGNITION_MATERIALIZER_H
+#ifndef FLASH_ANALYSIS_MATERIALIZER_H
+#define FLASH_ANALYSIS_MATERIALIZER_H
 
-#include "Frame.h"
+#include "flash/Analysis/Frame.h"
 #include "mlir/IR/Builders.h"
 
 #include <map>
@@ -60,4 +60,4 @@ private:
 
 } // namespace mlir::flash
 
-#endif // FLASH_RECOGNITION_MATERIALIZER_H
+#endif // FLASH_ANALYSIS_MATERIALIZER_H

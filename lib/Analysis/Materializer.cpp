@@ -1,4 +1,4 @@
-#include "Materializer.h"
+#include "flash/Analysis/Materializer.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"

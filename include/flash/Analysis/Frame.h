@@ -1,6 +1,6 @@
-// The index variables of one match, and the part that each plays in attention.
-#ifndef FLASH_RECOGNITION_FRAME_H
-#define FLASH_RECOGNITION_FRAME_H
+// The index variables with which a question to the element analysis is asked.
+#ifndef FLASH_ANALYSIS_FRAME_H
+#define FLASH_ANALYSIS_FRAME_H
 
 #include "flash/Analysis/ElementAnalysis.h"
 
@@ -45,18 +45,6 @@ private:
   SmallVector<Axis> axes;
 };
 
-/// Attention's axes. The query heads are `keyHeads` followed by `group`.
-struct Roles {
-  Axis batch, keyHeads, group, queries, keys, depth, width;
-
-  Axis heads() const { return flatten({keyHeads, group}); }
-
-  /// Whether storing `e` would take a query-by-key matrix.
-  bool isPairwise(Expr e) const {
-    return e->dependsOn(varsOf(queries)) && e->dependsOn(varsOf(keys));
-  }
-};
-
 } // namespace mlir::flash
 
-#endif // FLASH_RECOGNITION_FRAME_H
+#endif // FLASH_ANALYSIS_FRAME_H

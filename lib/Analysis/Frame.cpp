@@ -1,4 +1,4 @@
-#include "Frame.h"
+#include "flash/Analysis/Frame.h"
 
 namespace mlir::flash {
 

@@ -2,7 +2,7 @@
 //
 //   qkv[b * S + i, 768 + 64 * h + d]   becomes   extract_slice qkv[0, 768] [B * S, 768]
 //                                                expand_shape into [B, S, 12, 64]
-#include "Materializer.h"
+#include "flash/Analysis/Materializer.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"

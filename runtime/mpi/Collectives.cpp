@@ -6,6 +6,9 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <new>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -122,22 +125,22 @@ bool agreeOn(int ranks, const Step &step) {
   return true;
 }
 
-/// One rank's piece within a buffer that interleaves several. MPI then moves it with no staging.
+/// A piece as contiguous bytes. Every collective sends and receives this one type: Open MPI 4.1
+/// scrambles an all-to-all whose two types differ when it uses Bruck's algorithm, as it does from
+/// 16 ranks on. So it is we who take interleaved pieces apart, and not a strided type.
 class PieceType {
 public:
-  PieceType(int64_t piece, int64_t run, int pieces) {
-    // MPI counts in ints, so a long run is made of larger units.
+  explicit PieceType(int64_t piece) {
+    // MPI counts in ints, so a long piece is made of larger units.
     int64_t unit = 1;
-    while (run / unit > INT_MAX && run % (2 * unit) == 0)
+    while (piece / unit > INT_MAX && piece % (2 * unit) == 0)
       unit *= 2;
-    if (std::max({unit, run / unit, piece / run}) > INT_MAX)
+    if (std::max(unit, piece / unit) > INT_MAX)
       throw std::runtime_error("MPI cannot describe a piece of " + to_string(piece) + " bytes");
-    MPI_Datatype units = MPI_DATATYPE_NULL, runs = MPI_DATATYPE_NULL;
+    MPI_Datatype units = MPI_DATATYPE_NULL;
     check(MPI_Type_contiguous(unit, MPI_BYTE, &units));
-    check(MPI_Type_create_hvector(piece / run, run / unit, pieces * run, units, &runs));
-    check(MPI_Type_create_resized(runs, 0, run, &type));
+    check(MPI_Type_contiguous(piece / unit, units, &type));
     check(MPI_Type_commit(&type));
-    MPI_Type_free(&runs);
     MPI_Type_free(&units);
   }
   PieceType(const PieceType &) = delete;
@@ -149,6 +152,29 @@ public:
 private:
   MPI_Datatype type = MPI_DATATYPE_NULL;
 };
+
+/// Room for every rank's piece, unless the step's buffers hold the pieces end to end as it is. Take
+/// it before agreeing on the step: a rank that has no memory then leaves no other one waiting.
+std::unique_ptr<char[]> allocateStaging(int ranks, const Step &step) {
+  join(ranks);
+  if (step.piece <= 0 || (step.sourceRun == step.piece && step.targetRun == step.piece))
+    return nullptr;
+  std::unique_ptr<char[]> staging(
+      step.piece <= INT64_MAX / ranks ? new (std::nothrow) char[ranks * step.piece] : nullptr);
+  if (!staging)
+    throw std::runtime_error("there is no memory for " + to_string(ranks) + " pieces of " +
+                             to_string(step.piece) + " bytes");
+  return staging;
+}
+
+/// Transposes a matrix whose elements are runs of bytes. Interleaved pieces are a matrix with one
+/// column for each rank, and pieces that lie end to end one with a row for each.
+void transposeRuns(const void *from, void *to, int64_t rows, int64_t columns, int64_t run) {
+  for (int64_t row = 0; row < rows; ++row)
+    for (int64_t column = 0; column < columns; ++column)
+      std::memcpy(static_cast<char *>(to) + (column * rows + row) * run,
+                  static_cast<const char *>(from) + (row * columns + column) * run, run);
+}
 
 /// Nothing is thrown across the interface.
 template <typename Body>
@@ -181,10 +207,23 @@ int32_t flashmpi_rank(int32_t ranks) {
 int32_t flashmpi_all_to_all(int32_t ranks, const void *source, void *target, int64_t piece,
                             int64_t sourceRun, int64_t targetRun) {
   return guarded([&] {
-    if (!agreeOn(ranks, {Step::AllToAll, piece, sourceRun, targetRun}))
+    const Step step{Step::AllToAll, piece, sourceRun, targetRun};
+    const std::unique_ptr<char[]> staging = allocateStaging(ranks, step);
+    if (!agreeOn(ranks, step))
       return;
-    const PieceType sent(piece, sourceRun, ranks), received(piece, targetRun, ranks);
-    check(MPI_Alltoall(source, 1, sent, target, 1, received, job.communicator));
+    // What is sent waits in whichever of the two buffers does not receive.
+    const bool interleaves = targetRun != piece;
+    void *received = interleaves ? staging.get() : target;
+    const void *sent = source;
+    if (sourceRun != piece) {
+      void *spare = interleaves ? target : staging.get();
+      transposeRuns(source, spare, piece / sourceRun, ranks, sourceRun);
+      sent = spare;
+    }
+    const PieceType type(piece);
+    check(MPI_Alltoall(sent, 1, type, received, 1, type, job.communicator));
+    if (interleaves)
+      transposeRuns(received, target, ranks, piece / targetRun, targetRun);
     job.exchanged += (ranks - 1) * piece;
   });
 }
@@ -192,10 +231,15 @@ int32_t flashmpi_all_to_all(int32_t ranks, const void *source, void *target, int
 int32_t flashmpi_all_gather(int32_t ranks, const void *source, void *target, int64_t piece,
                             int64_t targetRun) {
   return guarded([&] {
-    if (!agreeOn(ranks, {Step::AllGather, piece, piece, targetRun}))
+    const Step step{Step::AllGather, piece, piece, targetRun};
+    const std::unique_ptr<char[]> staging = allocateStaging(ranks, step);
+    if (!agreeOn(ranks, step))
       return;
-    const PieceType sent(piece, piece, 1), received(piece, targetRun, ranks);
-    check(MPI_Allgather(source, 1, sent, target, 1, received, job.communicator));
+    const PieceType type(piece);
+    check(MPI_Allgather(source, 1, type, staging ? staging.get() : target, 1, type,
+                        job.communicator));
+    if (staging)
+      transposeRuns(staging.get(), target, ranks, piece / targetRun, targetRun);
     job.gathered += (ranks - 1) * piece;
   });
 }

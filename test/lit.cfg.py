@@ -1,5 +1,8 @@
 # ruff: noqa: F821  (lit defines `config` and `lit_config`.)
 import os
+import platform
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -27,6 +30,13 @@ config.substitutions += [
     ("%root", str(source)),
     ("%libs", str(build / "lib")),
 ]
+
+config.available_features.add("runner")
+
+# The levels of x86-64 whose code this machine can run, as its dynamic loader sees them.
+if platform.machine() == "x86_64":
+    loader = subprocess.check_output(["/lib64/ld-linux-x86-64.so.2", "--help"], text=True)
+    config.available_features.update(["x86-64", *re.findall(r"(x86-64-v\d) \(supported", loader)])
 
 if config.flash_cuda:
     config.available_features.add("cuda")

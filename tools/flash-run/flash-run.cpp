@@ -76,7 +76,7 @@ cl::opt<std::string>
                cl::desc("Run nothing, but write name.o and name.h for a C program"));
 cl::opt<std::string>
     cpu("cpu", cl::init("native"), cl::value_desc("name"), cl::cat(category),
-        cl::desc("The processor for --emit, such as x86-64-v3 (default: this one)"));
+        cl::desc("The processor to compile for, such as x86-64-v3 (default: this one)"));
 
 constexpr int kMaxThreads = 4096;
 constexpr int64_t kDefaultDynamicSize = 5;
@@ -121,8 +121,6 @@ LogicalResult checkFlags(const Job &job) {
                   Twine(noFuse ? "--no-fuse" : "the pipeline option fuse=false"));
   if (!inputPaths.empty() && (seed.getNumOccurrences() || !shapes.empty()))
     return report("--seed and --shape are for random arguments, so they cannot go with --input");
-  if (cpu.getNumOccurrences() && !emitPrefix.getNumOccurrences())
-    return report("--cpu needs --emit");
   for (const cl::Option &flag : std::initializer_list<std::reference_wrapper<cl::Option>>{
            inputPaths, outputPaths, expectedPaths, check, print, benchmarkRuns, threads})
     if (flag.getNumOccurrences() && emitPrefix.getNumOccurrences())
@@ -205,20 +203,28 @@ LogicalResult match(size_t number, const Array &result, const Array &expected, c
   if (result.getShape() != expected.getShape())
     return report(llvm::formatv("result {0} is {1}, but {2} holds {3}", number,
                                 result.getType().str(), source, expected.getType().str()));
-  const Difference difference = compare(result, expected, /*nanMayBeZero=*/isFused());
+  const Difference difference = compare(result, expected);
   const auto brief = [](double value) { return llvm::format("%.2g", value); };
-  const auto exact = [](double value) { return llvm::format("%.9g", value); };
+  const auto exact = [](double value) {
+    return llvm::format("%.9g", std::isnan(value) ? NAN : value); // A NaN's sign means nothing.
+  };
   if (difference.relative <= allowed) {
     llvm::outs() << "result " << number << " matches " << source << ": they differ by "
                  << brief(difference.relative) << " of the largest value\n";
     return success();
   }
-  llvm::WithColor::error() << "result " << number << " differs from " << source << " by "
-                           << brief(difference.relative) << " of the largest value, over the "
-                           << "tolerance of " << brief(allowed) << ": element "
-                           << result.describeIndex(difference.index) << " is "
-                           << exact(result.get(difference.index)) << ", not "
-                           << exact(expected.get(difference.index)) << '\n';
+  const double got = result.get(difference.index), wanted = expected.get(difference.index);
+  raw_ostream &error = llvm::WithColor::error()
+                       << "result " << number << " differs from " << source;
+  if (std::isfinite(difference.relative))
+    error << " by " << brief(difference.relative) << " of the largest value, over the tolerance of "
+          << brief(allowed);
+  error << ": element " << result.describeIndex(difference.index) << " is " << exact(got)
+        << ", not " << exact(wanted) << '\n';
+  if (isFused() && std::isfinite(got) && !std::isfinite(wanted))
+    llvm::WithColor::note() << "fusion may remove a NaN or an infinity that comes only from a "
+                               "hidden value times zero, or from overflow in a 16-bit type; any "
+                               "other must stay\n";
   return failure();
 }
 
@@ -311,7 +317,7 @@ LogicalResult runGraph(const Job &job, ModuleOp module, CompileOptions options) 
 
 LogicalResult emitGraph(ModuleOp module, const CompileOptions &options) {
   const FailureOr<CompiledGraph> graph =
-      compileAheadOfTime(module, llvm::sys::path::filename(emitPrefix), cpu, options);
+      compileAheadOfTime(module, llvm::sys::path::filename(emitPrefix), options);
   if (failed(graph) ||
       failed(report(writeFiles(
           {{emitPrefix + ".o", [&](raw_ostream &stream) { stream << graph->object->getBuffer(); }},
@@ -350,7 +356,8 @@ LogicalResult runFile(const Job &job, const DialectRegistry &registry) {
                                .fuse = !noFuse,
                                .optimize = !quick,
                                .ranks = job.ranks,
-                               .pipelineOptions = pipelineOptions};
+                               .pipelineOptions = pipelineOptions,
+                               .cpu = cpu};
   if (emitPrefix.getNumOccurrences())
     return job.isFirst() ? emitGraph(*module, options) : success();
   return runGraph(job, *module, options);

@@ -16,9 +16,8 @@ struct CompiledGraph {
   std::string libraries;
 };
 
-/// Compiles `module` for `cpu`: "native", or a name that LLVM knows, such as "x86-64-v3". `name` is
-/// a C identifier that starts each symbol. Problems go to the context's diagnostics.
-FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name, StringRef cpu,
+/// `name` is a C identifier that starts each symbol. Problems go to the context's diagnostics.
+FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name,
                                             const CompileOptions &options = {});
 
 } // namespace mlir::flash

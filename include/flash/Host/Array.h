@@ -90,9 +90,8 @@ struct Difference {
   int64_t index = 0;
 };
 
-/// Compares arrays of one shape. With `nanMayBeZero`, as fusion allows, a zero matches an expected
-/// NaN.
-Difference compare(const Array &actual, const Array &expected, bool nanMayBeZero);
+/// Compares arrays of one shape. A NaN matches only a NaN, and an infinity only itself.
+Difference compare(const Array &actual, const Array &expected);
 
 } // namespace mlir::flash
 

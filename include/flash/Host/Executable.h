@@ -24,6 +24,8 @@ struct CompileOptions {
   int ranks = 1;
   /// More options for --flash-pipeline, as in "padded-rows=zero".
   std::string pipelineOptions;
+  /// Whose instructions the code may use: "native", or a name that LLVM knows, such as "x86-64-v3".
+  std::string cpu = "native";
 };
 
 /// What a function takes and returns. A scalar is an array of rank 0.

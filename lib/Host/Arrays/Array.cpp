@@ -202,7 +202,7 @@ void Array::print(llvm::raw_ostream &stream) const {
   stream << '\n';
 }
 
-Difference compare(const Array &actual, const Array &expected, bool nanMayBeZero) {
+Difference compare(const Array &actual, const Array &expected) {
   const bool exact = !isFloat(actual.getElementType()) && !isFloat(expected.getElementType());
   Difference worst;
   double scale = 0;
@@ -211,11 +211,10 @@ Difference compare(const Array &actual, const Array &expected, bool nanMayBeZero
     const double wanted = expected.get(i);
     double gap = std::abs(got - wanted);
     if (exact)
-      gap = actual.getInteger(i) == expected.getInteger(i) ? 0 : INFINITY;
-    else if (std::isnan(wanted))
-      gap = std::isnan(got) || (nanMayBeZero && got == 0) ? 0 : INFINITY;
+      // The bits tell large integers apart, and the values -1 from the largest unsigned one.
+      gap = actual.getInteger(i) == expected.getInteger(i) && got == wanted ? 0 : INFINITY;
     else if (std::isnan(gap))
-      gap = got == wanted ? 0 : INFINITY;
+      gap = got == wanted || (std::isnan(got) && std::isnan(wanted)) ? 0 : INFINITY;
     if (gap > worst.relative)
       worst = {gap, i};
     if (std::isfinite(wanted))

@@ -25,7 +25,7 @@ static void embedWeights(llvm::Module &module, ArrayRef<host::Weight> weights) {
   }
 }
 
-FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name, StringRef cpu,
+FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name,
                                             const CompileOptions &options) {
   const Location nowhere = UnknownLoc::get(module.getContext());
   if (name.empty() || llvm::isDigit(name[0]) ||
@@ -56,14 +56,14 @@ FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name, Str
       function.setName((name + function.getName().drop_front(strlen("flash"))).str());
   }
 
-  auto object = host::generateObject(*translated, cpu, options.optimize);
+  auto object = host::generateObject(*translated, options.cpu, options.optimize);
   if (!object)
     return emitError(nowhere) << toString(object.takeError());
   std::string libraries = standsAlone ? "-lflashrt -lm" : "-lflashhost -lflashrt -lm";
   const bool hasRanks = (*lowered)->hasAttr(kRanksAttrName);
   if (hasRanks)
     libraries.insert(0, "-lflashmpi ");
-  const StringRef processor = cpu == "native" ? llvm::sys::getHostCPUName() : cpu;
+  const StringRef processor = options.cpu == "native" ? llvm::sys::getHostCPUName() : options.cpu;
   return CompiledGraph{
       std::move(*object),
       host::writeHeader(*signature, {name, processor, libraries, standsAlone, hasRanks}),

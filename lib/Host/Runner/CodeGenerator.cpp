@@ -1,6 +1,7 @@
 #include "CodeGenerator.h"
 
 #include "Entry.h"
+#include "SelfContained.h"
 
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
@@ -13,6 +14,7 @@
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Host.h"
 
 namespace mlir::flash::host {
 
@@ -67,6 +69,20 @@ static llvm::Expected<std::unique_ptr<llvm::TargetMachine>> createMachine(String
   return builder->setCPU(cpu.str()).setFeatures("").createTargetMachine();
 }
 
+llvm::Error checkRunsHere(StringRef cpu) {
+  if (cpu == "native")
+    return llvm::Error::success();
+  auto machine = createMachine(cpu, /*optimize=*/false);
+  if (!machine)
+    return machine.takeError();
+  const llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
+  for (const auto &feature : (*machine)->getMCSubtargetInfo()->getEnabledProcessorFeatures())
+    if (present.contains(feature.Key) && !present.at(feature.Key))
+      return llvm::createStringError("code for '" + cpu + "' cannot run on this processor, which " +
+                                     "lacks " + feature.Key);
+  return llvm::Error::success();
+}
+
 /// A graph without loops of its own only calls kernels. Its code need not be good.
 static void skipIfStraight(llvm::Function &graph) {
   SmallVector<std::pair<const llvm::BasicBlock *, const llvm::BasicBlock *>> backEdges;
@@ -110,6 +126,7 @@ llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> generateObject(llvm::Module 
   module.setDataLayout((*machine)->createDataLayout());
   module.setTargetTriple((*machine)->getTargetTriple());
   runPasses(module, **machine, optimize);
+  makeSelfContained(module);
   skipIfStraight(*module.getFunction(kGraphName));
   return llvm::orc::SimpleCompiler(**machine)(module);
 }

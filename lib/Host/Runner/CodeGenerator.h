@@ -18,6 +18,9 @@ inline size_t descriptorWords(size_t rank) { return 3 + 2 * rank; }
 /// Translates the result of lowerGraph(). Null after reporting an error.
 std::unique_ptr<llvm::Module> translateGraph(ModuleOp module, llvm::LLVMContext &context);
 
+/// Fails if code for `cpu` could hold an instruction that this machine lacks.
+llvm::Error checkRunsHere(StringRef cpu);
+
 /// Compiles `module` to position-independent code for `cpu`: "native", or a name that LLVM knows.
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> generateObject(llvm::Module &module,
                                                                    StringRef cpu, bool optimize);

@@ -16,8 +16,8 @@
 namespace mlir::flash {
 
 static llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>>
-load(llvm::Module &module, ArrayRef<host::Weight> weights, bool optimize) {
-  auto object = host::generateObject(module, "native", optimize);
+load(llvm::Module &module, ArrayRef<host::Weight> weights, const CompileOptions &options) {
+  auto object = host::generateObject(module, options.cpu, options.optimize);
   if (!object)
     return object.takeError();
   auto jit = llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create();
@@ -41,6 +41,8 @@ FailureOr<Executable> Executable::compile(ModuleOp module, const CompileOptions 
   if (options.device == "cuda" && flashrt_device_available(FLASHRT_DEVICE_CUDA) != FLASHRT_OK)
     return emitError(UnknownLoc::get(module.getContext()))
            << "cannot use the device 'cuda': " << flashrt_last_error();
+  if (llvm::Error error = host::checkRunsHere(options.cpu))
+    return emitError(UnknownLoc::get(module.getContext())) << toString(std::move(error));
 
   FailureOr<Signature> signature = Signature::of(module, options.entry);
   if (failed(signature))
@@ -63,7 +65,7 @@ FailureOr<Executable> Executable::compile(ModuleOp module, const CompileOptions 
   const std::unique_ptr<llvm::Module> translated = host::translateGraph(*lowered, context);
   if (!translated)
     return failure();
-  auto jit = load(*translated, weights, options.optimize);
+  auto jit = load(*translated, weights, options);
   auto address = jit ? (*jit)->lookup(host::kWordsEntryName) : jit.takeError();
   if (!address)
     return emitError(loc) << "cannot load the compiled graph: " << toString(address.takeError());

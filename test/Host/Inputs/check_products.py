@@ -1,4 +1,7 @@
-"""Holds sums of products, in every arrangement, to plain Python."""
+"""Holds sums of products, in every arrangement, to plain Python.
+
+Usage: check_products.py FOLDER [FLAG...]
+"""
 
 import itertools
 import math
@@ -136,7 +139,7 @@ def main():
           {"".join(ops)}
           return %{", %".join(names)} : {", ".join(results)}
         }}"""
-        done, outputs = flash_run(sys.argv[1], graph, inputs, len(products), *flags)
+        done, outputs = flash_run(sys.argv[1], graph, inputs, len(products), *flags, *sys.argv[2:])
         assert done.returncode == 0, done.stderr
         for case, (values, _, _), wanted in zip(CASES, outputs, expected, strict=True):
             assert values == wanted, (case, flags, values[:8], wanted[:8])

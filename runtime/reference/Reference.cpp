@@ -129,9 +129,11 @@ private:
   struct Softmax {
     std::vector<double> weights; // Before dropout.
     std::vector<double> factors; // What dropout multiplies them by.
+    std::vector<int64_t> keys;   // Those that take part. The others may hold anything.
     double sinkWeight = 0;       // The derivative of lse by the sink.
     double lse = 0;
-    bool seesKey = false;
+    bool hasScores = false; // Whether any is above minus infinity.
+    bool isNan = false;
   };
 
   void locateTokens() {
@@ -190,53 +192,72 @@ private:
     if (p.cap != 0)
       s = p.cap * std::tanh(s / p.cap);
     if (p.slopes.data)
-      s -= real(p.slopes, {b, h}) * std::abs(double(i + offset - j));
+      s = addTerm(s, -real(p.slopes, {b, h}) * std::abs(float(i + offset - j)));
     return p.bias.data ? addTerm(s, real(p.bias, {b, h, i, j})) : s;
   }
 
-  /// The scores that enter the softmax; minus infinity where a key is left out.
-  std::vector<double> maskedScores(const std::vector<double> &query, int64_t h, int64_t i) const {
-    std::vector<double> scores(keyCount, minusInfinity);
-    bool starved = true;
-    for (int64_t j = 0; j < keyCount; ++j) {
-      if (visible(h, i, j))
-        scores[j] = score(query, h, i, j);
-      starved &= scores[j] <= FLASHRT_STARVED_SCORE;
-    }
-    for (int64_t j = 0; j < keyCount && starved; ++j) {
-      if (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL && !visible(h, i, j))
-        scores[j] = p.hidden_score;
-      if (p.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY && !visible(h, i, j))
-        scores[j] = addTerm(score(query, h, i, j), p.hidden_score);
-    }
-    return scores;
+  /// The score that enters the softmax; minus infinity if the key is left out.
+  double finalScore(const std::vector<double> &query, int64_t h, int64_t i, int64_t j) const {
+    double s = minusInfinity;
+    if (visible(h, i, j))
+      s = score(query, h, i, j);
+    else if (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL)
+      s = p.hidden_score;
+    else if (p.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY)
+      s = addTerm(score(query, h, i, j), p.hidden_score);
+    if (p.score_type == FLASHRT_F32 || !(float(s) <= FLASHRT_ROUNDED_SCORE))
+      return s;
+    const ShortFloat format(p.score_type);
+    return format.decode(format.encode(float(s)));
+  }
+
+  /// Under `mean`, a row without scores weighs alike the keys that a mask or the bias hides.
+  void averageHiddenKeys(int64_t h, int64_t i, Softmax &row) const {
+    for (int64_t j = 0; j < keyCount; ++j)
+      if (!visible(h, i, j) || (p.bias.data && real(p.bias, {b, h, i, j}) == minusInfinity))
+        row.keys.push_back(j);
+    for (int64_t j : row.keys)
+      row.weights[j] = 1 / double(row.keys.size());
+  }
+
+  /// Whether a row with nothing at all in its softmax is NaN.
+  bool emptyIsNan() const {
+    if (keyCount == 0)
+      return p.empty_rows == FLASHRT_EMPTY_ROWS_NAN && (p.key_starts.data || p.paged());
+    return p.empty_rows != FLASHRT_EMPTY_ROWS_ZERO;
   }
 
   Softmax softmax(const std::vector<double> &query, int64_t h, int64_t i) const {
-    const std::vector<double> scores = maskedScores(query, h, i);
     const double sink = p.sinks.data ? real(p.sinks, {h}) : minusInfinity;
-    Softmax row{std::vector<double>(keyCount), std::vector<double>(keyCount, 1),
-                sink == minusInfinity ? 0.0 : 1.0, sink};
+    Softmax row{std::vector<double>(keyCount), std::vector<double>(keyCount, 1)};
+    std::vector<double> scores(keyCount);
     double peak = sink;
-    for (double s : scores) {
-      peak = std::max(peak, s);
-      row.seesKey |= s != minusInfinity;
+    for (int64_t j = 0; j < keyCount; ++j) {
+      scores[j] = finalScore(query, h, i, j);
+      peak = std::max(peak, scores[j]);
+      row.hasScores |= scores[j] != minusInfinity;
     }
 
-    if (row.seesKey) {
+    row.lse = minusInfinity;
+    if (row.hasScores || sink != minusInfinity) {
       double sum = std::exp(sink - peak);
-      for (int64_t j = 0; j < keyCount; ++j)
-        sum += row.weights[j] = std::exp(scores[j] - peak);
-      for (double &weight : row.weights)
-        weight /= sum;
-      row.sinkWeight = std::exp(sink - peak) / sum;
+      for (double s : scores)
+        sum += std::exp(s - peak);
+      for (int64_t j = 0; j < keyCount; ++j) {
+        row.weights[j] = scores[j] == minusInfinity ? 0 : std::exp(scores[j] - peak) / sum;
+        if (visible(h, i, j) ? scores[j] != minusInfinity : float(row.weights[j]) != 0)
+          row.keys.push_back(j);
+      }
+      row.sinkWeight = sink == minusInfinity ? 0 : std::exp(sink - peak) / sum;
       row.lse = peak + std::log(sum);
-    } else if (p.empty_rows == FLASHRT_EMPTY_ROWS_MEAN) {
-      row.weights.assign(keyCount, 1 / double(keyCount));
-      return row;
     }
+    if (!row.hasScores && p.empty_rows == FLASHRT_EMPTY_ROWS_MEAN)
+      averageHiddenKeys(h, i, row);
+    row.isNan =
+        std::isnan(row.lse) || (row.keys.empty() && row.lse == minusInfinity && emptyIsNan());
 
-    if (p.dropout > 0) {
+    const bool isMean = !row.hasScores && !row.keys.empty();
+    if (p.dropout > 0 && !isMean) {
       const Dropout dropout = dropoutOf(p);
       for (int64_t j = 0; j < keyCount; ++j)
         row.factors[j] = dropout.keeps(b, p.first_head + h, i, j) ? 1 / (1 - double(p.dropout)) : 0;
@@ -245,9 +266,9 @@ private:
   }
 
   std::vector<double> outputOf(const Softmax &row) const {
-    std::vector<double> output(p.value_width);
-    for (int64_t j = 0; j < keyCount; ++j)
-      for (int64_t d = 0; d < p.value_width && row.weights[j] != 0; ++d)
+    std::vector<double> output(p.value_width, row.isNan ? NAN : 0);
+    for (int64_t j : row.keys)
+      for (int64_t d = 0; d < p.value_width; ++d)
         output[d] += row.weights[j] * row.factors[j] * values[j * p.value_width + d];
     return output;
   }
@@ -273,18 +294,16 @@ private:
     // Raising any score raises lse, which lowers every weight. A mean depends on no score.
     double gradLse =
         p.grad_lse.data ? loadReal(p.grad_lse.data, FLASHRT_F32, queryRow(p.grad_lse, h, i)) : 0;
-    if (row.seesKey)
+    if (row.hasScores)
       gradLse -= dot(gradOutput, outputOf(row).data());
     if (row.sinkWeight != 0)
       gradSinks.add({h}, row.sinkWeight * gradLse);
 
-    for (int64_t j = 0; j < keyCount; ++j) {
-      if (row.weights[j] == 0)
-        continue;
+    for (int64_t j : row.keys) {
       const double *key = &keys[j * p.key_width], *value = &values[j * p.value_width];
       for (int64_t d = 0; d < p.value_width; ++d)
         gradValues[j * p.value_width + d] += row.weights[j] * row.factors[j] * gradOutput[d];
-      if (!row.seesKey || (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL && !visible(h, i, j)))
+      if (!row.hasScores || (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL && !visible(h, i, j)))
         continue;
       const double gradScore = row.weights[j] * (row.factors[j] * dot(gradOutput, value) + gradLse);
       gradBias.add({b, h, i, j}, gradScore);

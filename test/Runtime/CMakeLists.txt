@@ -11,6 +11,7 @@ add_executable(flashrt-conformance
   FaultTests.cpp
   FormulaTests.cpp
   GradientTests.cpp
+  HiddenKeyTests.cpp
   Judge.cpp
   Main.cpp
   Plain.cpp
@@ -23,7 +24,7 @@ target_link_libraries(flashrt-conformance PRIVATE flashrt Threads::Threads ${CMA
 # These files only list cases, and optimising them would take longer than running them.
 set_source_files_properties(
   AddressingTests.cpp BadInputTests.cpp ContractTests.cpp DropoutTests.cpp FaultTests.cpp
-  FormulaTests.cpp GradientTests.cpp Main.cpp PlannerTests.cpp RandomTests.cpp
+  FormulaTests.cpp GradientTests.cpp HiddenKeyTests.cpp Main.cpp PlannerTests.cpp RandomTests.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 
 add_test(NAME runtime-reference COMMAND flashrt-conformance --device reference)

@@ -167,10 +167,10 @@ void Call::addScoreTerms() {
         addFilled("runtime_scale", FLASHRT_F32, {1, 1, 1, 1}, [&](At) { return c.scale; });
   if (c.alibi)
     params.slopes = addFilled("slopes", FLASHRT_F32, {params.batch, c.heads, 1, 1},
-                              [](At at) { return Case::slopeAt(at.b, at.h); });
+                              [&](At at) { return c.slopeAt(at.b, at.h); });
   if (c.sinks)
-    params.sinks = addFilled("sinks", FLASHRT_F32, {c.heads, 1, 1, 1},
-                             [](At at) { return Case::sinkAt(at.b); });
+    params.sinks =
+        addFilled("sinks", FLASHRT_F32, {c.heads, 1, 1, 1}, [&](At at) { return c.sinkAt(at.b); });
   if (c.bias)
     params.bias =
         addFilled("bias", c.biasLikeQuery ? c.dtype : FLASHRT_F32,
@@ -186,8 +186,13 @@ void Call::addMasks() {
   params.window_right = c.right;
   params.empty_rows = c.emptyRows;
   params.hidden_score = c.hiddenScore;
-  if (!c.offsets.empty())
-    params.offsets = addFilled("offsets", c.indexType, {params.batch, 1, 1, 1}, listed(c.offsets));
+  params.score_type = c.scoreType;
+  if (!c.offsets.empty()) {
+    Tensor &offsets = addTensor("offsets", c.indexType, {params.batch, 1, 1, 1});
+    for (int64_t b = 0; b < params.batch; ++b)
+      offsets.setInteger({b}, c.offsets[b]);
+    params.offsets = offsets.view();
+  }
 
   const Storage storage{.step = c.storage.step};
   auto perQuery = [&](const char *name, flashrt_dtype dtype, const Field &field) {
@@ -386,6 +391,12 @@ Result Call::collect() {
 
 Result Call::run() {
   requireKernel();
+  // Blank memory is NaN, and would pass for a row that ought to be.
+  if (c.emptyRows != FLASHRT_EMPTY_ROWS_ZERO)
+    forEachRow([&, &output = tensor("output")](At, Index index) {
+      for (; index[3] < c.valueWidth; ++index[3])
+        output.set(index, 999);
+    });
   expectOk(forward());
   if (c.backward)
     expectOk(backward());

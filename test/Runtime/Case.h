@@ -52,7 +52,9 @@ struct Case {
   bool runtimeScale = false;
   float cap = 0;
   bool alibi = false;
+  float slopeFactor = 1;
   bool sinks = false;
+  float sinkShift = 0;
   Field bias;
   bool biasLikeQuery = false; // Otherwise it is f32.
   Field mask;
@@ -61,6 +63,7 @@ struct Case {
   Field querySegments, keySegments;
   flashrt_empty_rows emptyRows = FLASHRT_EMPTY_ROWS_ZERO;
   float hiddenScore = 0;
+  flashrt_dtype scoreType = FLASHRT_F32;
 
   float dropout = 0;
   int64_t seed = 0x123456789abc, seedOffset = -3;
@@ -97,8 +100,8 @@ struct Case {
   float gradOutputAt(At at) const;
   float biasAt(At at) const;
   bool maskAt(At at) const;
-  static float slopeAt(int64_t b, int64_t h) { return 1 / float(2 + (b + 3 * h) % 29); }
-  static float sinkAt(int64_t h) { return 3 * float(h % 4) - 2; }
+  float slopeAt(int64_t b, int64_t h) const { return slopeFactor / float(2 + (b + 3 * h) % 29); }
+  float sinkAt(int64_t h) const { return 3 * float(h % 4) - 2 + sinkShift; }
 };
 
 /// Rows in the order of sequence, head and token. What the case does not ask for is empty.

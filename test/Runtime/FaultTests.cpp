@@ -68,14 +68,24 @@ void addExtremeIntegers(Suite &suite) {
       std::fill_n(view->strides, 3, INT64_MIN);
     judge(c, call.run());
   });
-  suite.add("fault/extreme-integers/offsets", [device = suite.device] {
-    const Case c{
-        .batch = 2, .queries = 20, .causal = true, .offsets = {-99, 99}, .indexType = FLASHRT_I64};
-    Call call(c, device);
-    *static_cast<int64_t *>(call.tensor("offsets").hostAddress({0})) = INT64_MIN;
-    *static_cast<int64_t *>(call.tensor("offsets").hostAddress({1})) = INT64_MAX;
-    judge(c, call.run());
-  });
+
+  constexpr int64_t most = INT64_MAX, least = INT64_MIN, far = int64_t{1} << 62;
+  const std::pair<std::string, Case> bands[] = {
+      {"offsets", {.causal = true, .offsets = {least, most}}},
+      {"open-window", {.offsets = {least, most}}},
+      {"far-left", {.left = far - 4, .offsets = {far, far - 9}}},
+      {"far-right", {.right = far + 4, .offsets = {-far, -far - 9}}},
+      {"farthest-left", {.causal = true, .left = most, .offsets = {most, most - 7}}},
+      {"farthest-right", {.left = most, .right = most, .offsets = {least, least + 7}}},
+      {"alibi", {.offsets = {least, most}, .alibi = true}}};
+  for (auto [name, c] : bands) {
+    c.batch = 2;
+    c.queries = c.keys = 20;
+    c.indexType = FLASHRT_I64;
+    addCase(suite, "fault/extreme-integers/" + name, c);
+    c.backward = true;
+    addCase(suite, "gradient/extreme-integers/" + name, c);
+  }
 }
 
 /// Noise, but for a first element that adds `size` times the other operand's to every score.

@@ -33,6 +33,8 @@ void addScores(Suite &suite) {
   addShapes(suite, "runtime-scale", {.scale = 0.25F, .runtimeScale = true});
   addShapes(suite, "tight-cap", {.scale = 1, .cap = 2});
   addShapes(suite, "loose-cap", {.cap = 50});
+  addShapes(suite, "vast-cap", {.cap = 3e38F});
+  addShapes(suite, "tiny-cap", {.cap = 1e-40F});
   addShapes(suite, "alibi", {.bottomRight = true, .alibi = true});
   addShapes(suite, "sinks", {.causal = true, .offsets = {-2, 9}, .sinks = true});
   addShapes(suite, "bias", {.bias = noise(4)});

@@ -49,6 +49,7 @@ struct Suite {
 
 void addFormulaTests(Suite &suite);
 void addAddressingTests(Suite &suite);
+void addHiddenKeyTests(Suite &suite);
 void addFaultTests(Suite &suite);
 void addDropoutTests(Suite &suite);
 void addGradientTests(Suite &suite);

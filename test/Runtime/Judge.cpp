@@ -11,14 +11,15 @@ struct Error {
   size_t index = 0;
 };
 
-/// The largest difference, measured in `unit(expected)`. A NaN is infinitely wrong.
+/// The largest difference, measured in `unit(expected)`. NaN is infinitely far from any number.
 template <typename Unit>
 Error largestError(const std::vector<double> &actual, const std::vector<double> &expected,
                    Unit unit) {
   expect(actual.size() == expected.size(), "results differ in size");
   Error worst;
   for (size_t index = 0; index < actual.size(); ++index) {
-    if (actual[index] == expected[index])
+    if (actual[index] == expected[index] ||
+        (std::isnan(actual[index]) && std::isnan(expected[index])))
       continue;
     const double size = std::abs(actual[index] - expected[index]) / unit(expected[index]);
     if (std::isnan(size))
@@ -46,7 +47,8 @@ void compare(const char *name, int64_t width, const std::vector<double> &actual,
 
 double largestOf(const std::vector<double> &elements, double least) {
   for (double element : elements)
-    least = std::max(least, std::abs(element));
+    if (std::isfinite(element))
+      least = std::max(least, std::abs(element));
   return least;
 }
 

@@ -112,9 +112,9 @@ int main(int argc, char **argv) {
     return 2;
   }
   Suite suite{options.device, {}};
-  for (auto addTests :
-       {addFormulaTests, addAddressingTests, addFaultTests, addDropoutTests, addGradientTests,
-        addRandomTests, addBadInputTests, addPlannerTests, addContractTests, addCudaTests})
+  for (auto addTests : {addFormulaTests, addAddressingTests, addHiddenKeyTests, addFaultTests,
+                        addDropoutTests, addGradientTests, addRandomTests, addBadInputTests,
+                        addPlannerTests, addContractTests, addCudaTests})
     addTests(suite);
   std::erase_if(suite.tests, [&](const Test &test) { return !options.selects(test); });
 

@@ -12,8 +12,11 @@ namespace {
 
 using Floats = std::vector<float>;
 
+/// How far the key lies behind the query's position.
+__int128_t distanceOf(const Case &c, At at) { return __int128_t{c.offset(at.b)} + at.i - at.j; }
+
 bool isVisible(const Case &c, At at) {
-  const int64_t behind = at.i + c.offset(at.b) - at.j;
+  const __int128_t behind = distanceOf(c, at);
   const At query{at.b, 0, at.i, 0}, key{at.b, 0, 0, at.j};
   return (!c.causal || behind >= 0) && (c.left < 0 || behind <= c.left) &&
          (c.right < 0 || -behind <= c.right) && (!c.queryValid || c.queryValid(query) != 0) &&
@@ -28,14 +31,29 @@ float scaleOf(const Case &c) {
 float scoreOf(const Case &c, At at, float dot) {
   float score = dot * scaleOf(c);
   if (c.cap != 0)
-    score = c.cap * std::tanh(score / c.cap);
+    score = float(c.cap * std::tanh(double(score) / c.cap));
   if (c.alibi)
-    score -= Case::slopeAt(at.b, at.h) * float(std::abs(at.i + c.offset(at.b) - at.j));
+    score -= c.slopeAt(at.b, at.h) * std::abs(float(distanceOf(c, at)));
   return c.bias ? score + c.biasAt(at) : score;
 }
 
+/// A penalty so low that it swallows the score is a fill.
+bool fills(const Case &c) {
+  return c.emptyRows == FLASHRT_EMPTY_ROWS_FILL ||
+         (c.emptyRows == FLASHRT_EMPTY_ROWS_PENALTY && c.hiddenScore <= -1e30F);
+}
+
+float hiddenScoreOf(const Case &c, float own) {
+  if (fills(c))
+    return c.hiddenScore;
+  return c.emptyRows == FLASHRT_EMPTY_ROWS_PENALTY ? own + c.hiddenScore : -INFINITY;
+}
+
 float peakOf(const Floats &scores) {
-  return scores.empty() ? -INFINITY : *std::ranges::max_element(scores);
+  float peak = -INFINITY;
+  for (float score : scores)
+    peak = std::isnan(score) ? score : std::max(peak, score);
+  return peak;
 }
 
 float dot(const Floats &row, const float *other) {
@@ -69,9 +87,10 @@ public:
 
   void forward(At row) {
     softmax(row);
-    Floats output(c.valueWidth);
+    Floats output(c.valueWidth, isNan ? NAN : 0);
     for (At at = row; at.j < std::ssize(weights); ++at.j) {
-      addTimes(keptWeight(at.j), &values[at.j * c.valueWidth], c.valueWidth, output.data());
+      if (weights[at.j] != 0)
+        addTimes(keptWeight(at.j), &values[at.j * c.valueWidth], c.valueWidth, output.data());
       if (c.probabilities)
         result.probabilities[placeIn(scoreSizes, at)] =
             factors[at.j] == 0 ? -weights[at.j] : weights[at.j];
@@ -93,13 +112,14 @@ public:
         continue;
       const float *key = &keys[at.j * c.width], *value = &values[at.j * c.valueWidth];
       addTimes(keptWeight(at.j), gradOutput.data(), c.valueWidth, &gradValues[at.j * c.valueWidth]);
-      if (!seesKey || (c.emptyRows == FLASHRT_EMPTY_ROWS_FILL && !isVisible(c, at)))
+      if (!seesKey || (fills(c) && !isVisible(c, at)))
         continue;
       float gradScore = weights[at.j] * (factors[at.j] * dot(gradOutput, value) + gradLse);
       if (c.bias)
         result.gradBias[placeIn(biasSizes, at)] += gradScore;
       if (c.cap != 0)
-        gradScore *= 1 - float(std::pow(std::tanh(dot(query, key) * scaleOf(c) / c.cap), 2));
+        gradScore *=
+            1 - float(std::pow(std::tanh(double(dot(query, key)) * scaleOf(c) / c.cap), 2));
       gradScore = roundTo(c.dtype, gradScore) * scaleOf(c);
       addTimes(gradScore, key, c.width, gradQuery.data());
       addTimes(gradScore, query.data(), c.width, &gradKeys[at.j * c.width]);
@@ -126,16 +146,24 @@ private:
   float keptWeight(int64_t j) const { return roundTo(c.dtype, weights[j]) * factors[j]; }
 
   Floats rowScores(At row) const {
-    Floats excluded, substituted;
+    Floats scores;
     for (At at = row; at.j < c.keyCount(row.b); ++at.j) {
-      const float score = scoreOf(c, at, dot(query, &keys[at.j * c.width]));
-      const float hidden = c.hiddenScore + (c.emptyRows == FLASHRT_EMPTY_ROWS_PENALTY ? score : 0);
-      const bool visible = isVisible(c, at);
-      excluded.push_back(visible ? score : -INFINITY);
-      substituted.push_back(visible ? score : hidden);
+      const float own = scoreOf(c, at, dot(query, &keys[at.j * c.width]));
+      const float score = isVisible(c, at) ? own : hiddenScoreOf(c, own);
+      scores.push_back(score <= FLASHRT_ROUNDED_SCORE ? roundTo(c.scoreType, score) : score);
     }
-    const bool starved = peakOf(excluded) <= FLASHRT_STARVED_SCORE;
-    return starved && c.emptyRows >= FLASHRT_EMPTY_ROWS_FILL ? substituted : excluded;
+    return scores;
+  }
+
+  /// The weights of a row without scores. Returns whether any is above zero.
+  bool weighHiddenKeys(At row) {
+    for (At at = row; at.j < std::ssize(weights); ++at.j)
+      weights[at.j] = c.emptyRows == FLASHRT_EMPTY_ROWS_MEAN &&
+                      (!isVisible(c, at) || (c.bias && c.biasAt(at) == -INFINITY));
+    const float count = std::accumulate(weights.begin(), weights.end(), 0.0F);
+    for (float &weight : weights)
+      weight /= std::max(count, 1.0F);
+    return count > 0;
   }
 
   void softmax(At row) {
@@ -143,8 +171,11 @@ private:
     append(query, &Case::queryAt, row, c.width);
     weights = rowScores(row);
     seesKey = peakOf(weights) != -INFINITY;
-    const bool mean = !seesKey && c.emptyRows == FLASHRT_EMPTY_ROWS_MEAN;
-    const float sink = c.sinks ? Case::sinkAt(row.h) : -INFINITY;
+    const bool mean = !seesKey && weighHiddenKeys(row);
+    const float sink = c.sinks ? c.sinkAt(row.h) : -INFINITY;
+    isNan = !seesKey && !mean && sink == -INFINITY &&
+            (weights.empty() ? c.emptyRows == FLASHRT_EMPTY_ROWS_NAN && !c.keyLengths.empty()
+                             : c.emptyRows != FLASHRT_EMPTY_ROWS_ZERO);
     if (seesKey) {
       const float peak = std::max(peakOf(weights), sink);
       float sum = std::exp(sink - peak);
@@ -155,8 +186,7 @@ private:
       sinkWeight = std::exp(sink - peak) / sum;
       result.lse.push_back(peak + std::log(sum));
     } else {
-      std::ranges::fill(weights, mean ? 1 / float(weights.size()) : 0);
-      sinkWeight = 1;
+      sinkWeight = sink == -INFINITY ? 0 : 1;
       result.lse.push_back(sink);
     }
     factors.assign(weights.size(), 1);
@@ -173,7 +203,7 @@ private:
   // The current row.
   Floats query, weights, factors;
   float sinkWeight = 0;
-  bool seesKey = false;
+  bool seesKey = false, isNan = false;
 };
 
 } // namespace

@@ -37,10 +37,9 @@ void drawShape(Case &c, Dice &dice, int64_t longest) {
       c.keyLengths.push_back(dice.below(c.keys + 1));
     }
     c.pageSize = dice.pick({0, 0, 5, 16});
-  } else {
-    c.emptyRows = flashrt_empty_rows(dice.below(4));
-    c.hiddenScore = lowest;
   }
+  c.emptyRows = flashrt_empty_rows(dice.below(FLASHRT_EMPTY_ROWS_NAN + 1));
+  c.hiddenScore = lowest;
   if (dice.oneIn(2))
     c.storage.order = {0, 2, 1, 3};
   c.storage.step = dice.oneIn(8) ? 2 : 1;

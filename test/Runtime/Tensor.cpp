@@ -76,12 +76,17 @@ void Tensor::set(const Index &index, double value) {
   void *element = hostAddress(index);
   if (dtype == FLASHRT_BOOL) // Only the lowest bit counts, so the others are set to mislead.
     *static_cast<uint8_t *>(element) = value != 0 ? 0x01 : 0xfe;
-  else if (dtype == FLASHRT_I32)
-    *static_cast<int32_t *>(element) = int32_t(value);
-  else if (dtype == FLASHRT_I64)
-    *static_cast<int64_t *>(element) = int64_t(value);
+  else if (dtype == FLASHRT_I32 || dtype == FLASHRT_I64)
+    setInteger(index, int64_t(value));
   else
     flashrt::reference::storeReal(element, dtype, 0, value);
+}
+
+void Tensor::setInteger(const Index &index, int64_t value) {
+  if (dtype == FLASHRT_I32)
+    *static_cast<int32_t *>(hostAddress(index)) = int32_t(value);
+  else
+    *static_cast<int64_t *>(hostAddress(index)) = value;
 }
 
 double Tensor::take(const Index &index) {

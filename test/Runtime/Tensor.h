@@ -36,6 +36,8 @@ public:
   void *hostAddress(const Index &index) const;
 
   void set(const Index &index, double value);
+  /// Exact over all of i64, as a double is not.
+  void setInteger(const Index &index, int64_t value);
 
   /// Reads an element and returns it to its blank state.
   double take(const Index &index);

@@ -4,9 +4,10 @@ import ctypes
 from collections.abc import Collection
 from typing import Literal, NamedTuple, Unpack
 
-from . import _abi, _library
+from . import _library, _torch_tensors
 from ._context import on_card
-from ._options import Options, Tensor
+from ._operands import INPUTS, OPTIONAL_GRADIENTS
+from ._options import Options, Tensor, arguments
 from ._problem import Problem
 
 
@@ -20,12 +21,19 @@ class Gradients(NamedTuple):
     sinks: Tensor | None = None
 
 
+def _problem(query: Tensor, key: Tensor, value: Tensor, options: Options) -> Problem:
+    # A trace would record the allocation of the result, and not the call that fills it.
+    if _torch_tensors.is_torch(query) and _torch_tensors.is_traced():
+        raise _library.UnsupportedError("this call cannot be traced; use flashrt.torch.attention")
+    return Problem(query, key, value, arguments(options))
+
+
 def _forward(problem: Problem, out: Tensor | None) -> Tensor:
-    query, width = problem.query, problem.params.value_width
     if out is None:
-        out = problem.allocate((*query.shape[:-1], width), query.dtype, problem.packed_queries)
-    problem.params.output = problem.per_query("out", out, width, written=True)
-    problem.run("flashrt_attention_forward", "flashrt_attention_workspace_size")
+        out = problem.result("output")
+    else:
+        problem.write("output", out, called="out")
+    problem.run_forward()
     return out
 
 
@@ -42,7 +50,7 @@ def attention(
     Dense tensors are [batch, heads, tokens, width], packed ones [tokens, heads, width], and paged
     keys and values [pages, heads, slots, width]. The result has the query's axes.
     """
-    return _forward(Problem(query, key, value, options), out)
+    return _forward(_problem(query, key, value, options), out)
 
 
 def attention_with_lse(
@@ -54,9 +62,8 @@ def attention_with_lse(
     **options: Unpack[Options],
 ) -> tuple[Tensor, Tensor]:
     """Returns the result of `attention`, and the natural log of each row's sum in float32."""
-    problem = Problem(query, key, value, options)
-    lse = problem.allocate(problem.query.shape[:-1], "float32", problem.packed_queries)
-    problem.params.lse = problem.per_query("lse", lse)
+    problem = _problem(query, key, value, options)
+    lse = problem.result("lse")
     return _forward(problem, out), lse
 
 
@@ -76,41 +83,23 @@ def attention_backward(
 
     `output` and `lse` come from `attention_with_lse` on the same inputs and options.
     """
-    problem = Problem(query, key, value, options)
-    params, views = problem.params, _abi.GradientViews(ctypes.sizeof(_abi.GradientViews))
-    params.output = problem.per_query("output", output, params.value_width)
-    params.lse = problem.per_query("lse", lse)
-    views.grad_output = problem.per_query("grad_output", grad_output, params.value_width)
+    problem = _problem(query, key, value, options)
+    problem.read("output", output)
+    problem.read("lse", lse)
+    problem.read("grad_output", grad_output)
     if grad_lse is not None:
-        views.grad_lse = problem.per_query("grad_lse", grad_lse)
-
-    dtype = problem.query.dtype
-    grad_query = problem.allocate(problem.query.shape, dtype, problem.packed_queries)
-    grad_key = problem.allocate(problem.key.shape, dtype, problem.packed_keys)
-    grad_value = problem.allocate(problem.value.shape, dtype, problem.packed_keys)
-    views.grad_query = problem.per_query("grad_query", grad_query, params.key_width)
-    views.grad_key = problem.per_key("grad_key", grad_key, params.key_width)
-    views.grad_value = problem.per_key("grad_value", grad_value, params.value_width)
-
-    if stray := set(also) - ({"bias", "sinks"} & problem.inputs.keys()):
-        raise ValueError(f"`also` takes 'bias' and 'sinks', if given, but has {sorted(stray)}")
-    grad_bias = grad_sinks = None
-    if "bias" in also:
-        grad_bias = problem.allocate(problem.inputs["bias"].shape, "float32", zeroed=True)
-        views.grad_bias = problem.broadcast(problem.borrow("grad_bias", grad_bias), "bhij")
-    if "sinks" in also:
-        grad_sinks = problem.allocate([params.query_heads], "float32", zeroed=True)
-        if problem.inputs["sinks"].shape != (params.query_heads,):
-            raise ValueError(f"sinks must be [{params.query_heads}] to have a gradient")
-        views.grad_sinks = problem.broadcast(problem.borrow("grad_sinks", grad_sinks), "h")
-
-    problem.run("flashrt_attention_backward", "flashrt_attention_backward_workspace_size", views)
-    return Gradients(grad_query, grad_key, grad_value, grad_bias, grad_sinks)
+        problem.read("grad_lse", grad_lse)
+    if stray := set(also) - (problem.given.keys() & OPTIONAL_GRADIENTS):
+        names = " and ".join(map(repr, OPTIONAL_GRADIENTS))
+        raise ValueError(f"`also` takes {names}, if given, but has {sorted(stray)}")
+    gradients = {name: problem.result(f"grad_{name}") for name in (*INPUTS, *set(also))}
+    problem.run_backward()
+    return Gradients(**gradients)
 
 
 def kernel_name(query: Tensor, key: Tensor, value: Tensor, **options: Unpack[Options]) -> str:
     """Names the kernel that `attention` would run, or raises the reason that there is none."""
-    problem = Problem(query, key, value, options)
+    problem = _problem(query, key, value, options)
     problem.params.output = problem.params.query  # Nothing is written.
     name = ctypes.c_char_p()
     with on_card(problem.query.card):

@@ -1,14 +1,15 @@
 """Borrows the memory of a caller's tensor, without copying it."""
 
+import ctypes
 import math
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from . import _abi, _dlpack
+from . import _abi, _dlpack, _torch_tensors
+from ._context import fill_words
 from ._library import UnsupportedError
 
 # The runtime's name and the size of each element type.
@@ -49,10 +50,25 @@ class Buffer:
         low = self.address + sum(reach for reach in reaches if reach < 0)
         return range(low, low + sum(map(abs, reaches)) + size)
 
+    def may_overlap_itself(self) -> bool:
+        """False if, from the smallest stride up, each steps over all that the ones before reach."""
+        reach = 0
+        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return 0 not in self.shape
+            reach += (size - 1) * stride
+        return False
 
-def is_torch(source: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(source, torch.Tensor)
+    def fill(self, number: float, stream: int) -> None:
+        """Sets every element of a float32 buffer."""
+        count, extent = math.prod(self.shape), self.extent()
+        if self.dtype != "float32" or len(extent) != 4 * count:
+            raise ValueError(f"{self.name} must be float32, with no gaps between its elements")
+        if count and self.card is not None:
+            word = int(np.float32(number).view(np.uint32))
+            fill_words(self.card, extent.start, count, word, stream)
+        elif count:
+            np.ctypeslib.as_array((ctypes.c_float * count).from_address(extent.start)).fill(number)
 
 
 def _from_numpy(name: str, array: np.ndarray[Any, Any]) -> Buffer:
@@ -67,20 +83,18 @@ def _from_numpy(name: str, array: np.ndarray[Any, Any]) -> Buffer:
     return Buffer(name, array, address, dtype, array.shape, strides, None, array.flags.writeable)
 
 
-def _torch_capsule(name: str, tensor: Any) -> object:
+def _from_torch(name: str, tensor: Any) -> Buffer:
     """Work goes on PyTorch's current stream, so the tensor needs no ordering."""
-    torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError(f"{name} requires a gradient; use flashrt.torch.attention, or detach it")
-    if tensor.is_neg():
-        raise ValueError(f"{name} is negated lazily; call resolve_neg() on it")
-    return torch.utils.dlpack.to_dlpack(tensor)
+    _torch_tensors.check(name, tensor)
+    dtype, card = str(tensor.dtype).removeprefix("torch."), tensor.device.index
+    card = card if tensor.is_cuda else None
+    shape, strides = tuple(tensor.shape), tensor.stride()
+    return Buffer(name, tensor, tensor.data_ptr(), dtype, shape, strides, card, writable=True)
 
 
 def _from_dlpack(name: str, source: Any, stream: int) -> Buffer:
     try:
-        of_torch = is_torch(source)
-        capsule = _torch_capsule(name, source) if of_torch else _dlpack.export(source, stream)
+        capsule = _dlpack.export(source, stream)
         tensor, writable = _dlpack.read(capsule)
     except (BufferError, RuntimeError) as error:
         raise BufferError(f"{name} cannot be shared through DLPack: {error}") from error
@@ -103,6 +117,8 @@ def _from_dlpack(name: str, source: Any, stream: int) -> Buffer:
 def borrow(name: str, source: Any, stream: int) -> Buffer:
     if isinstance(source, np.ndarray):
         buffer = _from_numpy(name, source)
+    elif _torch_tensors.is_torch(source):
+        buffer = _from_torch(name, source)
     elif hasattr(source, "__dlpack__"):
         buffer = _from_dlpack(name, source, stream)
     else:

@@ -1,4 +1,4 @@
-"""Makes a tensor's card current, since the runtime launches in the thread's CUDA context."""
+"""The little that the package asks of the CUDA driver itself."""
 
 import contextlib
 import ctypes
@@ -38,7 +38,10 @@ def _current_card() -> int | None:
 
 @contextlib.contextmanager
 def on_card(card: int | None) -> Iterator[None]:
-    """Keeps the caller's context if it is on that card, and otherwise uses the primary one."""
+    """Makes a card current, since the runtime launches in the thread's CUDA context.
+
+    It keeps the caller's context if that is on the card, and otherwise uses the primary one.
+    """
     if card is None or card == _current_card():
         yield
         return
@@ -47,3 +50,10 @@ def on_card(card: int | None) -> Iterator[None]:
         yield
     finally:
         _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+
+
+def fill_words(card: int, address: int, count: int, word: int, stream: int) -> None:
+    """Sets `count` 32-bit words, in the order of `stream`."""
+    arguments = ctypes.c_uint64(address), ctypes.c_uint32(word), ctypes.c_size_t(count)
+    with on_card(card):
+        _call("cuMemsetD32Async", *arguments, ctypes.c_void_p(stream))

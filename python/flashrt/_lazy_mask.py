@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map_only
 from transformers import masking_utils as masks
 
 from ._options import Options
+from ._torch_tensors import is_traced
 
 # Every closure from one factory shares its code.
 _AND = masks.and_masks().__code__
@@ -53,6 +54,11 @@ def _describe(request: dict[str, Any]) -> Options:
     return options
 
 
+def _additive(visible: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    zeros = torch.zeros(visible.shape, dtype=dtype, device=visible.device)
+    return zeros.masked_fill(~visible, torch.finfo(dtype).min)
+
+
 class LazyMask(torch.Tensor):
     """Stands for the additive mask of eager attention, and builds it if anything reads it.
 
@@ -82,17 +88,20 @@ class LazyMask(torch.Tensor):
         if self._dense is None:
             if (visible := self._options.get("mask")) is None:
                 visible = masks.sdpa_mask(**self._request)
-            dense = torch.zeros(visible.shape, dtype=self.dtype, device=self.device)
-            self._dense = dense.masked_fill_(~visible, torch.finfo(self.dtype).min)
+            self._dense = _additive(visible, self.dtype)
         return self._dense
 
-    def options(self) -> Options:
-        """Once the array exists it may have been changed in place, so it is what counts."""
-        return self._options.copy() if self._dense is None else {"bias": self._dense}
+    def options(self, queries: int, keys: int) -> Options:
+        """What the mask does to that many queries and keys.
+
+        Once the array exists it may have been changed in place, so it is what counts. It also
+        counts if positions matter and the sizes are not those that the mask was made for.
+        """
+        misplaced = "offsets" in self._options and self.shape[2:] != (queries, keys)
+        return self._options.copy() if self._dense is None and not misplaced else {"bias": self}
 
 
-@torch.compiler.disable
-def make_mask(**request: Any) -> LazyMask:
+def make_mask(**request: Any) -> torch.Tensor:
     """Takes the arguments of transformers' mask functions."""
     request = {
         "mask_function": masks.causal_mask_function,
@@ -102,6 +111,9 @@ def make_mask(**request: Any) -> LazyMask:
         "allow_is_causal_skip": False,
         "allow_is_bidirectional_skip": False,
     }
-    if isinstance(offset := request.get("q_offset"), torch.Tensor):
-        request["q_offset"] = offset.clone()  # A static cache goes on to change its count in place.
-    return LazyMask(request)
+    if (
+        torch.compiler.is_compiling() or is_traced()
+    ):  # A trace would take a LazyMask for a constant.
+        return _additive(masks.sdpa_mask(**request), request["dtype"])
+    # The array may be built after its sources have changed in place, as a static cache's count does.
+    return LazyMask(tree_map_only(torch.Tensor, torch.clone, request))

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Collection
 from pathlib import Path
 
 from . import _abi
@@ -48,12 +48,13 @@ def call(function: str, *arguments: object) -> None:
         raise _EXCEPTIONS[status](_library().flashrt_last_error().decode())
 
 
-def choose(name: str, choice: object, choices: Mapping[str, int]) -> int:
+def choose(name: str, choice: object, choices: Collection[str]) -> str:
     if not isinstance(choice, str) or choice not in choices:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, but is {choice!r}")
-    return choices[choice]
+    return choice
 
 
 def is_available(device: str) -> bool:
     """Whether "cpu", "cuda" or "reference" was built in and can be used on this machine."""
-    return not _library().flashrt_device_available(choose("device", device, _abi.DEVICES))
+    number = _abi.DEVICES[choose("device", device, _abi.DEVICES)]
+    return not _library().flashrt_device_available(number)

@@ -1,16 +1,8 @@
-"""The keyword arguments of every call, and the checks of those that are not tensors."""
+"""The keyword arguments of every call."""
 
 import difflib
-import math
-import numbers
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias, TypedDict
-
-import numpy as np
-
-from . import _abi
-from ._library import choose
 
 Tensor: TypeAlias = Any  # A NumPy array, or anything with __dlpack__ and __dlpack_device__.
 Allocator: TypeAlias = Callable[[tuple[int, ...], str], Tensor]
@@ -64,58 +56,32 @@ class Options(TypedDict, total=False):
     allocate: Allocator | None  # Gives a zeroed tensor of a shape and a type such as "float32".
 
 
-def check_names(options: Options) -> None:
-    for name in options.keys() - Options.__annotations__.keys():
-        near = difflib.get_close_matches(name, Options.__annotations__, n=1)
-        hint = f"; did you mean {near[0]!r}?" if near else ""
-        raise TypeError(f"there is no option {name!r}{hint}")
-
-
-def count(name: str, value: Any, bits: int = 63) -> int:
-    """ctypes would silently wrap an integer that does not fit."""
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, but is {value!r}") from None
-    if not 0 <= number < 2**bits:
-        raise ValueError(f"{name} must be at least 0 and below 2**{bits}, but is {number}")
-    return number
-
-
-def _real(name: str, value: object) -> float:
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, but is {value!r}")
-    if not math.isfinite(value):
-        raise ValueError(f"{name} must be finite, but is {value}")
-    return float(value)
-
-
-def _window(window: object) -> list[int]:
-    if not isinstance(window, tuple | list) or len(window) != 2:
-        raise TypeError(f"window must be (left, right), with None for no bound, but is {window!r}")
-    return [_abi.UNBOUNDED if side is None else count("a window's side", side) for side in window]
+_NAMES = frozenset(Options.__annotations__)
 
 
 def is_tensor(value: object) -> bool:
     return hasattr(value, "__dlpack__")
 
 
-def set_scalars(params: _abi.Params, given: dict[str, Any]) -> None:
-    """`given` holds the options that are not None."""
-    params.scale = math.nan
-    if "scale" in given and not is_tensor(given["scale"]):
-        params.scale = _real("scale", given["scale"])
-    for name in ("cap", "hidden_score", "dropout"):
-        setattr(params, name, _real(name, given.get(name, 0.0)))
-    for name in ("threads", "first_head"):
-        setattr(params, name, count(name, given.get(name, 0), bits=31))
+def arguments(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are not None, under the names of operands and settings.
 
-    causal = given.get("causal", False)
-    if not isinstance(causal, bool | np.bool_):
-        raise TypeError(f"causal must be True or False, but is {causal!r}")
-    params.causal = bool(causal)
-    params.window_left, params.window_right = _window(given.get("window", (None, None)))
-    if "alignment" in given and "offsets" in given:
-        raise ValueError("offsets takes the place of alignment; give only one of them")
-    params.alignment = choose("alignment", given.get("alignment", "top_left"), _abi.ALIGNMENTS)
-    params.empty_rows = choose("empty_rows", given.get("empty_rows", "zero"), _abi.EMPTY_ROWS)
+    Those differ in three places: a `scale` that is a tensor is `runtime_scale`, `window` is
+    `window_left` and `window_right`, and `device` is `backend`.
+    """
+    for name in options:
+        if name not in _NAMES:
+            near = difflib.get_close_matches(name, _NAMES, n=1)
+            hint = f"; did you mean {near[0]!r}?" if near else ""
+            raise TypeError(f"there is no option {name!r}{hint}")
+    given = dict(options)
+    if is_tensor(given.get("scale")):
+        given["runtime_scale"] = given.pop("scale")
+    if (window := given.pop("window", None)) is not None:
+        if not isinstance(window, (tuple, list)) or len(window) != 2:
+            raise TypeError(
+                f"window must be (left, right), with None for no bound, but is {window!r}"
+            )
+        given["window_left"], given["window_right"] = window
+    given["backend"] = given.pop("device", None)
+    return {name: item for name, item in given.items() if item is not None}

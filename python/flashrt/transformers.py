@@ -1,11 +1,12 @@
 """Flash as an attention implementation of transformers."""
 
 import functools
+import sys
 from collections.abc import Collection
 from typing import Any
 
 import torch
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
 from ._lazy_mask import LazyMask, make_mask
 from ._library import UnsupportedError
@@ -38,9 +39,9 @@ _BYSTANDERS = frozenset(
 )
 
 
-def _from_mask(mask: object) -> Options:
+def _from_mask(mask: object, queries: int, keys: int) -> Options:
     if isinstance(mask, LazyMask):
-        return mask.options()
+        return mask.options(queries, keys)
     if not isinstance(mask, torch.Tensor):
         raise UnsupportedError(f"Flash cannot read a {type(mask).__name__} as an attention mask")
     if mask.ndim != 4:
@@ -67,7 +68,6 @@ def _segments(starts: torch.Tensor | None, tokens: torch.Tensor) -> torch.Tensor
     return torch.bucketize(positions, starts.to(tokens.device), right=True)
 
 
-@torch.compiler.disable
 def _attend(
     ignored: frozenset[str],
     module: torch.nn.Module,
@@ -98,7 +98,7 @@ def _attend(
 
     # As in eager attention, a mask holds the causality and the window too.
     if attention_mask is not None:
-        options = _from_mask(attention_mask)
+        options = _from_mask(attention_mask, query.shape[2], key.shape[2])
     else:
         causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
         options = _without_mask(bool(causal), sliding_window, query.shape[2], key.shape[2])
@@ -108,11 +108,33 @@ def _attend(
     if cu_seq_lens_q is not None or cu_seq_lens_k is not None:
         options["query_segments"] = _segments(cu_seq_lens_q, query)
         options["key_segments"] = _segments(cu_seq_lens_k, key)
-    options.update({"scale": scaling, "cap": softcap, "sinks": s_aux, "dropout": dropout})
+    options.update({"scale": scaling, "cap": softcap, "sinks": s_aux})
+    options["dropout"] = dropout if module.training else 0.0
 
     if query.shape[0] == 1:  # Learned queries serve the whole batch.
         query = query.expand(key.shape[0], -1, -1, -1)
     return attention(query, key, value, **options).transpose(1, 2).contiguous(), None
+
+
+def _keep_own_attention(name: str) -> None:
+    """Has models that pick a layer from a table of their own, as GPT-Neo does, pick the eager one.
+
+    Such a table knows only the built-in names. A model's module is imported on first use, and
+    transformers has no hook before its layers are built, so this wraps the check of the name.
+    """
+    check = PreTrainedModel.get_correct_attn_implementation
+
+    @functools.wraps(check)
+    def extend_tables(model: PreTrainedModel, *args: Any, **kwargs: Any) -> str:
+        chosen = check(model, *args, **kwargs)
+        if chosen == name:
+            for module in {sys.modules.get(base.__module__) for base in type(model).__mro__}:
+                for label, table in getattr(module, "__dict__", {}).items():
+                    if label.endswith("_CLASSES") and isinstance(table, dict) and "eager" in table:
+                        table.setdefault(name, table["eager"])
+        return chosen
+
+    PreTrainedModel.get_correct_attn_implementation = extend_tables
 
 
 def register(name: str = "frt", *, ignore: Collection[str] = ()) -> str:
@@ -124,6 +146,8 @@ def register(name: str = "frt", *, ignore: Collection[str] = ()) -> str:
     for word in ("flash", "sdpa", "eager", "flex_attention", "paged", "/"):
         if word in name:
             raise ValueError(f"transformers gives a meaning of its own to {word!r} in a name")
+    if name not in AttentionMaskInterface():
+        _keep_own_attention(name)
     AttentionInterface.register(name, functools.partial(_attend, _BYSTANDERS | set(ignore)))
     AttentionMaskInterface.register(name, make_mask)
     return name

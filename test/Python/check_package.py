@@ -18,8 +18,8 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "python"))
 from flash_export import environment  # noqa: E402
 
-TESTS = ["test_numpy", "test_bad_input", "test_torch", "test_autograd", "test_transformers"]
-TESTS += ["test_gpu_timing"]
+TESTS = ["test_numpy", "test_bad_input", "test_fork", "test_torch", "test_autograd"]
+TESTS += ["test_operators", "test_tensor_kinds", "test_transformers", "test_gpu_timing"]
 
 
 def install(target):

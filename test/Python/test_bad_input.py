@@ -14,6 +14,7 @@ from formula import noise
 Q, K, V = noise(2, 6, 5, 8), noise(2, 3, 7, 8), noise(2, 3, 7, 4)
 PACKED = {"query": noise(9, 6, 8), "query_starts": np.array([0, 4, 9]), "out": None}
 PAGED = {"page_table": np.array([[0], [1]]), "key_lengths": np.array([7, 7])}
+WINDOWS = np.lib.stride_tricks.as_strided(noise(100), (2, 6, 5, 4), (36, 16, 8, 4))
 UNALIGNED = np.zeros(Q.nbytes + 1, np.uint8)[1:].view(np.float32).reshape(Q.shape)
 
 
@@ -47,10 +48,22 @@ VALUE_ERRORS = [
     ({"out": noise(2, 6, 5, 8)}, "out must be [2, 6, 5, 4], but is [2, 6, 5, 8]"),
     ({"out": np.broadcast_to(np.float32(0), (2, 6, 5, 4))}, "out is read-only"),
     ({"out": Q[::-1, ..., :4]}, "out overlaps the range of memory of query"),
+    (
+        {"out": WINDOWS},
+        "out overlaps itself: its shape is [2, 6, 5, 4] and its strides [9, 4, 2, 1]",
+    ),
+    (
+        {"allocate": lambda *_: Q[..., :4], "out": None},
+        "output overlaps the range of memory of query",
+    ),
     ({"bias": noise(5, 6)}, "bias is [5, 6], which does not broadcast to [batch, heads, queries"),
     ({"sinks": noise(1, 6)}, "sinks is [1, 6], which does not broadcast to [heads] = [6]"),
     ({"mask": noise(5, 7)}, "mask must be bool, but is f32"),
     ({"scale": noise(6)}, "scale must be [], but is [6]"),
+    ({"cap": 1e-50}, "cap is 1e-50, which is too small for float32"),
+    ({"cap": 1e50}, "cap must be positive and finite"),
+    ({"first_head": 2**32}, "first_head must be at least 0 and below 2**31"),
+    (PACKED | {"max_query_length": 2**64 + 5}, "below 2**63"),
     ({"scale": float("nan")}, "scale must be finite, but is nan"),
     ({"window": (-3, 0)}, "a window's side must be at least 0"),
     ({"window": (2**64, 0)}, "below 2**63"),

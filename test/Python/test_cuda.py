@@ -119,6 +119,13 @@ class Cuda(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "sequence 0"):
             flashrt.attention(*self.tensors, page_table=OnCard([[3]]), **options)
 
+    def test_tokens_in_no_sequence(self):
+        tokens, starts = OnCard(self.arrays[0][0].swapaxes(0, 1)), OnCard([0, 7])
+        options = self.options | {"query_starts": starts, "key_starts": starts}
+        output, lse = (x.fetch() for x in flashrt.attention_with_lse(*[tokens] * 3, **options))
+        self.assertFalse(output[7:].any())
+        self.assertTrue(np.isneginf(lse[7:]).all() and np.isfinite(lse[:7]).all())
+
     def test_bad_input(self):
         with self.assertRaisesRegex(ValueError, "value is on the host but query is on cuda:0"):
             flashrt.attention(*self.tensors[:2], self.arrays[2])

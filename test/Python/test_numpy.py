@@ -5,6 +5,7 @@ import tracemalloc
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from unittest import mock
 
 import flashrt
 import numpy as np
@@ -150,7 +151,18 @@ class Addressing(unittest.TestCase):
             expected = attend(*parts, bias=bias[b, :, : i_end - i, : j_end - j])
             assert_close(output[i:i_end], expected[0].swapaxes(0, 1))
             assert_close(lse[i:i_end], expected[1].T)
-        self.assertFalse(output[9].any())
+
+    def test_tokens_in_no_sequence(self):
+        tokens, starts, stray = noise(6, 2, 8), np.array([1, 4]), [0, 4, 5]
+        qkv, packing = [tokens] * 3, {"query_starts": starts, "key_starts": starts}
+        for allocate in (None, np.zeros):
+            with mock.patch("numpy.empty", lambda shape, dtype: np.full(shape, 7, dtype)):
+                output, lse = flashrt.attention_with_lse(*qkv, **packing, allocate=allocate)
+                gradients = flashrt.attention_backward(*qkv, output, lse, tokens, **packing)
+            self.assertFalse(any(result[stray].any() for result in (output, *gradients[:3])))
+            self.assertTrue(np.isneginf(lse[stray]).all() and np.isfinite(lse[1:4]).all())
+        out = flashrt.attention(*qkv, **packing, out=np.ones_like(tokens))
+        self.assertTrue((out[stray] == 1).all())
 
     def test_paged(self):
         table, lengths = np.array([[4, 0, 2], [1, 3, -1]]), np.array([7, 5])

@@ -117,7 +117,11 @@ class Integration(Base):
         self.assertFalse(torch.equal(first, second))
         torch.manual_seed(1)
         again = checkpoint(dropped, *self.qkv, use_reentrant=False)
+        expected = torch.autograd.grad(first.sum(), self.qkv, retain_graph=True)
         assert_same_function([again], [first], self.qkv, 0)
+        torch.manual_seed(1)
+        checkpoint(dropped, *self.qkv, use_reentrant=True).sum().backward()
+        assert_close([x.grad for x in self.qkv], expected, atol=0, rtol=0)
 
     def test_fused_qkv_needs_no_copy(self):
         (fused,) = leaves((2, 5, 3, 4, 8))
@@ -140,41 +144,18 @@ class Integration(Base):
             actual = attention(*self.qkv[:2], self.qkv[2].bfloat16())
         assert_close(actual, attention(*(x.bfloat16() for x in self.qkv)), atol=0, rtol=0)
 
-    def test_inside_a_compiled_function(self):
-        def doubled(*qkv):
-            return 2 * attention(*qkv, causal=True)
+    def test_autocast_leaves_other_types(self):
+        (bias,) = leaves((5, 7))
+        halves = [x.half() for x in self.qkv]
+        expected = attention(*halves, bias=bias)
+        with torch.autocast("cpu", torch.float16):
+            assert_close(attention(*self.qkv, bias=bias), expected, atol=0, rtol=0)
+            with self.assertRaisesRegex(TypeError, "query is float64"):
+                attention(*(x.double() for x in self.qkv))
 
-        actual = torch.compile(doubled, backend="eager")(*self.qkv)
-        assert_same_function([actual], [2 * formula(*self.qkv)[0]], self.qkv)
-
-    def test_no_gradient_is_silently_wrong(self):
+    def test_the_call_on_arrays_drops_no_gradient(self):
         with self.assertRaisesRegex(ValueError, "query requires a gradient; use flashrt.torch"):
             flashrt.attention(*self.qkv)
-        with self.assertRaisesRegex(flashrt.UnsupportedError, "slopes requires a gradient"):
-            attention(*self.qkv, slopes=leaves((6,))[0])
-
-        mask = torch.ones(5, 7, dtype=bool)
-        output = attention(*self.qkv, mask=mask)
-        mask[0] = False
-        with self.assertRaisesRegex(RuntimeError, "modified by an inplace operation"):
-            output.sum().backward()
-
-        loss = attention(*self.qkv).square().sum()
-        (gradient,) = torch.autograd.grad(loss, self.qkv[0], create_graph=True)
-        with self.assertRaisesRegex(RuntimeError, "differentiate twice"):
-            gradient.sum().backward()
-
-    def test_tensors_that_cannot_be_read(self):
-        query, key, value = (x.detach() for x in self.qkv)
-        for bad, kind, message in [
-            (key.double(), TypeError, "key is float64"),
-            (key.numpy(), TypeError, "key must be a torch.Tensor, but is a ndarray"),
-            (key.to("meta"), BufferError, "key cannot be shared"),
-            (key.to_sparse(), BufferError, "key cannot be shared"),
-            (key.cfloat().conj().imag, ValueError, "key is negated lazily"),
-        ]:
-            with self.subTest(message), self.assertRaisesRegex(kind, message):
-                attention(query, bad, value)
 
     def test_examples(self):
         run_examples("PyTorch")

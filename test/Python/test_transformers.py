@@ -1,6 +1,7 @@
 """Models give the same results through Flash as through their own eager attention."""
 
 import copy
+import functools
 import unittest
 from unittest import mock
 
@@ -9,8 +10,10 @@ import torch
 import transformers
 from flashrt import UnsupportedError
 from test_docs import run_examples
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers.masking_utils import create_causal_mask
 
 FLASH = flashrt.transformers.register()
 TINY = {
@@ -158,15 +161,53 @@ class Tiny(ModelTest):
                 flash(TOKENS, mask).logits, eager(TOKENS, additive).logits, atol=1e-4, rtol=1e-4
             )
 
-    def test_a_model_that_reads_the_mask_itself(self):
-        eager, flash = twins("bloom")
+    def test_models_with_attention_of_their_own(self):
         batch = {"input_ids": TOKENS, "attention_mask": LEFT_PADDED}
-        assert_close(flash(**batch).logits, eager(**batch).logits)
+        neo = {"attention_types": [[["global", "local"], 1]], "num_layers": 2, "window_size": 4}
+        for kind, settings in [("bloom", {}), ("mpt", {}), ("gpt_neo", neo)]:
+            with self.subTest(kind):
+                eager, flash = twins(kind, **settings)
+                assert_close(flash(**batch).logits, eager(**batch).logits)
+
+    def test_tracing(self):
+        eager, flash = twins("mistral")
+
+        def logits(model, padding):
+            return model(TOKENS, padding, use_cache=False).logits
+
+        ours = functools.partial(logits, flash)
+        for traced in (
+            make_fx(lambda padding: ours(padding))(LEFT_PADDED.flip(0)),
+            torch.compile(ours, backend="aot_eager", fullgraph=True),
+        ):
+            with mock.patch.object(flashrt.transformers, "attention", flashrt.torch.attention):
+                assert_close(traced(LEFT_PADDED), logits(eager, LEFT_PADDED), atol=1e-4, rtol=1e-4)
+
+    def test_a_lazy_mask_acts_as_its_array(self):
+        def results(model):
+            embedded, padding = model.get_input_embeddings()(TOKENS), LEFT_PADDED.flip(1) == 1
+            masks = [create_causal_mask(model.config, embedded, padding, None) for _ in range(2)]
+            padding[:, 1] = False  # Too late for either mask.
+            learned = torch.zeros(9, requires_grad=True)
+            masks[0] += learned
+            logits = [model(TOKENS, mask).logits for mask in masks]
+            return logits, torch.autograd.grad(logits[0].square().mean(), learned)
+
+        self.assert_same(twins("llama"), results)
+
+    def test_a_mask_for_one_query_is_broadcast(self):
+        attend, layer = transformers.AttentionInterface()[FLASH], torch.nn.Module().eval()
+        mask = transformers.AttentionMaskInterface()[FLASH]
+        tokens = torch.randn(1, 2, 5, 8)
+        row = mask(batch_size=1, q_length=1, kv_length=5, q_offset=2)
+        # As in eager attention, a layer that is not training drops nothing.
+        actual = attend(layer, tokens, tokens, tokens, row, dropout=0.5)[0]
+        assert_close(actual, attend(layer, tokens, tokens[:, :, :3], tokens[:, :, :3])[0])
 
     def test_a_mask_that_is_changed_in_place(self):
         def hide_a_key(model):
             embedded = model.get_input_embeddings()(TOKENS)
-            mask = transformers.masking_utils.create_causal_mask(model.config, embedded, None, None)
+            mask = create_causal_mask(model.config, embedded, None, None)
             mask[..., 2] = -torch.inf
             return model(TOKENS, mask).logits
 

@@ -1,0 +1,84 @@
+"""Derivatives. The first, in reverse mode, is the backward operator; every other one raises.
+
+torch.library.register_autograd would not do: its node fails under torch.func.grad, and it drops
+forward-mode tangents without a word. So each operator here does what those of ATen do. It computes
+its results below autograd, then hangs them on a node of the current level of torch.func alone.
+"""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.function import _SingleLevelFunction
+
+from .._library import UnsupportedError
+from .._operands import OPTIONAL_GRADIENTS
+from ._schema import BACKWARD, DIFFERENTIABLE, FORWARD, LIBRARY, PROBABILITIES, Operator
+
+
+class _NoDerivative(_SingleLevelFunction):
+    """Its inputs are a function that gives the results, the keywords, and the operator's tensors."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, results: Callable[[], Any], settings: dict[str, Any], *tensors: Any
+    ) -> Any:
+        return results()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        raise UnsupportedError("Flash has no second derivative, and none of the probabilities")
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        raise UnsupportedError("Flash has no forward-mode derivative")
+
+
+class _Attention(_NoDerivative):
+    @staticmethod
+    def forward(
+        ctx: Any, results: Callable[[], Any], settings: dict[str, Any], *tensors: Any
+    ) -> Any:
+        ctx.settings = settings
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*results(), *tensors)
+        return results()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        grad_output, grad_lse = gradients
+        output, lse, *tensors = ctx.saved_tensors
+        needed = dict(zip(FORWARD.tensors, ctx.needs_input_grad[2:], strict=False))
+        flags = {f"{name}_grad": True for name in OPTIONAL_GRADIENTS if needed.get(name)}
+        if grad_output is None:
+            grad_output = torch.zeros_like(output)
+        results = BACKWARD.op(grad_output, grad_lse, output, lse, *tensors, **flags, **ctx.settings)
+        found = dict(zip(DIFFERENTIABLE, results, strict=True))
+        return None, None, *(found[name] if needed[name] else None for name in needed)
+
+
+def _check_differentiable(tensors: dict[str, torch.Tensor]) -> None:
+    for name, tensor in tensors.items():
+        if tensor.requires_grad and name not in DIFFERENTIABLE:
+            raise UnsupportedError(f"{name} requires a gradient, but Flash computes none for it")
+        if tensor.requires_grad and "page_table" in tensors:
+            raise UnsupportedError("paged attention has no gradient; call it under torch.no_grad()")
+
+
+def _register(operator: Operator, node: type[_NoDerivative]) -> None:
+    def rule(keys: Any, *tensors: Any, **settings: Any) -> Any:
+        if operator is FORWARD and torch.is_grad_enabled():
+            _check_differentiable(operator.given(tensors, {}))
+        with torch._C._AutoDispatchBelowAutograd():
+            below = keys & torch._C._after_autograd_keyset
+            results = operator.op.redispatch(below, *tensors, **settings)
+        with enable_single_level_autograd_function():
+            return node.apply(lambda: results, settings, *tensors)
+
+    LIBRARY.impl(operator.op, torch.compiler.disable(rule), "Autograd", with_keyset=True)
+
+
+_register(FORWARD, _Attention)
+_register(BACKWARD, _NoDerivative)
+_register(PROBABILITIES, _NoDerivative)

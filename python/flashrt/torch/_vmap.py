@@ -1,0 +1,72 @@
+"""vmap. Where it can, the mapped axis joins the batch in one call; otherwise each sample has its own."""
+
+from typing import Any
+
+import torch
+
+from .._operands import BROADCAST, INPUTS, OPERANDS, TABLES
+from ._schema import BACKWARD, FORWARD, LIBRARY, PROBABILITIES, Operator, gradients_asked
+
+
+def _as_samples(name: str, tensor: torch.Tensor, dim: int | None) -> torch.Tensor:
+    """A view that is [samples or 1, *the operand's axes], with none of those left implicit."""
+    tensor = tensor[None] if dim is None else tensor.movedim(dim, 0)
+    while name in BROADCAST and tensor.ndim <= len(OPERANDS[name].axes):
+        tensor = tensor.unsqueeze(1)
+    return tensor
+
+
+def _joined(samples: int, tensors: dict[str, Any], dims: dict[str, int]) -> dict[str, Any] | None:
+    """The tensors of one call on `samples` times the sequences, if that is equivalent and cheap."""
+    if tensors.keys() & TABLES:  # Starts, pages and dropout's draws go by a sequence's number.
+        return None
+    views = {name: _as_samples(name, tensor, dims.get(name)) for name, tensor in tensors.items()}
+    if any(view.ndim != 1 + len(OPERANDS[name].axes) for name, view in views.items()):
+        return None  # The kernel will say what is wrong.
+
+    batch, joined = views["query"].shape[1], {}
+    for name, view in views.items():
+        axes = OPERANDS[name].axes
+        shared = name in BROADCAST and ("b" not in axes or view.shape[1] == 1)
+        if shared and name not in dims:
+            joined[name] = tensors[name]
+            continue
+        if "b" not in axes:
+            return None
+        whole = view.expand(samples, batch if shared else -1, *view.shape[2:])
+        if "i" in axes and "j" in axes and whole.shape != view.shape:
+            return None  # It would copy a [queries, keys] array.
+        joined[name] = whole.flatten(0, 1)
+    return joined
+
+
+def _register(operator: Operator) -> None:
+    def call(tensors: dict[str, Any], settings: dict[str, Any]) -> tuple[Any, ...]:
+        results = operator.op(*map(tensors.get, operator.tensors), **settings)
+        return results if isinstance(results, tuple) else (results,)
+
+    def rule(info: Any, in_dims: tuple[int | None, ...], *args: Any, **settings: Any) -> Any:
+        samples, tensors, dims = (
+            info.batch_size,
+            operator.given(args, {}),
+            operator.given(in_dims, {}),
+        )
+        # The gradient of an operand that broadcasts would be summed over all the samples.
+        sums = len(gradients_asked(settings)) > len(INPUTS)
+        if not sums and (joined := _joined(samples, tensors, dims)):
+            results = [whole.unflatten(0, (samples, -1)) for whole in call(joined, settings)]
+        else:
+            calls = [
+                call(
+                    tensors | {name: tensors[name].select(dims[name], n) for name in dims}, settings
+                )
+                for n in range(samples)
+            ]
+            results = [torch.stack(parts) for parts in zip(*calls, strict=True)]
+        return tuple(results) if len(results) > 1 else results[0], 0
+
+    torch.library.register_vmap(operator.op, rule, lib=LIBRARY)
+
+
+for _operator in (FORWARD, BACKWARD, PROBABILITIES):
+    _register(_operator)

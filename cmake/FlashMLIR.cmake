@@ -59,14 +59,17 @@ function(flash_use_mlir target)
   endif()
 endfunction()
 
-# flash_add_library(FlashNAME SOURCE... [LINK LIBRARY...]), which users know as Flash::NAME.
+# flash_add_library(FlashNAME [INTERNAL] SOURCE... [LINK LIBRARY...]), which users know as
+# Flash::NAME. An internal one serves only our tools, and is not installed.
 function(flash_add_library name)
-  cmake_parse_arguments(arg "" "" LINK ${ARGN})
+  cmake_parse_arguments(arg INTERNAL "" LINK ${ARGN})
   add_library(${name} STATIC ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PUBLIC ${arg_LINK} FlashHeaders)
   flash_use_mlir(${name})
-  string(REGEX REPLACE ^Flash "" public_name ${name})
-  flash_export(${name} ${public_name} Development)
+  if(NOT arg_INTERNAL)
+    string(REGEX REPLACE ^Flash "" public_name ${name})
+    flash_export(${name} ${public_name} Development)
+  endif()
 endfunction()
 
 # flash_add_tool(NAME SOURCE... [NO_INSTALL] [LINK LIBRARY...])

@@ -1,5 +1,5 @@
-flash_add_library(FlashGraphFile GraphFile.cpp OutputFiles.cpp)
 add_subdirectory(Arrays)
 add_subdirectory(Support)
 add_subdirectory(Transforms)
 add_subdirectory(Runner)
+add_subdirectory(Driver)

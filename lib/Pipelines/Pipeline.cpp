@@ -4,6 +4,7 @@
 #include "flash/Host/Pipeline.h"
 #include "flash/Parallel/Passes.h"
 #include "flash/Recognition/Passes.h"
+#include "flash/Support/Inliner.h"
 #include "flash/Transforms/Passes.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -27,7 +28,7 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
     fuse.strict = options.requireFusion.getValue();
     buildFusePipeline(pm, fuse);
   } else {
-    pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
+    pm.addPass(createPlainInlinerPass());
     pm.addPass(createImportTorchAttentionPass());
   }
 

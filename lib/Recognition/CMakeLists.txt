@@ -15,4 +15,4 @@ flash_add_library(FlashRecognition
   StoredMasks.cpp
   Visibility.cpp
   Weights.cpp
-  LINK FlashAnalysis FlashTransforms)
+  LINK FlashAnalysis FlashSupport FlashTransforms)

@@ -2,6 +2,7 @@
 #include "Match.h"
 
 #include "flash/Recognition/Passes.h"
+#include "flash/Support/Inliner.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/Transforms/Passes.h"
@@ -65,7 +66,7 @@ private:
 
 void buildFusePipeline(OpPassManager &pm, const FuseOptions &options) {
   // JAX puts `where` and `tril` in functions. The analysis needs no other preparation.
-  pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
+  pm.addPass(createPlainInlinerPass());
   pm.addPass(createImportTorchAttentionPass());
 
   // This finds only the ops that came with the input; recognition groups the heads of its own.

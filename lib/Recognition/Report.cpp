@@ -3,6 +3,7 @@
 
 #include "flash/Dialect/AttentionShape.h"
 #include "flash/Recognition/Passes.h"
+#include "flash/Support/OutputFiles.h"
 #include "flash/Transforms/ProblemKind.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
@@ -228,11 +229,8 @@ private:
     auto print = format == ReportFormat::Json ? printJson : printTable;
     if (output.empty())
       return print(llvm::errs(), rows);
-    if (llvm::Error error = llvm::writeToOutput(output, [&](raw_ostream &os) {
-          print(os, rows);
-          return llvm::Error::success();
-        }))
-      fail("cannot write the report: " + llvm::toString(std::move(error)));
+    if (llvm::Error error = writeFiles({{output, [&](raw_ostream &os) { print(os, rows); }}}))
+      fail(llvm::toString(std::move(error)));
   }
 };
 

@@ -200,6 +200,8 @@ int32_t flashmpi_use_communicator(int32_t communicator) {
   });
 }
 
+int32_t flashmpi_ranks(void) { return guarded(start) < 0 ? -1 : job.ranks; }
+
 int32_t flashmpi_rank(int32_t ranks) {
   return guarded([&] { join(ranks); }) < 0 ? -1 : job.rank;
 }

@@ -2,6 +2,7 @@
 
 #include "Passes.h"
 
+#include "flash/Support/Inliner.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/BufferizationToMemRef/BufferizationToMemRef.h"
 #include "mlir/Conversion/ComplexToStandard/ComplexToStandard.h"
@@ -33,7 +34,7 @@ void buildHostImportPipeline(OpPassManager &pm) {
 }
 
 void buildHostTensorPipeline(OpPassManager &pm) {
-  pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
+  pm.addPass(createPlainInlinerPass());
   pm.addPass(createSymbolDCEPass());
   pm.addPass(createConvertTensorToLinalgPass());
   // Layers that each build the same mask or rotation then share one.

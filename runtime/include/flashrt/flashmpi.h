@@ -22,6 +22,9 @@ extern "C" {
  * All its ranks call this before anything else. */
 FLASHMPI_API int32_t flashmpi_use_communicator(int32_t communicator);
 
+/* How many ranks the job has. */
+FLASHMPI_API int32_t flashmpi_ranks(void);
+
 /* This process's rank. Here and below, it is an error if the job does not have `ranks` ranks. */
 FLASHMPI_API int32_t flashmpi_rank(int32_t ranks);
 

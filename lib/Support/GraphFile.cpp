@@ -1,5 +1,6 @@
-#include "flash/Host/GraphFile.h"
+#include "flash/Support/GraphFile.h"
 
+#include "mlir/Parser/Parser.h"
 #include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/Regex.h"
 
@@ -25,7 +26,8 @@ std::unique_ptr<llvm::MemoryBuffer> openGraphFile(StringRef path, std::string *e
   return llvm::MemoryBuffer::getMemBufferCopy(text, (*file)->getBufferIdentifier());
 }
 
-std::optional<std::string> adviseOnDialect(StringRef message) {
+/// The advice for the dialect that `message` names, if there is any.
+static std::optional<std::string> adviseOnDialect(StringRef message) {
   static constexpr std::pair<const char *, const char *> kCommands[] = {
       {"torch", "torch-mlir-opt --torch-backend-to-linalg-on-tensors-backend-pipeline"},
       {"stablehlo", "stablehlo-opt --stablehlo-legalize-to-linalg"},
@@ -36,6 +38,26 @@ std::optional<std::string> adviseOnDialect(StringRef message) {
       return std::string("this graph is still in the ") + dialect +
              " dialect; convert it with: " + command + " IN.mlir -o OUT.mlir";
   return std::nullopt;
+}
+
+std::optional<std::string> adviseOnGraph(StringRef graph, const DialectRegistry &registry) {
+  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  context.allowUnregisteredDialects();
+  std::optional<std::string> advice;
+  const auto consider = [&](const Twine &message) {
+    if (!advice)
+      advice = adviseOnDialect(message.str());
+  };
+  // An unknown op is an error in its custom form, and is read in its generic form.
+  const ScopedDiagnosticHandler listener(&context,
+                                         [&](Diagnostic &error) { consider(error.str()); });
+  Block ops;
+  if (succeeded(parseSourceString(graph, &ops, ParserConfig(&context, /*verifyAfterParse=*/false))))
+    ops.walk([&](Operation *op) {
+      if (!op->isRegistered())
+        consider("'" + op->getName().getStringRef() + "'");
+    });
+  return advice;
 }
 
 DialectAdviser::DialectAdviser(MLIRContext *context)

@@ -1,6 +1,6 @@
 // Reading graphs as people save them.
-#ifndef FLASH_HOST_GRAPHFILE_H
-#define FLASH_HOST_GRAPHFILE_H
+#ifndef FLASH_SUPPORT_GRAPHFILE_H
+#define FLASH_SUPPORT_GRAPHFILE_H
 
 #include "mlir/IR/Diagnostics.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -11,8 +11,8 @@ namespace mlir::flash {
 /// of UTF-8 or UTF-16. On failure, returns null and sets `error` to a message that names the file.
 std::unique_ptr<llvm::MemoryBuffer> openGraphFile(StringRef path, std::string *error);
 
-/// If `message` is about a dialect that must be converted to linalg first, says how.
-std::optional<std::string> adviseOnDialect(StringRef message);
+/// If `graph` is in a dialect that must be converted to linalg first, says how.
+std::optional<std::string> adviseOnGraph(StringRef graph, const DialectRegistry &registry);
 
 /// While it lives, errors get that advice as a note. Create it after the handler that prints.
 class DialectAdviser : public ScopedDiagnosticHandler {
@@ -22,4 +22,4 @@ public:
 
 } // namespace mlir::flash
 
-#endif // FLASH_HOST_GRAPHFILE_H
+#endif // FLASH_SUPPORT_GRAPHFILE_H

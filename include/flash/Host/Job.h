@@ -1,7 +1,8 @@
-// The processes that mpirun started, of which this is one.
-#ifndef FLASH_RUN_JOB_H
-#define FLASH_RUN_JOB_H
+// The processes that mpirun or srun started, of which this is one.
+#ifndef FLASH_HOST_JOB_H
+#define FLASH_HOST_JOB_H
 
+#include "llvm/ADT/ArrayRef.h"
 #include "llvm/Support/Error.h"
 
 #include <optional>
@@ -18,6 +19,15 @@ public:
   /// first to, what it has printed is shown after all.
   bool conclude(bool failed) const;
 
+  /// Something that a rank was given. `name` completes "ranks 0 and 1 differ in ...".
+  struct Given {
+    std::string name;
+    llvm::StringRef contents;
+  };
+
+  /// Fails on every rank unless all have the same contents. Only digests are sent.
+  llvm::Error checkSame(llvm::ArrayRef<Given> given) const;
+
   bool isFirst() const { return rank == 0; }
 
   /// This rank's part of its machine's cores, where ranks would otherwise compete for them.
@@ -32,10 +42,14 @@ public:
   int rank = 0, ranks = 1;
 
 private:
+  /// Every rank's `words`, in the order of the ranks.
+  llvm::Expected<std::vector<uint64_t>> gather(llvm::ArrayRef<uint64_t> words) const;
+
   void *library = nullptr;
+  int ranksOnThisMachine = 1;
   int heldMessages = -1, standardError = -1;
 };
 
 } // namespace mlir::flash
 
-#endif // FLASH_RUN_JOB_H
+#endif // FLASH_HOST_JOB_H

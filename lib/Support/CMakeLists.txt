@@ -1,0 +1,1 @@
+flash_add_library(FlashSupport GraphFile.cpp OutputFiles.cpp)

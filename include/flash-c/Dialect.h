@@ -1,5 +1,5 @@
 /* The flash dialect and its attributes, in the manner of MLIR's C API. Ops are made with
- * mlirOperationCreate(). */
+ * mlirOperationCreate(). Their `score_type` is a builtin attribute, from mlirTypeAttrGet(). */
 #ifndef FLASH_C_DIALECT_H
 #define FLASH_C_DIALECT_H
 
@@ -44,10 +44,12 @@ enum {
   MlirFlashEmptyRowsZero = 0,
   MlirFlashEmptyRowsMean = 1,
   MlirFlashEmptyRowsFill = 2,
-  MlirFlashEmptyRowsPenalty = 3
+  MlirFlashEmptyRowsPenalty = 3,
+  MlirFlashEmptyRowsNan = 4,
+  MlirFlashEmptyRowsFillThenBias = 5
 };
 
-/* `hiddenScore` is for fill and penalty, and is otherwise 0. */
+/* `hiddenScore` is for the two fills and penalty, and is otherwise 0. */
 MLIR_CAPI_EXPORTED bool mlirAttributeIsAFlashEmptyRows(MlirAttribute attr);
 MLIR_CAPI_EXPORTED MlirAttribute mlirFlashEmptyRowsAttrGet(MlirLocation loc,
                                                            MlirFlashEmptyRows kind,

@@ -1,6 +1,6 @@
 #include "ParamsWriter.h"
 
-#include "flash/Transforms/ProblemKind.h"
+#include "flash/Dialect/ProblemKind.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "llvm/ADT/StringSwitch.h"
 
@@ -12,12 +12,33 @@ using namespace mlir::flash;
 using Params = flashrt_attention_params;
 using Gradients = flashrt_attention_gradients;
 
-static_assert(static_cast<int>(Alignment::TopLeft) == FLASHRT_ALIGN_TOP_LEFT &&
-              static_cast<int>(Alignment::BottomRight) == FLASHRT_ALIGN_BOTTOM_RIGHT);
-static_assert(static_cast<int>(EmptyRows::Zero) == FLASHRT_EMPTY_ROWS_ZERO &&
-              static_cast<int>(EmptyRows::Mean) == FLASHRT_EMPTY_ROWS_MEAN &&
-              static_cast<int>(EmptyRows::Fill) == FLASHRT_EMPTY_ROWS_FILL &&
-              static_cast<int>(EmptyRows::Penalty) == FLASHRT_EMPTY_ROWS_PENALTY);
+static flashrt_alignment toRuntime(Alignment alignment) {
+  switch (alignment) {
+  case Alignment::TopLeft:
+    return FLASHRT_ALIGN_TOP_LEFT;
+  case Alignment::BottomRight:
+    return FLASHRT_ALIGN_BOTTOM_RIGHT;
+  }
+  llvm_unreachable("unknown alignment");
+}
+
+static flashrt_empty_rows toRuntime(EmptyRows kind) {
+  switch (kind) {
+  case EmptyRows::Zero:
+    return FLASHRT_EMPTY_ROWS_ZERO;
+  case EmptyRows::Nan:
+    return FLASHRT_EMPTY_ROWS_NAN;
+  case EmptyRows::Mean:
+    return FLASHRT_EMPTY_ROWS_MEAN;
+  case EmptyRows::Fill:
+    return FLASHRT_EMPTY_ROWS_FILL;
+  case EmptyRows::FillThenBias:
+    return FLASHRT_EMPTY_ROWS_NAN + 1;
+  case EmptyRows::Penalty:
+    return FLASHRT_EMPTY_ROWS_PENALTY;
+  }
+  llvm_unreachable("unknown kind of empty rows");
+}
 
 namespace {
 
@@ -172,11 +193,13 @@ SmallVector<Value, 2> flash::emitParams(Emitter &emit, Operation *op, const Laun
   params.set(FIELD(scale), options.scale.value_or(defaults.scale));
   params.set(FIELD(cap), options.cap.value_or(defaults.cap));
   params.set(FIELD(causal), options.mask == Mask::Causal);
-  params.set(FIELD(alignment), static_cast<flashrt_alignment>(options.alignment));
+  params.set(FIELD(alignment), toRuntime(options.alignment));
   params.set(FIELD(window_left), options.windowLeft.value_or(defaults.window_left));
   params.set(FIELD(window_right), options.windowRight.value_or(defaults.window_right));
-  params.set(FIELD(empty_rows), static_cast<flashrt_empty_rows>(options.emptyRows));
+  params.set(FIELD(empty_rows), toRuntime(options.emptyRows));
   params.set(FIELD(hidden_score), options.hiddenScore);
+  if (options.scoreType)
+    params.set(FIELD(score_type), getDtype(options.scoreType));
   params.set(FIELD(dropout), options.dropout.value_or(0));
   if (call.operands.firstHead)
     params.setIndex(FIELD(first_head), call.operands.firstHead);

@@ -4,7 +4,7 @@
 #define FLASH_LIB_CONVERSION_PARAMSWRITER_H
 
 #include "flash/Dialect/AttentionShape.h"
-#include "flash/Transforms/Emitter.h"
+#include "flash/Dialect/Emitter.h"
 #include "flashrt/flashrt.h"
 
 namespace mlir::flash {

@@ -5,9 +5,8 @@
 #include "ParamsWriter.h"
 #include "flash/Conversion/Passes.h"
 #include "flash/Dialect/AttentionOps.h"
-#include "flash/Host/Pipeline.h"
+#include "flash/Dialect/RunTimeChecks.h"
 #include "flash/Transforms/CacheAppend.h"
-#include "flash/Transforms/RunTimeChecks.h"
 
 #include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"

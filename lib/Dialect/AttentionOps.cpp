@@ -1,5 +1,6 @@
 #include "flash/Dialect/AttentionOps.h"
 
+#include "StoredForms.h"
 #include "flash/Dialect/AttentionShape.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -59,7 +60,8 @@ static AttentionOptions readOptions(OpTy op) {
                            .alignment = op.getAlignment(),
                            .scale = readFloat(op.getScaleAttr()),
                            .cap = readFloat(op.getCapAttr()),
-                           .dropout = readFloat(op.getDropoutAttr())};
+                           .dropout = readFloat(op.getDropoutAttr()),
+                           .scoreType = op.getScoreType().value_or(Type())};
   if constexpr (!std::is_same_v<OpTy, AttentionGradOp>) {
     options.returnsLse = op.getLse() || op.getLseDestination();
     options.returnsProbabilities = op.getProbabilities() || op.getProbabilitiesDestination();
@@ -123,10 +125,11 @@ static void buildAttention(OpBuilder &builder, OperationState &state,
   if (options.dropout)
     properties.dropout = builder.getF32FloatAttr(*options.dropout);
   if (options.emptyRows != EmptyRows::Zero)
-    properties.empty_rows = EmptyRowsAttr::get(context, options.emptyRows,
-                                               options.emptyRows == EmptyRows::Mean
-                                                   ? FloatAttr()
-                                                   : builder.getF32FloatAttr(options.hiddenScore));
+    properties.empty_rows = EmptyRowsAttr::get(
+        context, options.emptyRows,
+        options.scoresHiddenKeys() ? builder.getF32FloatAttr(options.hiddenScore) : FloatAttr());
+  if (options.scoreType)
+    properties.score_type = TypeAttr::get(options.scoreType);
 }
 
 AttentionOpInterface flash::createAttention(OpBuilder &builder, Location loc,

@@ -198,10 +198,24 @@ bool flash::isAttentionCall(Operation *op) {
   return isa<AttentionOpInterface, AttentionGradOp>(op);
 }
 
+SmallVector<Operation *> flash::findAttentionCalls(Operation *root) {
+  SmallVector<Operation *> calls;
+  root->walk([&](Operation *op) {
+    if (isAttentionCall(op))
+      calls.push_back(op);
+  });
+  return calls;
+}
+
 AttentionCall::AttentionCall(Operation *op)
     : op(op), operands(getOperands(op)), options(getOptions(op)), shape(op) {
   if (auto gradient = dyn_cast<AttentionGradOp>(op))
     gradients = gradient.getGradientOperands();
+}
+
+bool AttentionCall::hasMask() const {
+  return options.mask == Mask::Causal || options.windowLeft || options.windowRight ||
+         operands.queryValid || operands.keyValid || operands.keySegments || operands.booleanMask;
 }
 
 Operation *AttentionCall::rebuild(OpBuilder &builder) const {

@@ -72,12 +72,6 @@ LogicalResult Verifier::verifyAddressing() {
     if (layout.isPacked() != static_cast<bool>(starts))
       return op->emitOpError() << name << " has layout " << layout.str() << ", but its tokens are "
                                << (starts ? "packed" : "not packed");
-
-  // (dense-empty-rows)
-  if ((operands.queryStarts || operands.keyStarts || operands.pageTable) &&
-      options.emptyRows != EmptyRows::Zero)
-    return op->emitOpError() << "gives zero for empty rows; only flash.attention has '"
-                             << stringifyEmptyRows(options.emptyRows) << "'";
   return success();
 }
 

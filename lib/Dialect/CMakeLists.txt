@@ -3,4 +3,8 @@ flash_add_library(FlashDialect
   AttentionShape.cpp
   AttentionVerifier.cpp
   DataOps.cpp
-  FlashDialect.cpp)
+  Emitter.cpp
+  FlashDialect.cpp
+  ProblemKind.cpp
+  RunTimeChecks.cpp
+  StoredForms.cpp)

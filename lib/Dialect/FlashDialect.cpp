@@ -1,7 +1,8 @@
 #include "flash/Dialect/FlashDialect.h"
 
+#include "StoredForms.h"
 #include "flash/Dialect/Marks.h"
-#include "mlir/Bytecode/BytecodeImplementation.h"
+#include "flashrt/thresholds.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -21,33 +22,6 @@ using namespace mlir::flash;
 #include "flash/Dialect/FlashAttributes.cpp.inc"
 
 namespace {
-
-/// Stamps bytecode with the dialect's version. docs/compatibility.md says when to raise it.
-struct BytecodeVersioning : BytecodeDialectInterface {
-  explicit BytecodeVersioning(Dialect *dialect) : BytecodeDialectInterface(dialect) {}
-
-  static constexpr uint64_t kCurrent = 1;
-
-  struct Version : DialectVersion {
-    uint64_t number = 0;
-  };
-
-  void writeVersion(DialectBytecodeWriter &writer) const override { writer.writeVarInt(kCurrent); }
-
-  // This comes before any op is read, while a newer encoding has not yet been misread.
-  std::unique_ptr<DialectVersion> readVersion(DialectBytecodeReader &reader) const override {
-    auto version = std::make_unique<Version>();
-    if (failed(reader.readVarInt(version->number)))
-      return nullptr;
-    if (version->number > kCurrent) {
-      reader.emitError() << "the file holds version " << version->number
-                         << " of the flash dialect, but this build reads up to version " << kCurrent
-                         << "; it needs a newer release of Flash";
-      return nullptr;
-    }
-    return version;
-  }
-};
 
 struct Inlining : DialectInlinerInterface {
   explicit Inlining(Dialect *dialect) : DialectInlinerInterface(dialect) {}
@@ -154,17 +128,31 @@ LogicalResult WindowAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   return success();
 }
 
+bool flash::takesHiddenScore(EmptyRows kind) {
+  switch (kind) {
+  case EmptyRows::Zero:
+  case EmptyRows::Nan:
+  case EmptyRows::Mean:
+    return false;
+  case EmptyRows::Fill:
+  case EmptyRows::FillThenBias:
+  case EmptyRows::Penalty:
+    return true;
+  }
+  llvm_unreachable("unknown kind of empty rows");
+}
+
 LogicalResult EmptyRowsAttr::verify(function_ref<InFlightDiagnostic()> emitError, EmptyRows kind,
                                     FloatAttr hiddenScore) {
-  const bool takesScore = kind == EmptyRows::Fill || kind == EmptyRows::Penalty;
+  const bool takesScore = takesHiddenScore(kind);
   if (takesScore != static_cast<bool>(hiddenScore))
     return emitError() << stringifyEmptyRows(kind) << (takesScore ? " needs a" : " takes no")
                        << " score for hidden keys";
   // (hidden-score)
   const double score = hiddenScore ? hiddenScore.getValueAsDouble() : 0;
-  if (hiddenScore && !(std::isfinite(score) && score <= -9984))
-    return emitError() << "the score of hidden keys must be finite and at most -9984, but is "
-                       << score;
+  if (hiddenScore && !(std::isfinite(score) && score <= flashrt::greatestHiddenScore))
+    return emitError() << "the score of hidden keys must be finite and at most "
+                       << static_cast<int>(flashrt::greatestHiddenScore) << ", but is " << score;
   return success();
 }
 

@@ -2,7 +2,7 @@
 #ifndef FLASH_PARALLEL_RANKS_H
 #define FLASH_PARALLEL_RANKS_H
 
-#include "flash/Transforms/Emitter.h"
+#include "flash/Dialect/Emitter.h"
 
 namespace mlir::flash::parallel {
 

@@ -6,7 +6,7 @@
 
 #include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/DataOps.h"
-#include "flash/Transforms/RunTimeChecks.h"
+#include "flash/Dialect/RunTimeChecks.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <numeric>

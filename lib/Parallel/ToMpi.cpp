@@ -6,9 +6,9 @@
 //
 // The C function takes pointers, which deallocation cannot follow. The small function around it
 // keeps both buffers in use for as long as the call.
+#include "flash/Dialect/Emitter.h"
 #include "flash/Host/Pipeline.h"
 #include "flash/Parallel/Passes.h"
-#include "flash/Transforms/Emitter.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"

@@ -1,8 +1,8 @@
 // --flash-import-torch-attention.
 //
 //   tm_tensor.attention(q, k, v, mask)   ==>   safe_softmax(scale * q . k + mask) . v
+#include "flash/Dialect/Emitter.h"
 #include "flash/Recognition/Passes.h"
-#include "flash/Transforms/Emitter.h"
 
 #include "mlir/IR/TypeUtilities.h"
 

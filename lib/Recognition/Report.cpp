@@ -2,9 +2,9 @@
 #include "Match.h"
 
 #include "flash/Dialect/AttentionShape.h"
+#include "flash/Dialect/ProblemKind.h"
 #include "flash/Recognition/Passes.h"
 #include "flash/Support/OutputFiles.h"
-#include "flash/Transforms/ProblemKind.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -106,6 +106,8 @@ Row describe(Operation *op, flashrt::Target target) {
   note(row.features, call.gradients, "gradient");
   note(row.features, options.emptyRows != EmptyRows::Zero,
        ("empty rows " + stringifyEnum(options.emptyRows)).str());
+  if (options.scoreType)
+    row.features.push_back(llvm::formatv("{0} scores", options.scoreType));
 
   const flashrt::ProblemKind kind = getProblemKind(op);
   if (const std::optional<flashrt::ProblemKind> padded = flashrt::padToFit(target, kind))

@@ -1,16 +1,18 @@
 flash_add_library(FlashTransforms
-  Backward.cpp
-  Bufferize.cpp
-  CacheAppend.cpp
-  Decompose.cpp
-  DecomposeAttention.cpp
-  DecomposeGradient.cpp
-  Draws.cpp
-  Emitter.cpp
-  GradientRules.cpp
-  Legalize.cpp
-  Merge.cpp
-  RunTimeChecks.cpp
+  Backward/Backward.cpp
+  Backward/GradientRules.cpp
+  Bufferize/Destinations.cpp
+  Bufferize/Models.cpp
+  Decompose/Attention.cpp
+  Decompose/CacheAppend.cpp
+  Decompose/Decompose.cpp
+  Decompose/Draws.cpp
+  Decompose/Gradient.cpp
+  Decompose/Merge.cpp
+  ExpandKv.cpp
+  Legalize/Legalize.cpp
+  Legalize/PadWidths.cpp
+  Legalize/Simplifications.cpp
   Unpad/PackAttention.cpp
   Unpad/PackedBatch.cpp
   Unpad/PackTokenwise.cpp

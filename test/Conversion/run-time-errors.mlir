@@ -51,6 +51,36 @@ func.func @append(%new: !new, %pool: !pool) -> !pool {
   return %0 : !pool
 }
 
+// Two sequences may append to one page, but not to one slot of it.
+// RUN: flash-run -O0 --seed 1 %s --entry shared_page --check
+// RUN: %{fails} --entry shared_slot 2>&1 | FileCheck %s --check-prefix=CLASH
+// RUN: %{fails} --entry shared_slot --no-fuse 2>&1 | FileCheck %s --check-prefix=CLASH
+// RUN: %{fails} --entry repeated_page 2>&1 | FileCheck %s --check-prefix=CLASH
+// CLASH: flash.cache_append at {{.*}}: page_table sends two new tokens to one slot
+func.func private @append_to(%new: !new, %pool: !pool, %lengths: tensor<2xi32>) -> !pool {
+  %table = arith.constant dense<[[0, 1], [2, 1]]> : tensor<2x2xi32>
+  %0 = flash.cache_append %new, %pool layout<bshd>
+      pages(%table : tensor<2x2xi32>, lengths %lengths : tensor<2xi32>) : !new, !pool -> !pool
+  return %0 : !pool
+}
+func.func @shared_page(%new: !new, %pool: !pool) -> !pool {
+  %lengths = arith.constant dense<[5, 6]> : tensor<2xi32>
+  %0 = call @append_to(%new, %pool, %lengths) : (!new, !pool, tensor<2xi32>) -> !pool
+  return %0 : !pool
+}
+func.func @shared_slot(%new: !new, %pool: !pool) -> !pool {
+  %lengths = arith.constant dense<[6, 6]> : tensor<2xi32>
+  %0 = call @append_to(%new, %pool, %lengths) : (!new, !pool, tensor<2xi32>) -> !pool
+  return %0 : !pool
+}
+func.func @repeated_page(%new: tensor<1x5x2x8xf32>, %pool: !pool) -> !pool {
+  %table = arith.constant dense<1> : tensor<1x2xi32>
+  %lengths = arith.constant dense<5> : tensor<1xi32>
+  %0 = flash.cache_append %new, %pool layout<bshd>
+      pages(%table : tensor<1x2xi32>, lengths %lengths : tensor<1xi32>) : tensor<1x5x2x8xf32>, !pool -> !pool
+  return %0 : !pool
+}
+
 // Both ops and their gradients check their tables.
 // RUN: flash-opt %s --flash-backward=functions=unpad_sequence,unpad_position,pad -o %t.mlir
 // DEFINE: %{backward_fails} = not flash-run -O0 --seed 1 %t.mlir --output %t.npy

@@ -1,5 +1,5 @@
 // `validate` says that it leaves an append out.
-// RUN: flash-opt %s --flash-to-runtime='device=cuda device-buffers validate' --verify-diagnostics -o /dev/null
+// RUN: flash-opt %s --flash-to-runtime='device=cuda device-buffers validate' --verify-diagnostics -o %t.out
 
 !new = memref<2x1x2x8xf16>
 !pool = memref<3x4x2x8xf16>

@@ -246,12 +246,20 @@ func.func @covers_bound(%x: !y, %s: tensor<3xi32>, %v: tensor<2x5xi1>) {
 
 // -----
 
-!y = tensor<9x4x8xf32>
-func.func @dense_empty_rows(%x: !y, %s: tensor<3xi32>) {
-  %c6 = arith.constant 6 : index
-  // expected-error@+1 {{only flash.attention has 'mean'}}
-  %0 = flash.varlen_attention %x, %x, %x layout<thd> empty_rows<mean>
-      queries(%s : tensor<3xi32>, max %c6) keys(%s : tensor<3xi32>, max %c6) : !y, !y, !y -> !y
+!x = tensor<2x4x5x8xf32>
+func.func @score_type(%x: !x) {
+  // expected-error@+1 {{attribute 'score_type' failed to satisfy constraint}}
+  %0 = flash.attention %x, %x, %x layout<bhsd> score_type<f32> : !x, !x, !x -> !x
+  return
+}
+
+// -----
+
+!x = tensor<2x4x5x8xf32>
+func.func @window_beyond_i64(%x: !x) {
+  // expected-error@+2 {{integer value too large}}
+  // expected-error@+1 {{parameter 'left'}}
+  %0 = flash.attention %x, %x, %x layout<bhsd> window<left = 9223372036854775808> : !x, !x, !x -> !x
   return
 }
 

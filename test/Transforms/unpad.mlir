@@ -7,7 +7,7 @@
 // CHECK-LABEL: @both_sides
 // CHECK:       %[[TOKENS:.*]], %[[SLOTS:.*]], %[[STARTS:.*]], %[[LONGEST:.*]] = flash.index_tokens %arg1
 // CHECK:       %[[X:.*]] = flash.unpad %arg0, %[[TOKENS]] axes [0, 2]
-// CHECK-NEXT:  %[[Y:.*]] = flash.varlen_attention %[[X]], %[[X]], %[[X]] layout<thd> queries(%[[STARTS]] {{.*}} keys(%[[STARTS]] {{.*}} mask<causal> :
+// CHECK-NEXT:  %[[Y:.*]] = flash.varlen_attention %[[X]], %[[X]], %[[X]] layout<thd> queries(%[[STARTS]] {{.*}} keys(%[[STARTS]] {{.*}} mask<causal> {flash.owns_all_rows} :
 // CHECK-NEXT:  %[[Z:.*]] = flash.varlen_attention %[[Y]], %[[Y]], %[[Y]]
 // CHECK-NEXT:  flash.pad %[[Z]], %[[SLOTS]] axes [0, 2]
 // CHECK-NEXT:  return

@@ -3,6 +3,7 @@
 #define FLASH_DIALECT_ATTENTIONINTERFACE_H
 
 #include "flash/Dialect/FlashDialect.h"
+#include "flashrt/thresholds.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/OpDefinition.h"
 
@@ -48,10 +49,19 @@ struct AttentionOptions {
   std::optional<float> scale; ///< 1 / sqrt(D) by default.
   std::optional<float> cap;
   EmptyRows emptyRows = EmptyRows::Zero;
-  float hiddenScore = 0; ///< For EmptyRows::Fill and EmptyRows::Penalty.
+  float hiddenScore = 0; ///< For the kinds of EmptyRows that take one.
   bool returnsLse = false;
   std::optional<float> dropout;      ///< Comes with a seed.
   bool returnsProbabilities = false; ///< As a third result, so it implies `returnsLse`.
+  Type scoreType;                    ///< f16 or bf16, to which very low scores are rounded.
+
+  bool scoresHiddenKeys() const { return takesHiddenScore(emptyRows); }
+
+  /// `emptyRows`, but a penalty so low that it swallows the product counts as replacing it.
+  EmptyRows getEffectiveEmptyRows() const {
+    const bool swallows = emptyRows == EmptyRows::Penalty && hiddenScore <= flashrt::swallowingTerm;
+    return swallows ? EmptyRows::FillThenBias : emptyRows;
+  }
 };
 
 /// What flash.attention_grad has beyond the operands of the forward op.

@@ -33,7 +33,8 @@ defvar Flash_FormulaAttributes = (ins
   OptionalAttr<F32Attr>:$scale,
   OptionalAttr<F32Attr>:$cap,
   OptionalAttr<Flash_EmptyRowsAttr>:$empty_rows,
-  OptionalAttr<F32Attr>:$dropout
+  OptionalAttr<F32Attr>:$dropout,
+  OptionalAttr<TypeAttrOf<AnyTypeOf<[F16, BF16]>>>:$score_type
 );
 
 defvar Flash_FormulaFormat = [{
@@ -43,6 +44,7 @@ defvar Flash_FormulaFormat = [{
   | `scale` `(` $scale `)`
   | `cap` `(` $cap `)`
   | `empty_rows` `` custom<Stripped>($empty_rows)
+  | `score_type` `<` $score_type `>`
   | `runtime_scale` `(` $runtime_scale `:` type($runtime_scale) `)`
   | `slopes` `(` $slopes `:` type($slopes) `)`
   | `bias` `(` $bias `:` type($bias) `)`
@@ -57,11 +59,32 @@ defvar Flash_FormulaFormat = [{
   | `first_head` `(` $first_head `)`
 }];
 
+// An op whose stored form outlives additions to it; see lib/Dialect/StoredForms.h.
+class Flash_GrowingOp<string mnemonic, list<Trait> traits> :
+    Flash_Op<mnemonic, !listconcat([AttrSizedOperandSegments], traits)> {
+  let useCustomPropertiesEncoding = 1;
+  code storageDeclaration = [{
+    static void populateDefaultAttrs(const ::mlir::OperationName &, ::mlir::NamedAttrList &attrs);
+  }];
+  code storageDefinition = [{
+    LogicalResult $cppClass::readProperties(DialectBytecodeReader &reader, OperationState &state) {
+      return readStoredProperties<$cppClass>(reader, state);
+    }
+
+    void $cppClass::writeProperties(DialectBytecodeWriter &writer) {
+      writer.writeAttribute(getPropertiesAsAttr(getContext(), getProperties()));
+    }
+
+    void $cppClass::populateDefaultAttrs(const OperationName &, NamedAttrList &attrs) {
+      extendSegmentSizes(attrs, Properties().operandSegmentSizes.size());
+    }
+  }];
+}
+
 // The three forward ops differ only in how they address tokens. `addressing` holds the operands for
 // that, and `addressingFormat` their syntax.
 class Flash_AttentionBase<string mnemonic, dag addressing, string addressingFormat> :
-    Flash_Op<mnemonic, [
-      AttrSizedOperandSegments,
+    Flash_GrowingOp<mnemonic, [
       DeclareOpInterfaceMethods<Flash_AttentionOpInterface>,
       DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
       DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>]> {
@@ -87,7 +110,8 @@ class Flash_AttentionBase<string mnemonic, dag addressing, string addressingForm
                                  CArg<"const ::mlir::flash::AttentionOptions &", "{}">:$options),
     [{ buildAttention<}] # !subst("Flash_", "", NAME) # [{>($_builder, $_state, operands, options); }]>];
 
-  let extraClassDefinition = [{
+  let extraClassDeclaration = storageDeclaration;
+  let extraClassDefinition = storageDefinition # [{
     AttentionOperands $cppClass::getAttentionOperands() { return readOperands(*this); }
     AttentionOptions $cppClass::getOptions() { return readOptions(*this); }
 
@@ -115,6 +139,7 @@ def Flash_AttentionOp : Flash_AttentionBase<"attention", (ins), ""> {
     s       = scale * dot(query[b, h, i], key[b, h / (H / G), j])
     s       = cap * tanh(s / cap)
     s       = s - slopes[b, h] * |pos - j| + bias[b, h, i, j]
+    s       = s rounded to score_type, if s <= -256
     visible = j <= pos, if causal
               and pos - window.left <= j <= pos + window.right
               and query_valid[b, i] and key_valid[b, j] and boolean_mask[b, h, i, j]
@@ -127,6 +152,10 @@ def Flash_AttentionOp : Flash_AttentionBase<"attention", (ins), ""> {
     A term whose attribute or operand is absent drops out, and the scale defaults to 1 / sqrt(D).
     In the optional operands, an axis of static size 1 broadcasts. A row that sees no key has an
     `lse` of -infinity (or its sink), and is zero unless `empty_rows` says otherwise.
+    Positions are computed as in the integers, without overflow.
+
+    `score_type` is for graphs that add their mask in 16 bits. It rounds the scores that `empty_rows`
+    gives to hidden keys too, and may overflow to -infinity. Gradients pass through the rounding.
 
     `seed` holds a seed and an offset, which decide the draws by the rule in flashrt/dropout.h.
     `first_head` is for an op that holds a slice of the heads. The optional third result, for
@@ -183,12 +212,12 @@ def Flash_VarlenAttentionOp :
 
     Sq and Sk are each sequence's own lengths, and i and j count from its start, in the optional
     operands too. Rows that no sequence owns keep the destination's contents; without a destination
-    they are unspecified. The probabilities are as large as the bounds, and +0 past the lengths.
+    they are zero, with an `lse` of -infinity. The probabilities are as large as the bounds, and +0
+    past the lengths. `empty_rows` ranges over the sequence's own keys.
 
     - (addressing) Queries, keys or both are packed, and each table comes with its bound.
     - (same-size) A table of starts has B + 1 entries.
     - (covers-bound) An optional operand's i or j axis is at least as long as the bound.
-    - (dense-empty-rows) A row that sees no key is zero.
     - (tables) At run time, starts never decrease, and keep within the tokens and the bound.
 
     ```mlir
@@ -234,8 +263,7 @@ def Flash_PagedAttentionOp : Flash_AttentionBase<"paged_attention",
   }];
 }
 
-def Flash_AttentionGradOp : Flash_Op<"attention_grad", [
-    AttrSizedOperandSegments,
+def Flash_AttentionGradOp : Flash_GrowingOp<"attention_grad", [
     DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
     DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>]> {
   let summary = "The gradients of dense or packed attention";
@@ -308,7 +336,8 @@ def Flash_AttentionGradOp : Flash_Op<"attention_grad", [
                                  "const ::mlir::flash::AttentionOptions &":$options,
                                  "const ::mlir::flash::GradientOperands &":$gradients)>];
   let hasVerifier = 1;
-  let extraClassDeclaration = [{
+  let extraClassDefinition = storageDefinition;
+  let extraClassDeclaration = storageDeclaration # [{
     /// Those of the forward op, without destinations.
     AttentionOperands getAttentionOperands();
     AttentionOptions getOptions();

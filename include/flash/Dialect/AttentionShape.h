@@ -87,11 +87,20 @@ private:
 /// Whether the op is attention or its gradient: one call of the runtime.
 bool isAttentionCall(Operation *op);
 
+/// Those within `root`, for rewrites that add ops around their own, which a walk would stumble
+/// over.
+SmallVector<Operation *> findAttentionCalls(Operation *root);
+
 /// Such an op as plain structs, for code that treats both passes alike.
 struct AttentionCall {
   explicit AttentionCall(Operation *op);
 
   bool hasBufferSemantics() const { return isa<MemRefType>(operands.query.getType()); }
+
+  bool hasDenseKeys() const { return !operands.keyStarts && !operands.pageTable; }
+
+  /// Whether any clause can hide a key of the row's own sequence. A bias does not count.
+  bool hasMask() const;
 
   /// An op of the same pass, from the structs as they are now. `shape` does not follow changes.
   Operation *rebuild(OpBuilder &builder) const;

@@ -129,7 +129,8 @@ def Flash_MergeOp : Flash_DataOp<"merge", [NoMemoryEffect, AttrSizedOperandSegme
     From the outputs and log-sum-exps of the same queries over several parts of the keys, gives
     those over all of them: `lse = log(sum of exp(lses[p]))` and
     `output = sum of exp(lses[p] - lse) * outputs[p]`. A part whose `lse` is -infinity has no
-    effect. If every part was computed with `sinks`, pass them here too, and they count once.
+    effect. Where that is so for all, the output is zero, or NaN if every part is, as under
+    `empty_rows<nan>`. If every part had `sinks`, pass them here too, and they count once.
 
     - (parts) There is at least one part, and each has an output and an `lse`, typed alike.
     - (part-shape) The outputs have the result's layout, each `lse` is [B, H, Sq] or [H, T], and
@@ -173,8 +174,8 @@ def Flash_CacheAppendOp : Flash_DataOp<"cache_append",
     - (element-type) Tokens and cache have one element type.
     - (layout-rank) Each has the axes of its layout, which is packed just if `starts` is given.
     - (same-size) They agree on heads and width, and the tables on the batch size.
-    - (tables) At run time, `n <= lengths[b]`, and the tables keep within tokens, table and pool.
-      That no two tokens go to one slot is the caller's duty, and is not checked.
+    - (tables) At run time, `n <= lengths[b]`, the tables keep within tokens, table and pool, and no
+      two tokens go to one slot.
 
     ```mlir
     !new = tensor<3x1x2x64xf16>

@@ -13,4 +13,11 @@
 #define GET_ATTRDEF_CLASSES
 #include "flash/Dialect/FlashAttributes.h.inc"
 
+namespace mlir::flash {
+
+/// Whether the kind gives hidden keys a finite score, from a number that comes with it.
+bool takesHiddenScore(EmptyRows kind);
+
+} // namespace mlir::flash
+
 #endif // FLASH_DIALECT_FLASHDIALECT_H

@@ -59,15 +59,27 @@ def Flash_EmptyRows : Flash_Enum<"EmptyRows", "the result of a row that sees no 
   I32EnumCase<"Zero", 0, "zero">,
   I32EnumCase<"Mean", 1, "mean">,
   I32EnumCase<"Fill", 2, "fill">,
-  I32EnumCase<"Penalty", 3, "penalty">]>;
+  I32EnumCase<"Penalty", 3, "penalty">,
+  I32EnumCase<"Nan", 4, "nan">,
+  I32EnumCase<"FillThenBias", 5, "fill_then_bias">]>;
 
 def Flash_EmptyRowsAttr : AttrDef<Flash_Dialect, "EmptyRows"> {
   let mnemonic = "empty_rows";
   let summary = "the result of a row that sees no key";
   let description = [{
-    `zero`, or the `mean` of all values. `fill(c)` and `penalty(c)` reproduce graphs that mask with
-    a finite number `c`: a row with no visible score above -5000 is a softmax over all its keys, in
-    which a hidden key scores `c` (fill) or its own score plus `c` (penalty).
+    What hidden keys do to a row, and so what it gives when it sees no key.
+
+    - `zero`: they are left out. A row with no score above -infinity is zero.
+    - `nan`: the same, but such a row is NaN unless it has a sink above -infinity.
+    - `mean`: they, and keys whose bias is -infinity, all score alike, below every finite score. A
+      row that sees no key is then the mean of all values.
+    - `fill(c)`: they score `c`, in every row. If no score is above -infinity, as `nan`.
+    - `fill_then_bias(c)`: likewise, but `c` replaces only the capped product, and ALiBi and the bias
+      are added to it.
+    - `penalty(c)`: likewise, but they score their own score plus `c`. From -1e30 down, `c` swallows
+      the product, and this is `fill_then_bias`.
+
+    Without any key the output is zero, except that under `nan` a packed or paged sequence gives NaN.
 
     - (hidden-score) `c` is finite and at most -9984, which is -10000 in bf16.
   }];

@@ -1,4 +1,4 @@
-// The attributes that a function's arguments and results may carry.
+// The name of every `flash.*` attribute: what passes and users may attach to ops of any dialect.
 #ifndef FLASH_DIALECT_MARKS_H
 #define FLASH_DIALECT_MARKS_H
 
@@ -12,6 +12,23 @@ inline constexpr llvm::StringLiteral kSequenceAxisAttrName = "flash.sequence_axi
 /// On an argument: the stream and the workspace of the function's attention on device buffers.
 inline constexpr llvm::StringLiteral kStreamAttrName = "flash.stream";
 inline constexpr llvm::StringLiteral kWorkspaceAttrName = "flash.workspace";
+
+/// On a module that calls libflashmpi: how many processes must run it.
+inline constexpr llvm::StringLiteral kRanksAttrName = "flash.ranks";
+
+/// On packed attention or its gradient: a promise that every token belongs to a sequence, so that
+/// new buffers for the results need no clearing. Dropping it costs only time.
+inline constexpr llvm::StringLiteral kOwnsAllRowsAttrName = "flash.owns_all_rows";
+
+/// On a `cf.assert`: add `flashrt_last_error()` to the message, or, if the attribute is a string,
+/// what the function of that name returns.
+inline constexpr llvm::StringLiteral kLastErrorAttrName = "flash.last_error";
+
+/// On an `scf.for` over a batch: a `cf.assert` that fails inside names the sequence.
+inline constexpr llvm::StringLiteral kSequenceLoopAttrName = "flash.over_sequences";
+
+/// On a `memref.cast` during bufferization: the graph made it, and may write through it.
+inline constexpr llvm::StringLiteral kPromisedAttrName = "flash.promised";
 
 } // namespace mlir::flash
 

@@ -2,7 +2,7 @@
 #ifndef FLASH_HOST_PIPELINE_H
 #define FLASH_HOST_PIPELINE_H
 
-#include "llvm/ADT/StringRef.h"
+#include "flash/Dialect/Marks.h"
 
 namespace mlir {
 class DialectRegistry;
@@ -10,14 +10,6 @@ class OpPassManager;
 } // namespace mlir
 
 namespace mlir::flash {
-
-/// A `cf.assert` with this attribute adds `flashrt_last_error()` to its message, or, if the
-/// attribute is a string, what the function of that name returns.
-inline constexpr llvm::StringLiteral kLastErrorAttrName = "flash.last_error";
-
-/// A unit attribute of an `scf.for` over a batch. A `cf.assert` that fails inside names the
-/// sequence.
-inline constexpr llvm::StringLiteral kSequenceLoopAttrName = "flash.over_sequences";
 
 /// Registers the upstream dialects and interfaces that the stages below need.
 void registerHostDialects(DialectRegistry &registry);

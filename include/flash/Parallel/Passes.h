@@ -14,9 +14,6 @@ namespace mlir::flash {
 /// The shard.grid of a module that has been spread.
 inline constexpr llvm::StringLiteral kGridName = "flash_ranks";
 
-/// On a module that calls libflashmpi: how many processes must run it.
-inline constexpr llvm::StringLiteral kRanksAttrName = "flash.ranks";
-
 } // namespace mlir::flash
 
 #endif // FLASH_PARALLEL_PASSES_H

@@ -3,7 +3,7 @@
 #define FLASH_TRANSFORMS_CACHEAPPEND_H
 
 #include "flash/Dialect/DataOps.h"
-#include "flash/Transforms/Emitter.h"
+#include "flash/Dialect/Emitter.h"
 
 namespace mlir::flash {
 

@@ -92,8 +92,10 @@ def AddDestinationsPass : Pass<"flash-add-destinations"> {
   let summary = "Gives each result of attention a tensor.empty to write into";
   let description = [{
     `--eliminate-empty-tensors` can then direct the result into the buffer where it ends up, such
-    as a slice of a larger tensor or a caller's argument.
+    as a slice of a larger tensor or a caller's argument. Where packed attention may leave rows
+    unwritten, the tensor is first filled with zeros, or for an `lse` with -infinity.
   }];
+  let dependentDialects = Flash_Emitted;
 }
 
 #endif // FLASH_TRANSFORMS_PASSES_TD

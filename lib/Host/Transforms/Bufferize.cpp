@@ -1,5 +1,6 @@
 #include "Passes.h"
 
+#include "flash/Dialect/Marks.h"
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Pass/PassManager.h"
@@ -50,13 +51,12 @@ struct BufferizePass : impl::BufferizeBase<BufferizePass> {
 
   void runOnOperation() override {
     // The graph's own casts are promises, and it may write through them.
-    static constexpr StringLiteral kPromised = "flash.promised";
     getOperation().walk(
-        [&](memref::CastOp op) { op->setAttr(kPromised, UnitAttr::get(&getContext())); });
+        [&](memref::CastOp op) { op->setAttr(kPromisedAttrName, UnitAttr::get(&getContext())); });
     if (OpPassManager pm = buildUpstream(); failed(runPipeline(pm, getOperation())))
       return signalPassFailure();
     getOperation().walk([&](memref::CastOp op) {
-      if (!op->removeAttr(kPromised) && hidesGaps(op))
+      if (!op->removeAttr(kPromisedAttrName) && hidesGaps(op))
         copyInsteadOfCast(op);
     });
   }

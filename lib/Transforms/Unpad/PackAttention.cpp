@@ -6,7 +6,8 @@
 // that.
 #include "Pack.h"
 
-#include "flash/Transforms/RunTimeChecks.h"
+#include "flash/Dialect/Marks.h"
+#include "flash/Dialect/RunTimeChecks.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::flash::unpad {
@@ -193,6 +194,7 @@ SmallVector<Value> AttentionPacker::pack(Emitter &emit, AttentionOp op, const Pa
   options.alignment = Alignment::TopLeft;
 
   AttentionOpInterface packed = createAttention(emit, emit.getLoc(), operands, options);
+  packed->setAttr(kOwnsAllRowsAttrName, emit.getUnitAttr());
   Value output = packed.getOutput(), lse = packed.getLse();
   if (queries)
     output = toPackedForm(emit, output, how.output, resultLayout);

@@ -5,7 +5,7 @@
 #include "Placement.h"
 
 #include "flash/Dialect/DataOps.h"
-#include "flash/Transforms/Emitter.h"
+#include "flash/Dialect/Emitter.h"
 
 namespace mlir::flash::unpad {
 

@@ -1,11 +1,11 @@
-"""Makes a bytecode file claim version 2 of the one dialect that has a version."""
+"""Makes a bytecode file claim version 63 of the one dialect that has a version."""
 
+import re
 import sys
 from pathlib import Path
 
 # A section of kind 7 and length 1, then the number. Bytecode spells a small n as 2n + 1.
-VERSION_1, VERSION_2 = b"\x07\x03\x03", b"\x07\x03\x05"
-
 file = Path(sys.argv[1])
-assert VERSION_1 in file.read_bytes()
-file.write_bytes(file.read_bytes().replace(VERSION_1, VERSION_2, 1))
+raised, count = re.subn(b"\x07\x03.", b"\x07\x03\x7f", file.read_bytes(), count=1, flags=re.S)
+assert count == 1
+file.write_bytes(raised)

@@ -1,0 +1,489 @@
+//   dots    = queries . keys                     [B, H, Sq, Sk]
+//   scores  = formula(dots), or -inf if hidden
+//   weights = exp(scores - row's peak)
+//   output  = weights * dropout's factors . values / row's mass
+#include "Attention.h"
+
+#include "Draws.h"
+#include "flash/Dialect/RunTimeChecks.h"
+#include "flashrt/thresholds.h"
+#include "mlir/IR/TypeUtilities.h"
+
+#include <limits>
+
+using namespace mlir;
+using namespace mlir::flash;
+
+static constexpr auto whole = Access::identity;
+
+Decomposition::Decomposition(Emitter &emit, Operation *op) : AttentionCall(op), emit(emit) {
+  emitSizeChecks(emit, op);
+  emitTableChecks(emit, op);
+}
+
+/// [B, H, perHead...]
+SmallVector<OpFoldResult> Decomposition::sizes(std::initializer_list<Extent> perHead) {
+  SmallVector<OpFoldResult> result = {size(Extent::Batch), size(Extent::QueryHeads)};
+  for (Extent extent : perHead)
+    result.push_back(size(extent));
+  return result;
+}
+
+Value Decomposition::queryCount(Value b) {
+  if (operands.queryStarts)
+    return emitCount(emit, operands.queryStarts, b);
+  return emit.index(size(Extent::Queries));
+}
+
+Value Decomposition::keyCount(Value b) {
+  if (operands.keyStarts)
+    return emitCount(emit, operands.keyStarts, b);
+  if (operands.keyLengths)
+    return emit.loadIndex(operands.keyLengths, b);
+  return emit.index(size(Extent::Keys));
+}
+
+/// Whether query i and key j both exist.
+Value Decomposition::isInSequence() {
+  SmallVector<Value> conditions;
+  if (operands.queryStarts)
+    conditions.push_back(emit.less(emit.loopIndex(I), queryCount(emit.loopIndex(B))));
+  if (!hasDenseKeys())
+    conditions.push_back(emit.less(emit.loopIndex(J), keyCount(emit.loopIndex(B))));
+  return emit.all(conditions);
+}
+
+Value Decomposition::map(std::initializer_list<Extent> perHead, ArrayRef<Access> inputs,
+                         function_ref<Value(ValueRange)> body) {
+  return emit.generic(inputs, whole(emit.empty(sizes(perHead), emit.getF32Type())), body);
+}
+
+Value Decomposition::flags(ArrayRef<Access> inputs, function_ref<Value(ValueRange)> body) {
+  const Value matrix = emit.empty(sizes({Extent::Queries, Extent::Keys}), emit.getI1Type());
+  return emit.generic(inputs, whole(matrix), body);
+}
+
+/// Rearranges what is given for a view's axes into the order of its dimensions.
+template <typename T>
+static SmallVector<T, 4> inDimOrder(const View &view, ArrayRef<T> perAxis) {
+  SmallVector<T, 4> perDim(view.getType().getRank());
+  for (auto [axis, item] : llvm::zip(view.axes, perAxis))
+    if (axis.dim != Layout::kAbsent)
+      perDim[axis.dim] = item;
+  return perDim;
+}
+
+//===----------------------------------------------------------------------===//
+// Operands
+//===----------------------------------------------------------------------===//
+
+Value Decomposition::densify(StringRef name) {
+  const View &view = *shape.find(name);
+  const bool isQuery = view.axes[H].extent == Extent::QueryHeads;
+  const Value starts = isQuery ? operands.queryStarts : operands.keyStarts;
+  const Value pageTable = isQuery ? Value() : operands.pageTable;
+  SmallVector<OpFoldResult> denseSizes = sizes({isQuery ? Extent::Queries : Extent::Keys});
+  const bool hasWidth = view.axes.size() == 4;
+  if (hasWidth)
+    denseSizes.push_back(size(view.axes.back().extent));
+  const Access dense = whole(emit.empty(denseSizes, emit.getF32Type()));
+
+  const OpFoldResult heads = size(Extent::QueryHeads), ownHeads = size(view.axes[1].extent);
+  if (!starts && !pageTable && (isQuery || heads == ownHeads))
+    return emit.generic({{view.value, inDimOrder<int>(view, dense.loops)}}, dense,
+                        [&](ValueRange in) { return emit.toF32(in[0]); });
+
+  const Value group = isQuery ? emit.index(1) : emit.div(emit.index(heads), emit.index(ownHeads));
+  return emit.generic({}, dense, [&](ValueRange) {
+    const Value b = emit.loopIndex(B), position = emit.loopIndex(I);
+    const Value d = hasWidth ? emit.loopIndex(J) : Value();
+    const Value head = emit.div(emit.loopIndex(H), group);
+    auto read = [&] {
+      Value outer = b, token = position;
+      if (starts)
+        token = emit.add(emit.loadIndex(starts, b), position);
+      if (pageTable) {
+        const Value pageSize = emit.index(size(Extent::PageSize));
+        outer = emit.loadIndex(pageTable, {b, emit.div(position, pageSize)});
+        token = emit.rem(position, pageSize);
+      }
+      return emit.toF32(emit.load(view.value, inDimOrder<Value>(view, {outer, head, token, d})));
+    };
+    if (!starts && !pageTable)
+      return read();
+    const Value exists = emit.less(position, isQuery ? queryCount(b) : keyCount(b));
+    return emit.ifElse(exists, read, emit.f32(0));
+  });
+}
+
+/// An axis that is longer than its bound is cut to it.
+Access Decomposition::accessOptional(const View &view) {
+  Access access{view.value, {}};
+  SmallVector<OpFoldResult> kept;
+  bool isBounded = false;
+  for (const View::Axis &axis : view.axes) {
+    const bool broadcasts = view.broadcasts(axis);
+    const Loop loop = axis.extent == Extent::Batch        ? B
+                      : axis.extent == Extent::QueryHeads ? H
+                      : axis.extent == Extent::Queries    ? I
+                                                          : J;
+    access.loops.push_back(broadcasts ? Access::kBroadcast : loop);
+    kept.push_back(broadcasts ? emit.getIndexAttr(1) : size(axis.extent));
+    isBounded |= !broadcasts && !shape.getSource(axis.extent).first;
+  }
+  if (isBounded) {
+    const SmallVector<OpFoldResult> zeros(kept.size(), emit.getIndexAttr(0));
+    const SmallVector<OpFoldResult> ones(kept.size(), emit.getIndexAttr(1));
+    access.tensor = tensor::ExtractSliceOp::create(emit, view.value, zeros, kept, ones);
+  }
+  return access;
+}
+
+//===----------------------------------------------------------------------===//
+// Scores
+//===----------------------------------------------------------------------===//
+
+Value Decomposition::scale() {
+  if (operands.runtimeScale)
+    return emit.load(operands.runtimeScale, {});
+  if (options.scale)
+    return emit.f32(*options.scale);
+  const Value width = emit.convert(emit.index(size(Extent::KeyWidth)), emit.getF64Type());
+  const Value one = arith::ConstantOp::create(emit, emit.getF64FloatAttr(1));
+  return emit.toF32(emit.div(one, math::SqrtOp::create(emit, width)));
+}
+
+/// pos - i. It may be any i64, so that adding a position to it could overflow.
+Value Decomposition::offset(const Elements &elements) {
+  if (Value given = elements.lookup("offsets"))
+    return emit.toIndex(given);
+  if (options.alignment == Alignment::TopLeft)
+    return emit.index(0);
+  const Value b = emit.loopIndex(B), keys = keyCount(b);
+  return emit.sub(keys, queryCount(b));
+}
+
+Value Decomposition::applyCap(Value scaledDot) {
+  if (!options.cap)
+    return scaledDot;
+  const Value cap = emit.f32(*options.cap);
+  return emit.mul(cap, math::TanhOp::create(emit, emit.div(scaledDot, cap)));
+}
+
+/// ALiBi and the bias.
+Value Decomposition::addTerms(Value product, const Elements &elements) {
+  Value s = product;
+  if (Value slope = elements.lookup("slopes")) {
+    const Type f64 = emit.getF64Type();
+    const Value i = emit.loopIndex(I), lead = emit.convert(emit.sub(i, emit.loopIndex(J)), f64);
+    const Value distance = emit.toF32(emit.add(lead, emit.convert(offset(elements), f64)));
+    s = emit.sub(s, emit.mul(slope, math::AbsFOp::create(emit, distance)));
+  }
+  if (Value bias = elements.lookup("bias"))
+    s = emit.add(s, emit.toF32(bias));
+  return s;
+}
+
+/// What a key scores if a mask hides it, given what it would score otherwise.
+Value Decomposition::hiddenScore(Value own, const Elements &elements) {
+  switch (options.getEffectiveEmptyRows()) {
+  case EmptyRows::Zero:
+  case EmptyRows::Nan:
+  case EmptyRows::Mean:
+    return emit.minusInfinity();
+  case EmptyRows::Fill:
+    return emit.f32(options.hiddenScore);
+  case EmptyRows::FillThenBias:
+    return addTerms(emit.f32(options.hiddenScore), elements);
+  case EmptyRows::Penalty:
+    return emit.add(own, emit.f32(options.hiddenScore));
+  }
+  llvm_unreachable("unknown kind of empty rows");
+}
+
+/// The window is offset - left <= j - i <= offset + right. Its ends stop at those of i64, which
+/// changes no answer, since j - i is far from them.
+Value Decomposition::isVisible(const Elements &elements) {
+  using Limits = std::numeric_limits<int64_t>;
+  SmallVector<Value> conditions;
+  const std::optional<int64_t> left = options.windowLeft;
+  const std::optional<int64_t> right = options.mask == Mask::Causal ? 0 : options.windowRight;
+  if (left || right) {
+    const Value j = emit.loopIndex(J), ahead = emit.sub(j, emit.loopIndex(I));
+    const Value centre = offset(elements);
+    if (left) {
+      const Value bounded = emit.max(centre, emit.index(Limits::min() + *left));
+      conditions.push_back(emit.atMost(emit.sub(bounded, emit.index(*left)), ahead));
+    }
+    if (right) {
+      const Value bounded = emit.min(centre, emit.index(Limits::max() - *right));
+      conditions.push_back(emit.atMost(ahead, emit.add(bounded, emit.index(*right))));
+    }
+  }
+  for (StringRef name : {"query_valid", "key_valid", "boolean_mask"})
+    if (Value flag = elements.lookup(name))
+      conditions.push_back(flag);
+  if (Value segment = elements.lookup("query_segments"))
+    conditions.push_back(emit.equal(segment, elements.lookup("key_segments")));
+  return emit.all(conditions);
+}
+
+Value Decomposition::roundLow(Value score) {
+  if (!options.scoreType)
+    return score;
+  const Value rounded = emit.toF32(emit.convert(score, options.scoreType));
+  return emit.select(emit.atMost(score, emit.f32(flashrt::roundedScore)), rounded, score);
+}
+
+/// What lies past the end of a sequence scores -infinity in any case.
+Value Decomposition::computeScores(Value dots, Scores which) {
+  SmallVector<Access> inputs;
+  SmallVector<StringRef> names;
+  for (const View &view : shape.getViews()) {
+    if (view.mayBroadcast && !view.isResult && view.name != "sinks" &&
+        view.name != "runtime_scale") {
+      inputs.push_back(accessOptional(view));
+      names.push_back(view.name);
+    }
+  }
+  inputs.push_back(whole(dots));
+
+  const Value factor = scale();
+  return map({Extent::Queries, Extent::Keys}, inputs, [&](ValueRange in) {
+    Elements elements;
+    for (auto [name, element] : llvm::zip(names, in))
+      elements[name] = element;
+    const Value minusInfinity = emit.minusInfinity();
+    Value visible = isVisible(elements);
+    Value ifVisible = addTerms(applyCap(emit.mul(in[names.size()], factor)), elements), ifHidden;
+    switch (which) {
+    case Scores::Visible:
+      ifHidden = minusInfinity;
+      break;
+    case Scores::All:
+      ifHidden = hiddenScore(ifVisible, elements);
+      break;
+    case Scores::Hidden:
+      if (Value bias = elements.lookup("bias"))
+        visible = emit.all({visible, emit.negate(emit.equal(emit.toF32(bias), minusInfinity))});
+      ifVisible = minusInfinity;
+      ifHidden = emit.f32(0);
+      break;
+    }
+    const Value s = roundLow(emit.select(visible, ifVisible, ifHidden));
+    return emit.select(isInSequence(), s, minusInfinity);
+  });
+}
+
+Value Decomposition::rowPeaks(Value scores) {
+  const Value peaks = emit.filled(sizes({Extent::Queries}), emit.minusInfinity());
+  return emit.generic({whole(scores)}, whole(peaks),
+                      [&](ValueRange in) { return emit.max(in[0], in[1]); });
+}
+
+/// The mean that an empty row gives is not dropped.
+Value Decomposition::dropoutFactors(Value peaks) {
+  const float probability = options.dropout.value_or(0);
+  if (probability == 0)
+    return nullptr;
+  const Draws draws(emit, probability, operands.dropoutSeed);
+  const Value firstHead = operands.firstHead ? operands.firstHead : emit.index(0);
+  return map({Extent::Queries, Extent::Keys}, {whole(peaks)}, [&](ValueRange in) {
+    const Value head = emit.add(firstHead, emit.loopIndex(H));
+    const Value factor =
+        draws.factor(emit.loopIndex(B), head, emit.loopIndex(I), emit.loopIndex(J));
+    if (options.emptyRows != EmptyRows::Mean)
+      return factor;
+    return emit.select(emit.equal(in[0], emit.minusInfinity()), emit.f32(1), factor);
+  });
+}
+
+Decomposition::Softmax Decomposition::softmax() {
+  using enum Extent;
+  const Value zero = emit.f32(0), minusInfinity = emit.minusInfinity();
+  Softmax rows{.queries = densify("query"), .keys = densify("key")};
+  rows.dots = dotRows(rows.queries, rows.keys);
+  rows.visibleScores = computeScores(rows.dots, Scores::Visible);
+  const Value scores =
+      options.scoresHiddenKeys() ? computeScores(rows.dots, Scores::All) : rows.visibleScores;
+
+  // No sink is a sink of -infinity. Peak and mass stay apart until the end, since next to a peak
+  // as large as the lowest float the logarithm of the mass would be lost.
+  rows.sinks = operands.sinks ? accessOptional(*shape.find("sinks"))
+                              : Access{emit.filled({}, minusInfinity), {}};
+  rows.peaks = rowPeaks(scores);
+  rows.weights = map({Queries, Keys}, {whole(scores), whole(rows.peaks), rows.sinks},
+                     [&](ValueRange in) { return emit.weigh(in[0], emit.max(in[1], in[2])); });
+  if (options.emptyRows == EmptyRows::Mean) {
+    const Value hidden = computeScores(rows.dots, Scores::Hidden);
+    rows.weights = map({Queries, Keys}, {whole(rows.weights), whole(rows.peaks), whole(hidden)},
+                       [&](ValueRange in) {
+                         const Value alike =
+                             emit.select(emit.equal(in[2], zero), emit.f32(1), zero);
+                         return emit.select(emit.equal(in[1], minusInfinity), alike, in[0]);
+                       });
+  }
+  rows.counted = flags({whole(rows.visibleScores), whole(rows.weights)}, [&](ValueRange in) {
+    return emit.negate(emit.all({emit.equal(in[0], minusInfinity), emit.equal(in[1], zero)}));
+  });
+  const Value sinkWeights = map({Queries}, {whole(rows.peaks), rows.sinks}, [&](ValueRange in) {
+    const Value weight = emit.weigh(in[1], emit.max(in[0], in[1]));
+    return emit.select(emit.equal(in[0], minusInfinity), zero, weight);
+  });
+  rows.masses = emit.generic({whole(rows.weights)}, whole(sinkWeights),
+                             [&](ValueRange in) { return emit.add(in[0], in[1]); });
+  rows.factors = dropoutFactors(rows.peaks);
+  return rows;
+}
+
+/// Before dropout.
+Value Decomposition::probabilities(const Softmax &rows) {
+  const Value zero = emit.f32(0);
+  return map({Extent::Queries, Extent::Keys}, {whole(rows.weights), whole(rows.masses)},
+             [&](ValueRange in) {
+               return emit.select(emit.equal(in[0], zero), zero, emit.div(in[0], in[1]));
+             });
+}
+
+/// The output of a row in which no key has a weight. Without any key a graph sums nothing, and gets
+/// 0; but under `nan`, a packed or paged sequence without keys stands for one that is all padding.
+Value Decomposition::emptyRow(Value sink) {
+  const Value zero = emit.f32(0);
+  if (options.emptyRows == EmptyRows::Zero)
+    return zero;
+  SmallVector<Value> conditions = {emit.equal(sink, emit.minusInfinity())};
+  if (options.emptyRows != EmptyRows::Nan || hasDenseKeys())
+    conditions.push_back(emit.less(emit.index(0), keyCount(emit.loopIndex(B))));
+  return emit.select(emit.all(conditions), emit.nan(), zero);
+}
+
+//===----------------------------------------------------------------------===//
+// Products
+//===----------------------------------------------------------------------===//
+
+Value Decomposition::dotRows(Value queryRows, Value keyRows) {
+  return emit.generic({{queryRows, {B, H, I, D}}, {keyRows, {B, H, J, D}}},
+                      whole(emit.filled(sizes({Extent::Queries, Extent::Keys}), emit.f32(0))),
+                      [&](ValueRange in) { return emit.add(in[2], emit.mul(in[0], in[1])); });
+}
+
+Value Decomposition::applyDropout(const Softmax &rows, Value matrix) {
+  if (!rows.factors)
+    return matrix;
+  return map({Extent::Queries, Extent::Keys}, {whole(matrix), whole(rows.factors)},
+             [&](ValueRange in) { return emit.mul(in[0], in[1]); });
+}
+
+/// The weighted sums of `rows` over queries (I) or keys (J). A term that is not `counted` has a
+/// weight of 0, and no effect even if its row is not finite. So a matrix product sums the finite
+/// elements, and the rare column that holds any other adds those one by one.
+Value Decomposition::sumRows(Loop over, Value weights, Value counted, Value rows, Extent width) {
+  const Value zero = emit.f32(0);
+  const Extent summed = over == I ? Extent::Queries : Extent::Keys;
+  const Extent kept = over == I ? Extent::Keys : Extent::Queries;
+  const Value finite = map({summed, width}, {whole(rows)}, [&](ValueRange in) {
+    return emit.select(emit.isFinite(in[0]), in[0], zero);
+  });
+  const Value sums =
+      emit.generic({{weights, {B, H, I, J}}, {finite, {B, H, over, D}}},
+                   {emit.filled(sizes({kept, width}), zero), {B, H, over == I ? J : I, D}},
+                   [&](ValueRange in) { return emit.add(in[2], emit.mul(in[0], in[1])); });
+  const Access isOdd{emit.filled(sizes({width}), emit.zero(emit.getI1Type())), {B, H, 3}};
+  const Value oddColumns = emit.generic({whole(rows)}, isOdd, [&](ValueRange in) {
+    return emit.either(in[1], emit.negate(emit.isFinite(in[0])));
+  });
+
+  const Value count = emit.index(size(summed));
+  return map({kept, width}, {whole(sums), {oddColumns, isOdd.loops}}, [&](ValueRange in) {
+    const Value b = emit.loopIndex(B), h = emit.loopIndex(H);
+    const Value own = emit.loopIndex(2), d = emit.loopIndex(3);
+    const auto addOdd = [&](Value other, ValueRange sum) -> Emitter::Carried {
+      const SmallVector<Value> pair = {b, h, over == I ? other : own, over == I ? own : other};
+      const Value element = emit.load(rows, {b, h, other, d});
+      const Value added = emit.add(sum[0], emit.mul(emit.load(weights, pair), element));
+      const Value isDue = emit.all({emit.load(counted, pair), emit.negate(emit.isFinite(element))});
+      return {emit.select(isDue, added, sum[0])};
+    };
+    return emit.ifElse(in[1], [&] { return emit.fold(count, in[0], addOdd)[0]; }, in[0]);
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Results
+//===----------------------------------------------------------------------===//
+
+/// The inverse of densify(). The heads of a group are summed.
+Value Decomposition::writeResult(StringRef name, OpResult result, Value dense) {
+  const View &view = *shape.find(name);
+  const bool hasContents = view.value != result && !view.value.getDefiningOp<tensor::EmptyOp>();
+  const Value destination = hasContents ? view.value : Value();
+  const bool isQuery = view.axes[H].extent == Extent::QueryHeads;
+  if (const OpFoldResult heads = size(Extent::QueryHeads), ownHeads = size(view.axes[H].extent);
+      !isQuery && heads != ownHeads) {
+    SmallVector<OpFoldResult> grouped = sizes({Extent::Keys, view.axes.back().extent});
+    grouped[H] = ownHeads;
+    dense = emit.sumRuns(dense, H, emit.div(emit.index(heads), emit.index(ownHeads)), grouped);
+  }
+
+  const Type element = getElementTypeOrSelf(result);
+  const Value target = destination ? destination : emit.emptyLike(result);
+  const Access source = whole(dense);
+  const Value starts = isQuery ? operands.queryStarts : operands.keyStarts;
+  if (!starts || view.axes[B].dim != Layout::kAbsent)
+    return emit.generic({source}, {target, inDimOrder<int>(view, source.loops)},
+                        [&](ValueRange in) { return emit.convert(in[0], element); });
+
+  // Token t belongs to the last sequence that starts at or before it: -1 or B if to none.
+  const Value before = emit.filled({size(view.axes[I].extent)}, emit.index(-1));
+  const Value owners = emit.generic({{starts, {1}}}, {before, {0}}, [&](ValueRange in) {
+    const Value hasStarted = emit.atMost(emit.toIndex(in[0]), emit.loopIndex(0));
+    return emit.select(hasStarted, emit.add(in[1], emit.index(1)), in[1]);
+  });
+  const Value batch = emit.index(size(Extent::Batch));
+  return emit.generic({{owners, {view.axes[2].dim}}}, whole(target), [&](ValueRange in) {
+    SmallVector<Value> indices = {in[0]};
+    for (const View::Axis &axis : llvm::drop_begin(view.axes))
+      indices.push_back(emit.loopIndex(axis.dim));
+    auto read = [&] {
+      indices[I] = emit.sub(indices[I], emit.loadIndex(starts, in[0]));
+      return emit.convert(emit.load(dense, indices), element);
+    };
+    const Value isOwned = emit.within(in[0], batch);
+    const Value nothing = name == "lse" ? emit.minusInfinity() : emit.zero(element);
+    return emit.ifElse(isOwned, read, destination ? in[1] : nothing);
+  });
+}
+
+SmallVector<Value> Decomposition::forward(AttentionOpInterface attention) {
+  using enum Extent;
+  const Value zero = emit.f32(0), minusInfinity = emit.minusInfinity();
+  const Softmax rows = softmax();
+  const Value kept = applyDropout(rows, rows.weights);
+  const Value sums = sumRows(J, kept, rows.counted, densify("value"), ValueWidth);
+  const Value output =
+      map({Queries, ValueWidth}, {whole(sums), whole(rows.masses), rows.sinks}, [&](ValueRange in) {
+        const Value empty = emptyRow(in[2]);
+        return emit.select(emit.equal(in[1], zero), empty, emit.div(in[0], in[1]));
+      });
+  SmallVector<Value> results = {writeResult("output", op->getOpResult(0), output)};
+  if (!attention.getLse())
+    return results;
+
+  const Value lse =
+      map({Queries}, {whole(rows.peaks), rows.sinks, whole(rows.masses)}, [&](ValueRange in) {
+        const Value sum = emit.add(emit.max(in[0], in[1]), math::LogOp::create(emit, in[2]));
+        return emit.select(emit.equal(in[0], minusInfinity), in[1], sum);
+      });
+  results.push_back(writeResult("lse", op->getOpResult(1), lse));
+  if (!attention.getProbabilities())
+    return results;
+
+  Value marked = probabilities(rows);
+  if (rows.factors)
+    marked = map({Queries, Keys}, {whole(marked), whole(rows.factors)}, [&](ValueRange in) {
+      const Value isDropped = emit.all({isInSequence(), emit.equal(in[1], zero)});
+      return emit.select(isDropped, arith::NegFOp::create(emit, in[0]), in[0]);
+    });
+  results.push_back(writeResult("probabilities", op->getOpResult(2), marked));
+  return results;
+}

@@ -1,0 +1,25 @@
+// What release 0.2 adds to the dialect. Once that is out, never edit this file.
+!x = tensor<2x4x5x8xbf16>
+!lse = tensor<2x4x5xf32>
+!tokens = tensor<?x4x8xf16>
+!pool = tensor<9x16x2x8xf16>
+
+func.func @dense(%x: !x, %valid: tensor<2x5xi1>) {
+  %y, %lse = flash.attention %x, %x, %x layout<bhsd> mask<causal> align<bottom_right> window<left = 3>
+      scale(0.125) cap(30.0) empty_rows<penalty(-9984.0)> score_type<bf16> : !x, !x, !x -> !x, !lse
+  %0:3 = flash.attention_grad %x, %x, %x layout<bhsd> saved(%y, %lse : !x, !lse) grad_output(%x : !x)
+      key_valid(%valid : tensor<2x5xi1>) empty_rows<nan> score_type<f16> : !x, !x, !x -> !x, !x, !x
+  %1 = flash.attention %x, %x, %x layout<bhsd> empty_rows<fill_then_bias(-1.0e9)> : !x, !x, !x -> !x
+  return
+}
+
+func.func @ragged(%q: !tokens, %pool: !pool, %starts: tensor<3xi32>, %max: index,
+                  %table: tensor<2x3xi32>, %lengths: tensor<2xi64>) {
+  %0 = flash.varlen_attention %q, %q, %q layout<thd> queries(%starts : tensor<3xi32>, max %max)
+      keys(%starts : tensor<3xi32>, max %max) empty_rows<mean> score_type<f16> {flash.owns_all_rows}
+      : !tokens, !tokens, !tokens -> !tokens
+  %1 = flash.paged_attention %q, %pool, %pool layout<thd, bshd> queries(%starts : tensor<3xi32>, max %max)
+      pages(%table : tensor<2x3xi32>, lengths %lengths : tensor<2xi64>) empty_rows<fill(-1.0e4)>
+      score_type<f16> : !tokens, !pool, !pool -> !tokens
+  return
+}

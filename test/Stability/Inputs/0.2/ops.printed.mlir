@@ -1,0 +1,14 @@
+module {
+  func.func @dense(%arg0: tensor<2x4x5x8xbf16>, %arg1: tensor<2x5xi1>) {
+    %0:2 = flash.attention %arg0, %arg0, %arg0 layout<bhsd> mask<causal> align<bottom_right> window<left = 3> scale(1.250000e-01) cap(3.000000e+01) empty_rows<penalty(-9.984000e+03)> score_type<bf16> : tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16> -> tensor<2x4x5x8xbf16>, tensor<2x4x5xf32>
+    %1:3 = flash.attention_grad %arg0, %arg0, %arg0 layout<bhsd> saved(%0#0, %0#1 : tensor<2x4x5x8xbf16>, tensor<2x4x5xf32>) grad_output(%arg0 : tensor<2x4x5x8xbf16>) empty_rows<nan> score_type<f16> key_valid(%arg1 : tensor<2x5xi1>) : tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16> -> tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16>
+    %2 = flash.attention %arg0, %arg0, %arg0 layout<bhsd> empty_rows<fill_then_bias(-1.000000e+09)> : tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16> -> tensor<2x4x5x8xbf16>
+    return
+  }
+  func.func @ragged(%arg0: tensor<?x4x8xf16>, %arg1: tensor<9x16x2x8xf16>, %arg2: tensor<3xi32>, %arg3: index, %arg4: tensor<2x3xi32>, %arg5: tensor<2xi64>) {
+    %0 = flash.varlen_attention %arg0, %arg0, %arg0 layout<thd> queries(%arg2 : tensor<3xi32>, max %arg3) keys(%arg2 : tensor<3xi32>, max %arg3) empty_rows<mean> score_type<f16> {flash.owns_all_rows} : tensor<?x4x8xf16>, tensor<?x4x8xf16>, tensor<?x4x8xf16> -> tensor<?x4x8xf16>
+    %1 = flash.paged_attention %arg0, %arg1, %arg1 layout<thd, bshd> queries(%arg2 : tensor<3xi32>, max %arg3) pages(%arg4 : tensor<2x3xi32>, lengths %arg5 : tensor<2xi64>) empty_rows<fill(-1.000000e+04)> score_type<f16> : tensor<?x4x8xf16>, tensor<9x16x2x8xf16>, tensor<9x16x2x8xf16> -> tensor<?x4x8xf16>
+    return
+  }
+}
+

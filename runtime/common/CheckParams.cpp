@@ -43,7 +43,7 @@ Status checkFormula(const Problem &problem) {
   FLASHRT_TRY(checkRange("alignment", problem.alignment, 0, FLASHRT_ALIGN_BOTTOM_RIGHT));
   FLASHRT_TRY(checkRange("window_left", problem.window_left, FLASHRT_UNBOUNDED, INT64_MAX));
   FLASHRT_TRY(checkRange("window_right", problem.window_right, FLASHRT_UNBOUNDED, INT64_MAX));
-  FLASHRT_TRY(checkRange("empty_rows", problem.empty_rows, 0, FLASHRT_EMPTY_ROWS_NAN));
+  FLASHRT_TRY(checkRange("empty_rows", problem.empty_rows, 0, FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS));
   if (problem.scoresHiddenKeys() &&
       (!std::isfinite(problem.hidden_score) || problem.hidden_score > greatestHiddenScore))
     return invalid("hidden_score must be finite and at most ", int(greatestHiddenScore),
@@ -133,6 +133,9 @@ void resolveDefaults(Problem &problem) {
   if (std::isnan(problem.scale))
     problem.scale = float(1 / std::sqrt(double(problem.key_width)));
   if (problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY && problem.hidden_score <= swallowingTerm)
+    problem.empty_rows = FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS;
+  if (problem.empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS && !problem.bias.data &&
+      !problem.slopes.data)
     problem.empty_rows = FLASHRT_EMPTY_ROWS_FILL;
   if (problem.causal)
     problem.window_right = 0;

@@ -3,11 +3,12 @@
 // A kernel's first pass over a row visits its visible keys only, and rounds no score. That is the
 // whole answer if the row is *clear*. Any other row needs a *second pass* over all its keys:
 //
-//   empty_rows   a row is clear if its best score   a hidden key's score in the second pass
-//   zero, nan    is anything                        none
-//   mean         is above -infinity                 the same for all, below every finite score
-//   fill         exceeds c by the margin            c
-//   penalty      exceeds hiddenBound() by it        its own score plus c
+//   empty_rows       a row is clear if its best score   a hidden key's score in the second pass
+//   zero, nan        is anything                        none
+//   mean             is above -infinity                 the same for all, below every finite score
+//   fill             exceeds c by the margin            c
+//   fill-then-bias   exceeds hiddenBound() by it        c plus its ALiBi and bias
+//   penalty          likewise                           its own score plus c
 //
 // Under `score_type` a row must also have a best score above `unroundedPeak`, or none at all.
 #ifndef FLASHRT_COMMON_EMPTYROWS_H
@@ -42,11 +43,10 @@ FLASHRT_HOST_DEVICE float alibiBound(const Sequence &sequence, int64_t i, float 
   return -slope * productSlack * fmaxf(first, last);
 }
 
-/// Bounds the scores of a row's hidden keys under fill and penalty. `ownBound` counts only under
-/// penalty: it is productBound() + alibiBound() + the greatest bias of a hidden key, or NaN.
+/// Bounds the scores of a row's hidden keys. `ownBound` is ignored under fill. Otherwise it is
+/// alibiBound() plus the greatest bias of a hidden key, and under penalty plus productBound().
 FLASHRT_HOST_DEVICE float hiddenBound(const Problem &problem, float ownBound) {
-  return problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY ? ownBound + problem.hidden_score
-                                                          : problem.hidden_score;
+  return problem.biasesHiddenKeys() ? ownBound + problem.hidden_score : problem.hidden_score;
 }
 
 /// Whether `score_type` can change a row whose best visible score is `peak`.

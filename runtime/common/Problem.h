@@ -12,8 +12,8 @@ namespace flashrt {
 constexpr int64_t farAway = int64_t{1} << 60;
 
 /// The caller's parameters with their defaults resolved: `scale` is a number, a causal problem has
-/// a `window_right` of zero, and a penalty that swallows scores is a fill. The gradients are absent
-/// from a forward problem, and `probabilities` from a backward one.
+/// a `window_right` of zero, and `empty_rows` is the simplest that means the same. The gradients
+/// are absent from a forward problem, and `probabilities` from a backward one.
 struct Problem : flashrt_attention_params, flashrt_attention_gradients {
   const flashrt_atom *atoms;
   bool backward;
@@ -24,9 +24,14 @@ struct Problem : flashrt_attention_params, flashrt_attention_gradients {
   FLASHRT_HOST_DEVICE bool paged() const { return page_table.data || atoms; }
 
   FLASHRT_HOST_DEVICE bool roundsScores() const { return score_type != FLASHRT_F32; }
-  /// Whether hidden keys have finite scores: under fill and penalty.
+  /// Whether ALiBi and the bias count in a hidden key's score.
+  FLASHRT_HOST_DEVICE bool biasesHiddenKeys() const {
+    return empty_rows == FLASHRT_EMPTY_ROWS_PENALTY ||
+           empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS;
+  }
+  /// Whether hidden keys have finite scores.
   FLASHRT_HOST_DEVICE bool scoresHiddenKeys() const {
-    return empty_rows == FLASHRT_EMPTY_ROWS_FILL || empty_rows == FLASHRT_EMPTY_ROWS_PENALTY;
+    return empty_rows == FLASHRT_EMPTY_ROWS_FILL || biasesHiddenKeys();
   }
   /// Whether a hidden key can have a weight.
   FLASHRT_HOST_DEVICE bool weighsHiddenKeys() const {

@@ -188,9 +188,11 @@ private:
   double scale() const { return p.runtime_scale.data ? real(p.runtime_scale, {}) : p.scale; }
 
   double score(const std::vector<double> &query, int64_t h, int64_t i, int64_t j) const {
-    double s = scale() * dot(query, &keys[j * p.key_width]);
-    if (p.cap != 0)
-      s = p.cap * std::tanh(s / p.cap);
+    const double s = scale() * dot(query, &keys[j * p.key_width]);
+    return addTerms(p.cap != 0 ? p.cap * std::tanh(s / p.cap) : s, h, i, j);
+  }
+
+  double addTerms(double s, int64_t h, int64_t i, int64_t j) const {
     if (p.slopes.data)
       s = addTerm(s, -real(p.slopes, {b, h}) * std::abs(float(i + offset - j)));
     return p.bias.data ? addTerm(s, real(p.bias, {b, h, i, j})) : s;
@@ -203,6 +205,8 @@ private:
       s = score(query, h, i, j);
     else if (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL)
       s = p.hidden_score;
+    else if (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS)
+      s = addTerms(p.hidden_score, h, i, j);
     else if (p.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY)
       s = addTerm(score(query, h, i, j), p.hidden_score);
     if (p.score_type == FLASHRT_F32 || !(float(s) <= FLASHRT_ROUNDED_SCORE))
@@ -307,6 +311,8 @@ private:
         continue;
       const double gradScore = row.weights[j] * (row.factors[j] * dot(gradOutput, value) + gradLse);
       gradBias.add({b, h, i, j}, gradScore);
+      if (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS && !visible(h, i, j))
+        continue;
       double gradDot = gradScore * scale();
       if (p.cap != 0)
         gradDot /= std::pow(std::cosh(scale() * dot(query, key) / p.cap), 2);

@@ -264,6 +264,8 @@ void addFiniteDifferences(Suite &suite) {
   };
   for (c.emptyRows = 0; c.emptyRows <= FLASHRT_EMPTY_ROWS_PENALTY; ++c.emptyRows)
     add("empty-rows/" + to_string(c.emptyRows));
+  c.emptyRows = FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS;
+  add("fill-then-bias");
   c.emptyRows = FLASHRT_EMPTY_ROWS_MEAN;
   c.sinks = true;
   c.gradLse = noise(7);

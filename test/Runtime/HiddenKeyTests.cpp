@@ -11,10 +11,12 @@ namespace {
 
 constexpr flashrt_empty_rows zero = FLASHRT_EMPTY_ROWS_ZERO, notANumber = FLASHRT_EMPTY_ROWS_NAN,
                              mean = FLASHRT_EMPTY_ROWS_MEAN, fill = FLASHRT_EMPTY_ROWS_FILL,
-                             penalty = FLASHRT_EMPTY_ROWS_PENALTY;
+                             penalty = FLASHRT_EMPTY_ROWS_PENALTY,
+                             fillThenBias = FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS;
 
 const std::pair<std::string, flashrt_empty_rows> modes[] = {
-    {"zero", zero}, {"nan", notANumber}, {"mean", mean}, {"fill", fill}, {"penalty", penalty}};
+    {"zero", zero}, {"nan", notANumber},  {"mean", mean},
+    {"fill", fill}, {"penalty", penalty}, {"fill-then-bias", fillThenBias}};
 
 /// Multiples of a half from -1 to 1. Their products sum exactly, even beside 10000, so all agree on
 /// which way a score rounds.
@@ -146,17 +148,19 @@ void addWeakMasks(Suite &suite) {
     addPasses(suite, "low-visible-scores/" + name, c);
   }
 
-  Case c = exactScores(penalty);
-  c.causal = true;
-  c.bias = [](At at) { return at.i % 2 == 1 && at.j == 140 ? 10002 : 0; };
-  addPasses(suite, "large-hidden-bias", c);
-  c.bias = {};
-  c.alibi = true;
-  c.slopeFactor = -256;
-  c.batch = c.heads = 1;
-  addForward(suite, "negative-slope", c);
+  for (const auto &[name, mode] : {modes[4], modes[5]}) {
+    Case c = exactScores(mode);
+    c.causal = true;
+    c.bias = [](At at) { return at.i % 2 == 1 && at.j == 140 ? 10002 : 0; };
+    addPasses(suite, "large-hidden-bias/" + name, c);
+    c.bias = {};
+    c.alibi = true;
+    c.slopeFactor = -256;
+    c.batch = c.heads = 1;
+    addForward(suite, "negative-slope/" + name, c);
+  }
 
-  c = exactScores(penalty);
+  Case c = exactScores(penalty);
   c.query = oddRows;
   c.key = with(100, [](At at) { return at.i == 2000 && at.j == 0; }, halves(2));
   c.keyValid = [](At at) { return at.j < 1900; };
@@ -167,6 +171,14 @@ void addWeakMasks(Suite &suite) {
   c.keyLengths = {2100, 30};
   c.pageSize = 16;
   addTypes(suite, "hidden/large-padded-key/paged", c);
+
+  // Rows that see no key weigh the bias alone, and a NaN in a key does not reach them.
+  c = exactScores(fillThenBias);
+  c.keyValid = [](At at) { return at.b == 0 && at.j != 7; };
+  c.key = with(NAN, [](At at) { return at.i == 7; }, c.key);
+  c.bias = halves(4);
+  c.cap = 4;
+  addPasses(suite, "bias-after-fill", c);
 }
 
 /// Where every visible product is -infinity, only the hidden keys are left.

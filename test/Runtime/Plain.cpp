@@ -28,25 +28,29 @@ float scaleOf(const Case &c) {
   return std::isnan(c.scale) ? 1 / std::sqrt(float(c.width)) : c.scale;
 }
 
-float scoreOf(const Case &c, At at, float dot) {
-  float score = dot * scaleOf(c);
-  if (c.cap != 0)
-    score = float(c.cap * std::tanh(double(score) / c.cap));
+float withTerms(const Case &c, At at, float score) {
   if (c.alibi)
     score -= c.slopeAt(at.b, at.h) * std::abs(float(distanceOf(c, at)));
   return c.bias ? score + c.biasAt(at) : score;
 }
 
-/// A penalty so low that it swallows the score is a fill.
-bool fills(const Case &c) {
-  return c.emptyRows == FLASHRT_EMPTY_ROWS_FILL ||
+/// A penalty so low that it swallows the product does so too.
+bool fillsThenBiases(const Case &c) {
+  return c.emptyRows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS ||
          (c.emptyRows == FLASHRT_EMPTY_ROWS_PENALTY && c.hiddenScore <= -1e30F);
 }
 
-float hiddenScoreOf(const Case &c, float own) {
-  if (fills(c))
-    return c.hiddenScore;
-  return c.emptyRows == FLASHRT_EMPTY_ROWS_PENALTY ? own + c.hiddenScore : -INFINITY;
+float scoreOf(const Case &c, At at, float dot) {
+  float product = dot * scaleOf(c);
+  if (c.cap != 0)
+    product = float(c.cap * std::tanh(double(product) / c.cap));
+  if (isVisible(c, at))
+    return withTerms(c, at, product);
+  if (fillsThenBiases(c))
+    return withTerms(c, at, c.hiddenScore);
+  if (c.emptyRows == FLASHRT_EMPTY_ROWS_PENALTY)
+    return withTerms(c, at, product) + c.hiddenScore;
+  return c.emptyRows == FLASHRT_EMPTY_ROWS_FILL ? c.hiddenScore : -INFINITY;
 }
 
 float peakOf(const Floats &scores) {
@@ -112,11 +116,13 @@ public:
         continue;
       const float *key = &keys[at.j * c.width], *value = &values[at.j * c.valueWidth];
       addTimes(keptWeight(at.j), gradOutput.data(), c.valueWidth, &gradValues[at.j * c.valueWidth]);
-      if (!seesKey || (fills(c) && !isVisible(c, at)))
+      if (!seesKey || (c.emptyRows == FLASHRT_EMPTY_ROWS_FILL && !isVisible(c, at)))
         continue;
       float gradScore = weights[at.j] * (factors[at.j] * dot(gradOutput, value) + gradLse);
       if (c.bias)
         result.gradBias[placeIn(biasSizes, at)] += gradScore;
+      if (fillsThenBiases(c) && !isVisible(c, at))
+        continue;
       if (c.cap != 0)
         gradScore *=
             1 - float(std::pow(std::tanh(double(dot(query, key)) * scaleOf(c) / c.cap), 2));
@@ -148,8 +154,7 @@ private:
   Floats rowScores(At row) const {
     Floats scores;
     for (At at = row; at.j < c.keyCount(row.b); ++at.j) {
-      const float own = scoreOf(c, at, dot(query, &keys[at.j * c.width]));
-      const float score = isVisible(c, at) ? own : hiddenScoreOf(c, own);
+      const float score = scoreOf(c, at, dot(query, &keys[at.j * c.width]));
       scores.push_back(score <= FLASHRT_ROUNDED_SCORE ? roundTo(c.scoreType, score) : score);
     }
     return scores;

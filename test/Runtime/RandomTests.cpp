@@ -38,7 +38,7 @@ void drawShape(Case &c, Dice &dice, int64_t longest) {
     }
     c.pageSize = dice.pick({0, 0, 5, 16});
   }
-  c.emptyRows = flashrt_empty_rows(dice.below(FLASHRT_EMPTY_ROWS_NAN + 1));
+  c.emptyRows = flashrt_empty_rows(dice.below(FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS + 1));
   c.hiddenScore = lowest;
   if (dice.oneIn(2))
     c.storage.order = {0, 2, 1, 3};

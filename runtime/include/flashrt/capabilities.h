@@ -62,7 +62,7 @@ enum class Feature {
   Segments,
   Mask,
   EmptyRowsMean,
-  EmptyRowsFinite, // Fill and penalty.
+  EmptyRowsFinite, // Fill, penalty and fill-then-bias.
   Lse,
   Packed,
   Paged,

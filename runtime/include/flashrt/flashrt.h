@@ -57,12 +57,14 @@ enum {
   /* They all score alike, below every finite score, and so do keys whose bias is -infinity. A row
    * that sees no key is then the mean of all the sequence's values. */
   FLASHRT_EMPTY_ROWS_MEAN = 1,
-  /* These two reproduce graphs that mask with a finite number. Every row is a softmax over all its
-   * keys, and NaN if none scores above -infinity. A key that a mask hides ... */
-  FLASHRT_EMPTY_ROWS_FILL = 2, /* ... scores hidden_score. */
-  /* ... scores its own score, bias included, plus hidden_score. From -1e30 down this is fill. */
+  /* Fill, penalty and fill-then-bias reproduce graphs that mask with a finite number. Every row is
+   * a softmax over all its keys, and NaN if none scores above -infinity. */
+  FLASHRT_EMPTY_ROWS_FILL = 2, /* A hidden key scores hidden_score. */
+  /* It scores its own score, bias included, plus hidden_score. From -1e30 down, that swallows the
+   * product, and this is fill-then-bias. */
   FLASHRT_EMPTY_ROWS_PENALTY = 3,
-  FLASHRT_EMPTY_ROWS_NAN = 4 /* As zero, but a row with no score or sink above -infinity is NaN. */
+  FLASHRT_EMPTY_ROWS_NAN = 4, /* As zero, but a row with no score or sink above -infinity is NaN. */
+  FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS = 5 /* It scores hidden_score plus its ALiBi and bias. */
 };
 
 /* The greatest score that `score_type` rounds. flashrt/thresholds.h derives it. */
@@ -137,7 +139,7 @@ typedef struct flashrt_attention_params {
   flashrt_view key_segments;   /* [b, j] of the same type. */
   flashrt_view mask;           /* [b, h, i, j] bool; true is visible. */
   flashrt_empty_rows empty_rows;
-  float hidden_score; /* Finite and at most -9984, for fill and penalty. */
+  float hidden_score; /* Finite and at most -9984, for the finite masks. */
 
   /* Packed and paged addressing. The tables are i32 or i64. */
   flashrt_view query_starts; /* [batch + 1], never decreasing, within 0 to query_tokens. */

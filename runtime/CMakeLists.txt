@@ -10,6 +10,7 @@ add_library(flashrt SHARED
   common/CheckParams.cpp
   common/CheckTables.cpp
   common/Operands.cpp
+  common/Overlap.cpp
   common/Plan.cpp
   reference/Reference.cpp)
 target_include_directories(flashrt PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -1,4 +1,5 @@
 #include "common/Operands.h"
+#include "common/Overlap.h"
 #include "common/Validation.h"
 #include "flashrt/thresholds.h"
 
@@ -185,6 +186,14 @@ void tameUnusedStrides(const Operand &operand, flashrt_view &view) {
       stride = stride < -mostElements || stride > mostElements ? 1 : stride;
 }
 
+std::string describe(SizedView a) {
+  auto list = [](const int64_t *four) {
+    return std::to_string(four[0]) + ", " + std::to_string(four[1]) + ", " +
+           std::to_string(four[2]) + " and " + std::to_string(four[3]);
+  };
+  return "its sizes are " + list(a.sizes.data()) + ", and its strides " + list(a.view.strides);
+}
+
 /// How long a buffer is cannot be known, but some sizes and strides fit no buffer at all.
 Status checkExtent(const Operand &operand, const flashrt_view &view) {
   double span = 0, count = 1;
@@ -193,10 +202,37 @@ Status checkExtent(const Operand &operand, const flashrt_view &view) {
     count *= double(operand.sizes[axis]);
   }
   if (std::max(span, count) > double(mostElements))
-    return invalid(operand.name, " would not fit in memory: its sizes are ", operand.sizes[0], ", ",
-                   operand.sizes[1], ", ", operand.sizes[2], " and ", operand.sizes[3],
-                   ", and its strides ", view.strides[0], ", ", view.strides[1], ", ",
-                   view.strides[2], " and ", view.strides[3]);
+    return invalid(operand.name, " would not fit in memory: ", describe({view, operand.sizes}));
+  return {};
+}
+
+/// Threads write results in no fixed order, and while others still read.
+Status checkOverlaps(const Problem &problem, const Operands &operands) {
+  struct Present {
+    const Operand *operand;
+    uintptr_t begin, end;
+  };
+  std::array<Present, std::tuple_size_v<Operands>> storage;
+  size_t count = 0;
+  for (const Operand &operand : operands) {
+    const auto address = reinterpret_cast<uintptr_t>((problem.*operand.view).data);
+    if (const Range bytes = byteSpan(problem, operand); !bytes.empty())
+      storage[count++] = {&operand, address + bytes.begin, address + bytes.end};
+  }
+  const std::span present(storage.data(), count);
+  auto sized = [&](const Present &one) {
+    return SizedView{problem.*one.operand->view, one.operand->sizes};
+  };
+  for (const Present &result : present) {
+    if (!result.operand->isWritten())
+      continue;
+    if (overlapsItself(sized(result)))
+      return invalid(result.operand->name, " overlaps itself: ", describe(sized(result)));
+    for (const Present &other : present)
+      if (&other != &result && other.begin < result.end && result.begin < other.end &&
+          overlap(sized(result), sized(other)))
+        return invalid(result.operand->name, " overlaps ", other.operand->name);
+  }
   return {};
 }
 
@@ -229,7 +265,8 @@ Status makeBackwardProblem(const flashrt_attention_params *params,
 }
 
 Status checkBuffers(Problem &problem) {
-  for (const Operand &operand : operandsOf(problem)) {
+  const Operands operands = operandsOf(problem);
+  for (const Operand &operand : operands) {
     flashrt_view &view = problem.*operand.view;
     if (!view.data && operand.isOptional())
       continue;
@@ -242,12 +279,8 @@ Status checkBuffers(Problem &problem) {
       return invalid(operand.name, ".data is not aligned to its ", elementSize(view.dtype),
                      "-byte elements");
     FLASHRT_TRY(checkExtent(operand, view));
-    for (int axis = 0; axis < 4 && operand.isWritten(); ++axis)
-      if (view.strides[axis] == 0 && operand.sizes[axis] > 1)
-        return invalid(operand.name, " overlaps itself: axis ", axis, " has size ",
-                       operand.sizes[axis], " and stride 0");
   }
-  return {};
+  return checkOverlaps(problem, operands);
 }
 
 } // namespace flashrt

@@ -13,7 +13,7 @@ Status makeProblem(const flashrt_attention_params *params, const flashrt_atom *a
 Status makeBackwardProblem(const flashrt_attention_params *params,
                            const flashrt_attention_gradients *gradients, Problem &problem);
 
-/// Checks that every view that is needed is there, aligned, and if written not broadcast, and
+/// Checks that every view that is needed is there, aligned, and if written overlaps nothing, and
 /// that arithmetic on its strides cannot overflow. For that it may change strides that are unused.
 Status checkBuffers(Problem &problem);
 

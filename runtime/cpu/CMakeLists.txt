@@ -1,7 +1,7 @@
 find_package(hwy REQUIRED)
 include(FlashOpenMP)
 
-add_library(flashrt_cpu OBJECT CpuBackend.cpp Kernel.cpp ReplayPlan.cpp)
+add_library(flashrt_cpu OBJECT CpuBackend.cpp Kernel.cpp ReplayPlan.cpp Threads.cpp)
 target_include_directories(flashrt_cpu PRIVATE ..)
 target_link_libraries(flashrt_cpu PRIVATE flashrt_headers hwy::hwy flash_openmp)
 set_target_properties(flashrt_cpu PROPERTIES

@@ -1,11 +1,11 @@
 #include "common/Backend.h"
 #include "common/Operands.h"
 #include "cpu/Kernel.h"
+#include "cpu/Threads.h"
 
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
-#include <omp.h>
 
 namespace flashrt::cpu {
 namespace {
@@ -30,7 +30,7 @@ TileLimits tileLimits(const Problem &problem, const InstructionSet &set) {
 }
 
 int threadsOf(const Problem &problem) {
-  return problem.threads > 0 ? problem.threads : omp_get_max_threads();
+  return problem.threads > 0 ? problem.threads : defaultThreadCount();
 }
 
 /// In the backward pass the L2 cache holds three copies of a row of Q or dQ, and two of dO.
@@ -41,18 +41,8 @@ ReplayPlan replayPlan(const Problem &problem, const InstructionSet &set) {
                         threadsOf(problem));
 }
 
-template <typename AnyJob>
-void share(int64_t workers, void (*work)(AnyJob &) noexcept, AnyJob &job) {
-  if (workers == 1) {
-    work(job);
-  } else {
-#pragma omp parallel num_threads(int(workers))
-    work(job);
-  }
-}
-
 void run(void (*work)(ReplayJob &) noexcept, ReplayJob &job) {
-  share(job.plan.workers, work, job);
+  runOnThreads(int(job.plan.workers), [&] { work(job); });
   if (job.nextTask < job.plan.tasks.size() || job.lackedMemory)
     throw std::bad_alloc();
 }
@@ -102,7 +92,7 @@ private:
     std::vector<std::atomic<int32_t>> finishedParts(split ? plan.items.size() : 0);
 
     Job job{problem, plan, partials.get(), finishedParts.data()};
-    share(plan.workers, set.work, job);
+    runOnThreads(int(plan.workers), [&] { set.work(job); });
     if (job.nextItem < plan.items.size())
       throw std::bad_alloc();
     if (problem.probabilities.data) {

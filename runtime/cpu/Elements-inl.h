@@ -6,7 +6,7 @@
 #define FLASHRT_CPU_ELEMENTS_INL_H
 #endif
 
-#include "common/Problem.h"
+#include "cpu/Kernel.h"
 #include "cpu/Simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -153,6 +153,17 @@ HWY_INLINE void addRow(const float *row, float factor, int width, float *sum) {
   for (int d = 0; d < width; d += lanes)
     store(hn::MulAdd(load(row + d), splat(factor), load(sum + d)), sum + d);
 }
+
+/// The Euclidean norm of a padded row.
+HWY_INLINE float normOf(const float *row, int width) {
+  Vector squares = splat(0);
+  for (int d = 0; d < width; d += lanes)
+    squares = hn::MulAdd(load(row + d), load(row + d), squares);
+  return std::sqrt(hn::GetLane(hn::SumOfLanes(f32, squares)));
+}
+
+/// A row of zeros in any type.
+alignas(64) constexpr float zeroRow[maxWidth] = {};
 
 } // namespace flashrt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -6,7 +6,7 @@
 #define FLASHRT_CPU_EPILOGUE_INL_H
 #endif
 
-#include "cpu/Operands-inl.h"
+#include "cpu/HiddenKeys-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
@@ -44,43 +44,78 @@ class Epilogue {
 public:
   HWY_INLINE void write(const SequenceOperands &operands, Row row, RowStats stats,
                         const float *sum) {
-    const Problem &problem = operands.problem;
-    float share = 1;
     if (stats.mass == 0)
-      sum = emptyRow(operands, operands.kvHeadOf(row));
-    else if (problem.dropout > 0)
-      share /= 1 - problem.dropout;
+      writeWithoutScores(operands, row);
+    else
+      normalize(operands, row, stats, sum, 1 / (1 - operands.problem.dropout));
+  }
+
+  /// Under fill, a row from which every key is hidden weighs them all alike, so that it can do
+  /// without its second pass. Writes the row if it is such, and returns whether it is.
+  HWY_NOINLINE bool writeIfUniform(const SequenceOperands &operands, Row row) {
+    const Problem &problem = operands.problem;
+    const int64_t count = operands.sequence.keys.count;
+    if (problem.empty_rows != FLASHRT_EMPTY_ROWS_FILL || problem.dropout > 0 ||
+        problem.roundsScores() || count == 0 || countHiddenKeys(operands, row) < count)
+      return false;
+    normalize(operands, row, {problem.hidden_score, float(count)},
+              meanOfHiddenValues(operands, row, count), float(count));
+    return true;
+  }
+
+private:
+  /// The row's weighted sum is `factor` times `sum`.
+  static HWY_INLINE void normalize(const SequenceOperands &operands, Row row, RowStats stats,
+                                   const float *sum, float factor) {
+    const Problem &problem = operands.problem;
     if (problem.sinks.data)
-      share *= addSink(sinkOf(problem, row), stats);
-    const float factor = stats.mass == 0 ? 1 : share / stats.mass;
-    writeRow(operands.outputFormat, sum, factor, operands.locate(problem.output, row));
+      factor *= addSink(sinkOf(problem, row), stats);
+    store(operands, row, stats, sum, factor / stats.mass);
+  }
+
+  static HWY_INLINE void store(const SequenceOperands &operands, Row row, RowStats stats,
+                               const float *elements, float factor) {
+    const Problem &problem = operands.problem;
+    writeRow(operands.outputFormat, elements, factor, operands.locate(problem.output, row));
     if (problem.lse.data)
       operands.at(problem.lse, row) = stats.peak + std::log(stats.mass);
   }
 
-private:
-  /// The output of a row that sees no key. It is kept until another KV group needs its own.
-  HWY_NOINLINE const float *emptyRow(const SequenceOperands &operands, int64_t g) {
-    if (operands.b == emptySequence && g == emptyHead)
-      return empty;
-    emptySequence = operands.b;
-    emptyHead = g;
-    const int width = operands.valueFormat.paddedWidth();
-    std::fill_n(empty, width, 0.0F);
-    if (operands.problem.empty_rows != FLASHRT_EMPTY_ROWS_MEAN)
-      return empty;
-    for (int64_t key = 0, count = operands.sequence.keys.count; key < count; ++key) {
-      const char *address = nullptr;
-      HWY_ALIGN float value[maxWidth];
-      operands.locate(operands.problem.value, g, {key, key + 1}, &address);
-      readRows(operands.valueFormat, &address, 1, value, 0);
-      addRow(value, 1 / float(count), width, empty);
-    }
-    return empty;
+  /// A row with no score above minus infinity is a mean, zero or NaN.
+  HWY_NOINLINE void writeWithoutScores(const SequenceOperands &operands, Row row) {
+    const Problem &problem = operands.problem;
+    const float sink = sinkOf(problem, row);
+    RowStats stats{-INFINITY, 0};
+    addSink(sink, stats);
+    const int64_t averaged = countAveragedKeys(operands, row);
+    if (std::isnan(stats.mass))
+      store(operands, row, stats, zeroRow, NAN);
+    else if (averaged > 0)
+      store(operands, row, stats, meanOfHiddenValues(operands, row, averaged), 1);
+    else
+      store(operands, row, stats, zeroRow, weightlessOutput(problem, operands.sequence, sink));
   }
 
-  int64_t emptySequence = -1, emptyHead = -1;
-  alignas(64) float empty[maxWidth];
+  /// `count` of the keys are hidden. The mean of them all is kept for the KV head's next rows.
+  const float *meanOfHiddenValues(const SequenceOperands &operands, Row row, int64_t count) {
+    const int64_t g = operands.kvHeadOf(row), owner = operands.b * operands.problem.kv_heads + g;
+    const bool ofAll = count == operands.sequence.keys.count;
+    if (ofAll && meanOwner == owner)
+      return mean;
+    meanOwner = ofAll ? owner : -1;
+    const RowFormat format = operands.valueFormat;
+    std::fill_n(mean, format.paddedWidth(), 0.0F);
+    for (Range keys = operands.allKeys(); !keys.empty(); keys.begin += blockKeys) {
+      const Range block = firstBlock(keys);
+      forEachChosenRow(
+          operands, operands.problem.value, format, g, block, hiddenKeys(operands, row, block),
+          [&](const float *value) { addRow(value, 1 / float(count), format.paddedWidth(), mean); });
+    }
+    return mean;
+  }
+
+  int64_t meanOwner = -1;
+  alignas(64) float mean[maxWidth];
 };
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

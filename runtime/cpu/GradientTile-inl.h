@@ -17,14 +17,18 @@ namespace flashrt::cpu::HWY_NAMESPACE {
 class GradientTile : public ReplayTile {
 public:
   /// Returns the keys that the rows give gradients to.
-  Range begin(const SequenceOperands &newOperands, Rows newRows, Range keys, TallTile &forward) {
+  Range begin(const SequenceOperands &newOperands, Rows newRows, Range keys, TallTile &forward,
+              KeyNorms &keyNorms) {
     TallScores::begin(newOperands, newRows);
-    recover(forward, keys);
+    recover(forward, keys, keyNorms);
     std::fill_n(ones, stripRows, 1.0F);
     std::fill_n(gradQueries, paddedRows() * keyWidth, 0.0F);
     for (int first = 0; first < int(rows.size()); first += lanes)
       readVectorOfRows(first);
-    return keysToReplay(keys);
+    hasPartialMeans = false;
+    for (int row = 0; row < int(rows.size()); ++row)
+      hasPartialMeans |= givesPartialMean(row);
+    return hasPartialMeans ? operands->allKeys() : keysToReplay(keys);
   }
 
   /// Takes the rows over the first block of `keys`, adding to grad_bias if there is one. Returns
@@ -33,6 +37,8 @@ public:
     block = firstBlock(keys);
     blockIsSeen = false;
     replay(*this, keys);
+    if (hasPartialMeans)
+      addPartialMeans();
     return blockIsSeen;
   }
 
@@ -42,35 +48,30 @@ public:
     addRow(gradValues, 1, int(block.size()) * valueWidth, valueSums + block.begin * valueWidth);
   }
 
-  /// Adds the output gradients of the rows that give a mean, and each row's share of its sink's.
-  void addRowsTo(float *meanSum, double *sinkSums) const {
+  /// Adds what the rows that are the mean of all values send to each, and each row's share of its
+  /// sink's gradient.
+  void addRowsTo(float *meanSum, double *sinkSums) {
     const Problem &problem = operands->problem;
     for (int row = 0; row < int(rows.size()); ++row) {
-      if (givesMean(row))
-        addRow(gradOutputRows + row * valueWidth, 1 - problem.dropout, valueWidth, meanSum);
-      if (const Softmax &softmax = softmaxes[row]; sinkSums)
-        sinkSums[rows[row].head] -=
-            softmax.factor * weigh(sinkOf(problem, rows[row]), softmax.peak) * deltas[row];
+      const Softmax &softmax = softmaxes[row];
+      if (softmax.averagedKeys > 0 && !givesPartialMean(row))
+        addRow(shareOfMean(row), 1, valueWidth, meanSum);
+      if (const float sink = sinkOf(problem, rows[row]); sinkSums && sink != -INFINITY)
+        sinkSums[rows[row].head] -= softmax.factor * weigh(sink, softmax.peak) * deltas[row];
     }
   }
 
   void writeGradQueries() {
     const flashrt_view &view = operands->problem.grad_query;
     forEachRowOf(gradQueries, keyWidth, [&](int row, const float *sum) {
-      writeRow({view, operands->problem.key_width}, sum, operands->scale(),
-               operands->locate(view, rows[row]));
+      writeRow({view, operands->problem.key_width}, softmaxes[row].usesQuery ? sum : zeroRow,
+               operands->scale(), operands->locate(view, rows[row]));
     });
   }
 
   // The main loop's steps, where they differ from those of TallScores.
 
-  void cap(float limit) {
-    TallScores::cap(limit);
-    for (int index = 0; index < strip.keyCount * stripRows; index += lanes) {
-      const Vector ratio = hn::Mul(load(scores + index), splat(1 / limit));
-      store(hn::NegMulAdd(ratio, ratio, splat(1)), capSlopes + index);
-    }
-  }
+  void cap(float limit) { capScores(scores, strip.keyCount * stripRows, limit, capSlopes); }
 
   void hide(const Sight<stripRows> &sight, Hiding hiding) {
     TallScores::hide(sight, hiding);
@@ -79,10 +80,7 @@ public:
 
   void accumulate() {
     const Problem &problem = operands->problem;
-    if (!std::exchange(blockIsSeen, true)) {
-      std::fill_n(gradKeys, block.size() * keyWidth, 0.0F);
-      std::fill_n(gradValues, block.size() * valueWidth, 0.0F);
-    }
+    openBlock();
     multiply(gradOutputs, valuePanels, valueWidth, gradScores);
     if (problem.dropout > 0) {
       draw();
@@ -91,19 +89,63 @@ public:
     withConstant<stripVectors>(strip.vectors(), [&](auto vectors) { differentiate<vectors>(); });
     if (problem.dropout > 0)
       drop(scores);
-    if (const auto *sight = std::exchange(filled, nullptr))
-      hideIn(gradScores, *sight, {0});
+    // A fill stops the gradient: before it reaches the bias, or between bias and product.
+    const Sight<stripRows> *const stopped = std::exchange(filled, nullptr);
+    if (stopped && !problem.biasesHiddenKeys())
+      hideIn(gradScores, *stopped, {0});
     if (problem.grad_bias.data)
       addToGradBias();
+    if (stopped && problem.biasesHiddenKeys())
+      hideIn(gradScores, *stopped, {0});
     for (int index = 0; problem.cap != 0 && index < strip.keyCount * stripRows; index += lanes)
-      store(hn::Mul(load(gradScores + index), load(capSlopes + index)), gradScores + index);
+      store(weighted(load(gradScores + index), load(capSlopes + index)), gradScores + index);
 
     addTransposed(scores, gradOutputRows, valueWidth, gradValues);
     addTransposed(gradScores, queryRows, keyWidth, gradKeys);
     addWeighted(gradScores, keyPanels, operands->keyFormat, ones, gradQueries);
+    clearBlanks(blanks.keys, keyWidth, gradKeys);
+    clearBlanks(blanks.values, valueWidth, gradValues);
   }
 
 private:
+  void openBlock() {
+    if (std::exchange(blockIsSeen, true))
+      return;
+    std::fill_n(gradKeys, block.size() * keyWidth, 0.0F);
+    std::fill_n(gradValues, block.size() * valueWidth, 0.0F);
+  }
+
+  /// Padding gets no gradient, not even zero times a row's NaN.
+  void clearBlanks(KeyBits keys, int width, float *sums) const {
+    sums += (firstKey - block.begin) * width;
+    forEachBit(keys, [&](int key) { std::fill_n(sums + key * width, width, 0.0F); });
+  }
+
+  /// Whether the row is the mean of some values only, which takes an infinite query or key.
+  bool givesPartialMean(int row) const {
+    const int64_t count = softmaxes[row].averagedKeys;
+    return count > 0 && count < operands->sequence.keys.count;
+  }
+
+  /// What a row that gives a mean sends to each of its values.
+  const float *shareOfMean(int row) {
+    const Problem &problem = operands->problem;
+    operands->read(problem.grad_output, problem.value_width, rows.subspan(row, 1),
+                   1 / float(softmaxes[row].averagedKeys), square);
+    return square;
+  }
+
+  HWY_NOINLINE void addPartialMeans() {
+    openBlock();
+    for (int row = 0; row < int(rows.size()); ++row) {
+      if (!givesPartialMean(row))
+        continue;
+      const float *share = shareOfMean(row);
+      forEachBit(hiddenKeys(*operands, rows[row], block),
+                 [&](int key) { addRow(share, 1, valueWidth, gradValues + key * valueWidth); });
+    }
+  }
+
   /// Dropout's scale goes into dO, through which it reaches both dP and dV.
   void readVectorOfRows(int first) {
     const Problem &problem = operands->problem;
@@ -112,13 +154,20 @@ private:
     operands->readQueries(some, queryRows + first * keyWidth);
     operands->read(problem.grad_output, problem.value_width, some, 1 / (1 - problem.dropout),
                    gradients);
+    // Where all of a row's weights are zero they would not stop a NaN.
+    for (int row = first; row < first + int(some.size()); ++row) {
+      if (!softmaxes[row].usesQuery)
+        std::fill_n(queryRows + row * keyWidth, keyWidth, 0.0F);
+      if (!softmaxes[row].pass)
+        std::fill_n(gradOutputRows + row * valueWidth, valueWidth, 0.0F);
+    }
     toColumns(gradients, first, valueWidth, gradOutputs);
 
     operands->read(problem.output, problem.value_width, some, 1 - problem.dropout, square);
     Vector dots[lanes];
     for (int row = 0; row < lanes; ++row) {
       dots[row] = splat(0);
-      if (row >= int(some.size()) || softmaxes[first + row].kind == Kind::Empty)
+      if (row >= int(some.size()) || !softmaxes[first + row].pass)
         continue;
       for (int index = row * valueWidth; index < (row + 1) * valueWidth; index += lanes)
         dots[row] = hn::MulAdd(load(gradients + index), load(square + index), dots[row]);
@@ -138,7 +187,7 @@ private:
         const Vector weight = probabilities(scores + at, row);
         const Vector excess = hn::Sub(load(gradScores + at + row), load(stripDeltas + row));
         store(weight, scores + at + row);
-        store(hn::Mul(weight, excess), gradScores + at + row);
+        store(weighted(weight, excess), gradScores + at + row);
       });
     }
   }
@@ -189,7 +238,7 @@ private:
   }
 
   Range block;
-  bool blockIsSeen;
+  bool blockIsSeen, hasPartialMeans;
   const Sight<stripRows> *filled; // Set if the strip's hidden scores are constants.
 
   alignas(64) float ones[stripRows];

@@ -28,7 +28,7 @@ private:
   /// A KV head's gradients in f32, at the padded widths.
   struct Sums {
     float *keys, *values;
-    float *mean; // What the rows that give a mean send to every value, times their number.
+    float *mean; // What the rows that give a mean send to every value.
   };
 
   void run(int64_t newIndex, bool ownsNext) {
@@ -49,7 +49,8 @@ private:
 
   void compute(const SequenceOperands &operands) {
     const ReplayItem &item = job.plan.items[index];
-    Range keys = tile.begin(operands, operands.listRows(item, rows), item.keys, forward);
+    Range keys =
+        tile.begin(operands, operands.listRows(item, rows), item.keys, forward, job.keyNorms);
     for (; !keys.empty(); keys.begin += blockKeys) {
       const int64_t end = firstBlock(keys).end;
       if (problem.grad_bias.data)
@@ -133,7 +134,7 @@ private:
       return;
     const int width = operands.valueFormat.paddedWidth();
     for (int64_t key = 0; key < keys.count && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN; ++key)
-      addRow(sums.mean, 1 / float(keys.count), width, sums.values + key * width);
+      addRow(sums.mean, 1, width, sums.values + key * width);
     write(problem.grad_key, problem.key_width, sums.keys);
     write(problem.grad_value, problem.value_width, sums.values);
     storage().reset();

@@ -2,7 +2,6 @@
 // for each instruction set.
 #include "cpu/Kernel.h"
 
-#include <bitset>
 #include <memory>
 #include <new>
 #include <utility>
@@ -26,6 +25,7 @@ struct Scratch {
   TallTile tall;
   ShortTile few;
   Row rows[maxTileRows];
+  Row unclearRows[maxTileRows];
 };
 
 class Worker {
@@ -48,23 +48,21 @@ private:
     const WorkItem &item = job.plan.items[index];
     const SequenceOperands operands{problem, item.sequence};
     const Rows rows = operands.listRows(item, scratch.rows);
-    isTall = item.rows.size() > fewRows || problem.dropout > 0;
+    const bool isTall = suitsTallTile(item.rows.size());
     if (isTall)
       lookAhead(operands, item, next);
-    starved.reset();
-    auto conclude = [&](int row, RowStats stats, const float *sum) {
-      if (isStarved(problem, stats))
-        starved.set(row);
-      else
-        epilogue.write(operands, rows[row], stats, sum);
-    };
-    if (item.parts == 1)
-      compute(operands, rows, item.keys, {}, conclude);
+    const Rows unclear = isTall ? firstPass(scratch.tall, index, operands, rows)
+                                : firstPass(scratch.few, index, operands, rows);
+    if (unclear.empty())
+      return;
+    if (isTall && suitsTallTile(std::ssize(unclear)))
+      secondPass(scratch.tall, operands, unclear);
     else
-      computePart(index, operands, rows, conclude);
-    if (starved.any())
-      feedStarvedRows(operands, rows);
+      secondPass(scratch.few, operands, unclear);
   }
+
+  /// `rows` counts those of one KV head.
+  bool suitsTallTile(int64_t rows) const { return rows > fewRows || problem.dropout > 0; }
 
   void lookAhead(const SequenceOperands &operands, const WorkItem &item, const WorkItem *next) {
     PrefetchQueue &queue = scratch.tall.lookahead.nextItem;
@@ -77,23 +75,41 @@ private:
     queue.addKeys(nextOperands, next->kvHeads.begin, firstBlock(next->keys));
   }
 
-  /// Calls `emit(row, stats, sum)` with each row's result over `keys`.
-  template <typename Emit>
-  void compute(const SequenceOperands &operands, Rows rows, Range keys, Hiding hiding,
-               const Emit &emit) {
-    auto use = [&](auto &tile) {
-      attend(tile, operands, rows, keys, hiding);
-      tile.finish(emit);
+  /// Writes the rows that are clear, and returns the others.
+  template <typename Tile>
+  Rows firstPass(Tile &tile, size_t index, const SequenceOperands &operands, Rows rows) {
+    const WorkItem &item = job.plan.items[index];
+    Clearance clearance(operands, job.keyNorms);
+    size_t unclear = 0;
+    auto conclude = [&](int row, RowStats stats, const float *sum) {
+      if (!clearance.needsSecondPass(rows[row], stats, tile.queryNorm(row)))
+        epilogue.write(operands, rows[row], stats, sum);
+      else if (stats.mass != 0 || !epilogue.writeIfUniform(operands, rows[row]))
+        scratch.unclearRows[unclear++] = rows[row];
     };
-    isTall ? use(scratch.tall) : use(scratch.few);
+    attend(tile, operands, rows, item.keys, Pass::First);
+    if (item.parts == 1)
+      tile.finish(conclude);
+    else
+      finishPart(tile, index, operands, rows, conclude);
+    return {scratch.unclearRows, unclear};
+  }
+
+  template <typename Tile>
+  void secondPass(Tile &tile, const SequenceOperands &operands, Rows rows) {
+    attend(tile, operands, rows, operands.allKeys(), Pass::Second);
+    tile.finish([&](int row, RowStats stats, const float *sum) {
+      epilogue.write(operands, rows[row], stats, sum);
+    });
   }
 
   /// Sets the part's results aside. Whoever finishes a tile's last part merges and emits them all.
-  template <typename Emit>
-  void computePart(size_t index, const SequenceOperands &operands, Rows rows, const Emit &emit) {
+  template <typename Tile, typename Emit>
+  void finishPart(Tile &tile, size_t index, const SequenceOperands &operands, Rows rows,
+                  const Emit &emit) {
     const WorkItem &item = job.plan.items[index];
     const int width = operands.valueFormat.paddedWidth();
-    compute(operands, rows, item.keys, {}, [&](int row, RowStats stats, const float *sum) {
+    tile.finish([&](int row, RowStats stats, const float *sum) {
       Partial &partial = job.partials[item.firstPartial + row];
       partial.stats = stats;
       std::copy_n(sum, width, partial.sum);
@@ -109,26 +125,10 @@ private:
     }
   }
 
-  /// Runs the starved rows again over all keys, giving the hidden ones their finite scores.
-  void feedStarvedRows(const SequenceOperands &operands, Rows rows) {
-    size_t first = 0, end = rows.size();
-    while (!starved[first])
-      ++first;
-    while (!starved[end - 1])
-      --end;
-    compute(operands, rows.subspan(first, end - first), {0, operands.sequence.keys.count},
-            starvedHiding(problem), [&](int row, RowStats stats, const float *sum) {
-              if (starved[first + row])
-                epilogue.write(operands, rows[first + row], stats, sum);
-            });
-  }
-
   Job &job;
   const Problem &problem;
   Scratch &scratch;
   Epilogue epilogue;
-  bool isTall = false;
-  std::bitset<maxTileRows> starved;
 };
 
 /// A thread's own T, made at its first use; null if there is no memory for it.
@@ -163,7 +163,8 @@ void workOnProbabilities(ReplayJob &job) noexcept {
       const WorkItem &item = job.plan.items[items.begin];
       const SequenceOperands operands{job.problem, item.sequence};
       if (!item.rows.empty())
-        tile->write(operands, operands.listRows(item, scratch->rows), item.keys, scratch->tall);
+        tile->write(operands, operands.listRows(item, scratch->rows), item.keys, scratch->tall,
+                    job.keyNorms);
     }
   }
 }

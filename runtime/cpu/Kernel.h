@@ -7,6 +7,7 @@
 #include <hwy/aligned_allocator.h>
 
 #include <atomic>
+#include <mutex>
 
 namespace flashrt::cpu {
 
@@ -34,6 +35,19 @@ struct Partial {
   RowStats stats;
 };
 
+/// The greatest norm among the keys of one sequence and KV head that a mask may hide.
+struct KeyNorm {
+  std::once_flag measured;
+  float value = 0;
+};
+using KeyNorms = std::vector<KeyNorm>; // [b, g]
+
+/// Only penalty needs them.
+inline KeyNorms makeKeyNorms(const Problem &problem) {
+  const bool needed = problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY;
+  return KeyNorms(needed ? problem.batch * problem.kv_heads : 0);
+}
+
 /// One call's work, from which every thread takes items until none is left.
 struct Job {
   const Problem &problem;
@@ -41,9 +55,10 @@ struct Job {
   Partial *partials;
   std::atomic<int32_t> *finishedParts; // Of a split tile, at the index of its first item.
   std::atomic<size_t> nextItem = 0;
+  KeyNorms keyNorms = makeKeyNorms(problem);
 };
 
-/// The same for the backward pass, and for writing probabilities, which needs only the first three.
+/// The same for the backward pass, and for writing probabilities, which needs only the first four.
 struct ReplayJob {
   ReplayJob(const Problem &problem, ReplayPlan newPlan)
       : problem(problem), plan(std::move(newPlan)), progress(plan.items.size()),
@@ -52,6 +67,7 @@ struct ReplayJob {
   const Problem &problem;
   const ReplayPlan plan;
   std::atomic<size_t> nextTask = 0;
+  KeyNorms keyNorms = makeKeyNorms(problem);
   std::atomic<bool> lackedMemory = false;
   /// For each item, the key below which it and all before it in its chain have added their share.
   std::vector<std::atomic<int64_t>> progress;

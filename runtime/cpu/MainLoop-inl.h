@@ -14,19 +14,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 
-HWY_INLINE Range firstBlock(Range keys) {
-  return {keys.begin, std::min(keys.begin + blockKeys, keys.end)};
-}
-
 /// Takes the strips in `strips` over the first block of `keys`. Each visits only the keys from the
 /// first that it sees to the last.
 template <typename Tile>
 HWY_NOINLINE void attendBlock(Tile &tile, const SequenceOperands &operands, Rows rows, Range strips,
-                              Range keys, Hiding hiding) {
+                              Range keys, Pass pass) {
   const Problem &problem = operands.problem;
+  const Hiding hiding = Hiding::in(pass, problem);
   const Range block = firstBlock(keys);
   Sight<Tile::stripRows> sight;
   BlockMask mask(operands, block, !hiding.excludes());
+  const Blanks blanks{hiding.addsOwnScore ? 0 : mask.holes(), hiding.excludes() ? mask.holes() : 0};
   bool loaded = false;
   for (int first = int(strips.begin), count = 0; first < strips.end; first += count) {
     count = tile.stripSize(first);
@@ -34,32 +32,27 @@ HWY_NOINLINE void attendBlock(Tile &tile, const SequenceOperands &operands, Rows
     if (sight.keys.empty())
       continue;
     if (!std::exchange(loaded, true))
-      tile.loadBlock(mask.keys(), firstBlock({block.end, keys.end}));
+      tile.loadBlock(mask.keys(), blanks, firstBlock({block.end, keys.end}));
     tile.score(first, sight.keys);
     if (problem.cap != 0)
       tile.cap(problem.cap);
+    if (sight.partlyHidden != 0 && hiding.precedesTerms)
+      tile.hide(sight, hiding);
     if (hasTerms(problem))
       tile.addTerms();
-    if (sight.partlyHidden != 0)
+    if (sight.partlyHidden != 0 && !hiding.precedesTerms)
       tile.hide(sight, hiding);
+    if (pass == Pass::Second && problem.roundsScores())
+      tile.round(problem.score_type);
     tile.accumulate();
   }
 }
 
 template <typename Tile>
-void attend(Tile &tile, const SequenceOperands &operands, Rows rows, Range keys, Hiding hiding) {
+void attend(Tile &tile, const SequenceOperands &operands, Rows rows, Range keys, Pass pass) {
   tile.begin(operands, rows);
   for (; !keys.empty(); keys.begin += blockKeys)
-    attendBlock(tile, operands, rows, {0, std::ssize(rows)}, keys, hiding);
-}
-
-HWY_INLINE bool isStarved(const Problem &problem, RowStats stats) {
-  return problem.scoresHiddenKeys() && stats.peak <= FLASHRT_STARVED_SCORE;
-}
-
-/// The finite scores that a starved row gives to hidden keys.
-HWY_INLINE Hiding starvedHiding(const Problem &problem) {
-  return {problem.hidden_score, problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY};
+    attendBlock(tile, operands, rows, {0, std::ssize(rows)}, keys, pass);
 }
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

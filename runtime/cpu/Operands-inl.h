@@ -20,6 +20,10 @@ struct Row {
 };
 using Rows = std::span<const Row>;
 
+HWY_INLINE Range firstBlock(Range keys) {
+  return {keys.begin, std::min(keys.begin + blockKeys, keys.end)};
+}
+
 struct SequenceOperands {
   const Problem &problem;
   const int64_t b;
@@ -30,6 +34,8 @@ struct SequenceOperands {
   const RowFormat outputFormat{problem.output, problem.value_width};
 
   int64_t kvHeadOf(Row row) const { return row.head / problem.groupSize(); }
+
+  Range allKeys() const { return {0, sequence.keys.count}; }
 
   /// Spells out an item's rows, one KV head after the other.
   Rows listRows(const WorkItem &item, Row *rows) const {

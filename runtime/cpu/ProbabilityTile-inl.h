@@ -13,12 +13,13 @@ namespace flashrt::cpu::HWY_NAMESPACE {
 
 class ProbabilityTile : public ReplayTile {
 public:
-  void write(const SequenceOperands &newOperands, Rows newRows, Range keys, TallTile &forward) {
+  /// The probabilities must start as zeros.
+  void write(const SequenceOperands &newOperands, Rows newRows, Range keys, TallTile &forward,
+             KeyNorms &keyNorms) {
     begin(newOperands, newRows);
-    recover(forward, keys);
+    recover(forward, keys, keyNorms);
     for (int row = 0; row < int(rows.size()); ++row)
-      for (int64_t key = 0; key < allKeys().end; ++key)
-        element(row, key) = initial(row, key);
+      softmaxes[row].averagedKeys > 0 ? writeMean(row) : writeMarks(row);
     for (keys = keysToReplay(keys); !keys.empty(); keys.begin += blockKeys)
       replay(*this, keys);
   }
@@ -41,15 +42,19 @@ private:
                                                 rows[row].head, rows[row].query, key));
   }
 
-  /// A row's mean, or else a zero that bears the mark of dropout.
-  float initial(int row, int64_t key) const {
+  void writeMean(int row) const {
+    const float weight = 1 / float(softmaxes[row].averagedKeys);
+    for (Range keys = operands->allKeys(); !keys.empty(); keys.begin += blockKeys)
+      forEachBit(hiddenKeys(*operands, rows[row], firstBlock(keys)),
+                 [&](int key) { element(row, keys.begin + key) = weight; });
+  }
+
+  /// Gives the zeros that dropout drops their sign.
+  void writeMarks(int row) const {
     const Problem &problem = operands->problem;
-    if (givesMean(row))
-      return 1 / float(allKeys().size());
-    const bool isKept =
-        problem.dropout == 0 ||
-        dropout.keeps(operands->b, problem.first_head + rows[row].head, rows[row].query, key);
-    return isKept ? 0.0F : -0.0F;
+    for (int64_t key = 0; problem.dropout > 0 && key < operands->allKeys().end; ++key)
+      if (!dropout.keeps(operands->b, problem.first_head + rows[row].head, rows[row].query, key))
+        element(row, key) = -0.0F;
   }
 };
 

@@ -11,59 +11,75 @@
 #include "cpu/MainLoop-inl.h"
 #include "cpu/TallTile-inl.h"
 
+#include <bitset>
+#include <optional>
+
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 
 class ReplayTile : public TallScores {
 protected:
-  enum class Kind : uint8_t { Ordinary, Starved, Empty };
-
-  /// A key's probability is factor * exp(score - peak).
+  /// A key's probability is factor * exp(score - peak), with the scores of the row's pass.
   struct Softmax {
-    Kind kind;
+    std::optional<Pass> pass; // None if no score is above minus infinity.
     float peak, factor;
+    bool usesQuery;       // Whether any product has a weight. If not, the query may hold anything.
+    int64_t averagedKeys; // Of a row that gives a mean.
   };
 
   /// Takes each row's softmax from its lse where that is saved and tells enough. The other rows go
   /// through `forward` again, whose scores are this tile's bit for bit.
-  void recover(TallTile &forward, Range keys) {
+  void recover(TallTile &forward, Range keys, KeyNorms &keyNorms) {
     const Problem &problem = operands->problem;
-    Range lost, starved;
+    Clearance clearance(*operands, keyNorms);
+    RowList lost, unclear;
     for (int row = 0; row < int(rows.size()); ++row) {
-      const float lse = problem.backward ? operands->at(problem.lse, rows[row]) : INFINITY;
-      softmaxes[row] = {lse == -INFINITY ? Kind::Empty : Kind::Ordinary, lse, 1};
-      // Beside a sink, lse does not tell a row that sees no key from one that sees little.
-      const bool ambiguous =
-          problem.empty_rows != FLASHRT_EMPTY_ROWS_ZERO && lse <= sinkOf(problem, rows[row]);
-      isLost[row] = lse != -INFINITY && (std::abs(lse) > largestTrustedLse || ambiguous);
-      if (isLost[row])
-        include(lost, row);
-    }
-    recompute(forward, lost, keys, {}, [&](int row, RowStats stats) {
-      isLost[row] = isStarved(problem, stats);
-      if (isLost[row])
-        include(starved, row);
+      const float lse = problem.backward ? operands->at(problem.lse, rows[row]) : NAN;
+      // An lse that is all sink does not tell a row that sees no key from one that sees little.
+      // Otherwise it serves as the peak: what is negligible beside it has no probability.
+      if (lse == -INFINITY)
+        settle(row, Pass::First, {-INFINITY, 0});
+      else if (std::abs(lse) <= largestTrustedLse && lse > sinkOf(problem, rows[row]) &&
+               clearance.isClear(rows[row], lse, queryNorm(row)))
+        softmaxes[row] = {Pass::First, lse, 1, true, 0};
       else
-        settle(row, Kind::Ordinary, stats);
+        lost.add(row, rows[row]);
+    }
+    recompute(forward, lost, keys, Pass::First, [&](int row, RowStats stats) {
+      settle(row, Pass::First, stats);
+      if (clearance.needsSecondPass(rows[row], stats, queryNorm(row)))
+        unclear.add(row, rows[row]);
     });
-    recompute(forward, starved, allKeys(), starvedHiding(problem),
-              [&](int row, RowStats stats) { settle(row, Kind::Starved, stats); });
-    starvedStrips = {starved.begin / stripRows * stripRows, starved.end};
-    select(Kind::Ordinary);
+    unclearStrips.reset();
+    recompute(forward, unclear, operands->allKeys(), Pass::Second, [&](int row, RowStats stats) {
+      const bool usesQuery =
+          softmaxes[row].usesQuery || problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY;
+      settle(row, Pass::Second, stats);
+      softmaxes[row].usesQuery &= usesQuery;
+      unclearStrips.set(row / stripRows);
+    });
+    select(Pass::First);
   }
 
   /// The keys that replay() must be given, if the masks allow `keys`.
-  Range keysToReplay(Range keys) const { return starvedStrips.empty() ? keys : allKeys(); }
+  Range keysToReplay(Range keys) const { return unclearStrips.any() ? operands->allKeys() : keys; }
 
   /// Takes all rows over the first block of `keys`. `tile` is this one, as its own class.
   template <typename Tile>
   void replay(Tile &tile, Range keys) {
-    attendBlock(tile, *operands, rows, {0, std::ssize(rows)}, keys, {});
-    if (starvedStrips.empty())
+    attendBlock(tile, *operands, rows, {0, std::ssize(rows)}, keys, Pass::First);
+    if (unclearStrips.none())
       return;
-    select(Kind::Starved);
-    attendBlock(tile, *operands, rows, starvedStrips, keys, starvedHiding(operands->problem));
-    select(Kind::Ordinary);
+    select(Pass::Second);
+    const int strips = paddedRows() / stripRows;
+    for (int first = 0, end = 0; first < strips; first = end + 1) {
+      for (end = first; end < strips && unclearStrips[end];)
+        ++end;
+      const Range run = intersect({first * stripRows, end * stripRows}, {0, std::ssize(rows)});
+      if (!run.empty())
+        attendBlock(tile, *operands, rows, run, keys, Pass::Second);
+    }
+    select(Pass::First);
   }
 
   /// The probabilities of a vector of the strip's scores.
@@ -72,53 +88,51 @@ protected:
                    load(factors + strip.first + row));
   }
 
-  bool givesMean(int row) const {
-    return softmaxes[row].kind == Kind::Empty &&
-           operands->problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
-  }
-
-  Range allKeys() const { return {0, operands->sequence.keys.count}; }
-
   Softmax softmaxes[maxGradientRows];
 
 private:
   /// Beyond this, the rounding of an f32 lse would cost the probabilities more than 4e-6.
   static constexpr float largestTrustedLse = 128;
 
-  static void include(Range &range, int row) {
-    range = {range.empty() ? row : range.begin, row + 1};
-  }
+  /// Some of the tile's rows, in their order.
+  struct RowList {
+    void add(int index, Row row) {
+      indices[count] = index;
+      rows[count++] = row;
+    }
 
-  /// Calls `emit(row, stats)` for each lost row of `range`.
+    size_t count = 0;
+    int indices[maxGradientRows];
+    Row rows[maxGradientRows];
+  };
+
+  /// Calls `emit(row, stats)` for each row of the list.
   template <typename Emit>
-  void recompute(TallTile &forward, Range range, Range keys, Hiding hiding, const Emit &emit) {
-    if (range.empty())
+  void recompute(TallTile &forward, const RowList &list, Range keys, Pass pass, const Emit &emit) {
+    if (list.count == 0)
       return;
-    attend(forward, *operands, rows.subspan(range.begin, range.size()), keys, hiding);
-    forward.finish([&](int row, RowStats stats, const float *) {
-      if (isLost[range.begin + row])
-        emit(int(range.begin + row), stats);
-    });
+    attend(forward, *operands, {list.rows, list.count}, keys, pass);
+    forward.finish([&](int row, RowStats stats, const float *) { emit(list.indices[row], stats); });
   }
 
-  void settle(int row, Kind kind, RowStats stats) {
-    if (stats.mass == 0)
-      kind = Kind::Empty;
+  void settle(int row, Pass pass, RowStats stats) {
+    const bool hasScores = stats.mass != 0;
     addSink(sinkOf(operands->problem, rows[row]), stats);
-    softmaxes[row] = {kind, stats.peak, stats.mass == 0 ? 0 : 1 / stats.mass};
+    softmaxes[row] = {hasScores ? std::optional(pass) : std::nullopt, stats.peak,
+                      stats.mass == 0 ? 0 : 1 / stats.mass, hasScores,
+                      hasScores ? 0 : countAveragedKeys(*operands, rows[row])};
   }
 
-  /// Gives the rows of every other kind probabilities of zero.
-  void select(Kind kind) {
+  /// Gives the other rows probabilities of zero.
+  void select(Pass pass) {
     for (int row = 0; row < paddedRows(); ++row) {
-      const bool selected = row < int(rows.size()) && softmaxes[row].kind == kind;
+      const bool selected = row < int(rows.size()) && softmaxes[row].pass == pass;
       peaks[row] = selected ? softmaxes[row].peak : INFINITY;
       factors[row] = selected ? softmaxes[row].factor : 0;
     }
   }
 
-  Range starvedStrips;
-  bool isLost[maxGradientRows];
+  std::bitset<maxGradientRows / stripRows> unclearStrips; // Those with a row of the second pass.
   alignas(64) float peaks[maxGradientRows];
   alignas(64) float factors[maxGradientRows];
 };

@@ -37,7 +37,17 @@ public:
                rest.begin());
   }
 
-  void loadBlock(Range /*keys*/, Range next) { nextKeys = next; }
+  /// Of a row's scaled query.
+  float queryNorm(int row) const {
+    const int width = operands->queryFormat.paddedWidth();
+    return normOf(allQueries + row * width, width);
+  }
+
+  void loadBlock(Range block, Blanks newBlanks, Range next) {
+    firstKey = block.begin;
+    blanks = newBlanks;
+    nextKeys = next;
+  }
 
   /// Starts a step, which the calls below continue. Each product prefetches the operand of the
   /// next, element for element, so that memory is never idle and pages cost nothing.
@@ -52,9 +62,10 @@ public:
     locate(operands->problem.key, rows[0], keys, keyRows);
     locate(operands->problem.value, rows[0], keys, valueRows);
     const RowFormat format = operands->keyFormat;
-    forEachRowGroup(format, keyRows, [&]<typename Element>(Element, auto count, int first) {
-      multiplyKeys<Element, count>(first, format.paddedWidth());
-    });
+    forEachRowGroup(format, keyRows, blanks.keys,
+                    [&]<typename Element>(Element, auto count, int first) {
+                      multiplyKeys<Element, count>(first, format.paddedWidth());
+                    });
   }
 
   void cap(float limit) {
@@ -79,6 +90,11 @@ public:
                      scores[row] + key);
   }
 
+  void round(flashrt_dtype type) {
+    for (int row = 0; row < rowCount; ++row)
+      roundScores(scores[row], keyCount, type);
+  }
+
   void accumulate() {
     for (int row = 0; row < rowCount; ++row)
       updateSoftmax(row);
@@ -87,13 +103,15 @@ public:
     else if (!nextKeys.empty())
       locate(operands->problem.key, allRows[0], nextKeys, keyRows);
     const RowFormat format = operands->valueFormat;
-    forEachRowGroup(format, valueRows, [&]<typename Element>(Element, auto count, int first) {
-      constexpr int vectors = has32Registers ? 4 : 2;
-      const int width = format.paddedWidth();
-      for (int d = 0; d < width; d += vectors * lanes)
-        withConstant<vectors>((width - d) / lanes,
-                              [&](auto left) { multiplyValues<Element, count, left>(first, d); });
-    });
+    forEachRowGroup(format, valueRows, blanks.values,
+                    [&]<typename Element>(Element, auto count, int first) {
+                      constexpr int vectors = has32Registers ? 4 : 2;
+                      const int width = format.paddedWidth();
+                      for (int d = 0; d < width; d += vectors * lanes)
+                        withConstant<vectors>((width - d) / lanes, [&](auto left) {
+                          multiplyValues<Element, count, left>(first, d);
+                        });
+                    });
   }
 
   /// Calls `emit(row, stats, sum)` for each row.
@@ -115,13 +133,16 @@ private:
   /// Calls `body(element, count, first)` for groups of rows that fit the registers. If the operand
   /// cannot be loaded in whole vectors, `addresses` is first pointed at a widened copy.
   template <typename Body>
-  HWY_INLINE void forEachRowGroup(RowFormat format, Addresses &addresses, const Body &body) {
+  HWY_INLINE void forEachRowGroup(RowFormat format, Addresses &addresses, KeyBits blank,
+                                  const Body &body) {
     if (const int width = format.paddedWidth(); format.vectorWidth() != width) {
       readRows(format, addresses, keyCount, widened, width);
       for (int key = 0; key < blockKeys; ++key)
         addresses[key] = reinterpret_cast<const char *>(widened + key * width);
       format.dtype = FLASHRT_F32;
     }
+    forEachBit(blank >> (keys.begin - firstKey),
+               [&](int key) { addresses[key] = reinterpret_cast<const char *>(zeroRow); });
     withElement(format.dtype, [&](auto element) {
       int first = 0;
       auto take = [&]<int Count>() {
@@ -170,7 +191,7 @@ private:
     store(splat(-INFINITY), weights + keyCount);
     Vector peak = splat(stats[row].peak), mass = splat(0);
     for (int key = 0; key < keyCount; key += lanes)
-      peak = hn::Max(load(weights + key), peak);
+      peak = greater(load(weights + key), peak);
     peak = hn::MaxOfLanes(f32, peak);
     for (int key = 0; key < keyCount; key += lanes) {
       const Vector weight = weigh(load(weights + key), peak);
@@ -204,6 +225,8 @@ private:
 
   const SequenceOperands *operands;
   Rows allRows;
+  int64_t firstKey; // Of the block.
+  Blanks blanks;
   Range nextKeys;
   RowStats allStats[maxBundleRows];
   alignas(64) float allQueries[maxBundleRows * maxWidth];

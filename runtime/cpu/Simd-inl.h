@@ -32,6 +32,21 @@ HWY_INLINE Vector splat(float value) { return hn::Set(f32, value); }
 HWY_INLINE Vector load(const float *from) { return hn::LoadU(f32, from); }
 HWY_INLINE void store(Vector vector, float *to) { hn::StoreU(vector, f32, to); }
 
+// The greater and the lesser of two, but `b` if either is NaN. x86 does that in one instruction;
+// elsewhere Highway's Max and Min drop a NaN.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+HWY_INLINE Vector greater(Vector a, Vector b) { return hn::Max(a, b); }
+HWY_INLINE Vector lesser(Vector a, Vector b) { return hn::Min(a, b); }
+#else
+HWY_INLINE Vector greater(Vector a, Vector b) { return hn::IfThenElse(hn::Gt(a, b), a, b); }
+HWY_INLINE Vector lesser(Vector a, Vector b) { return hn::IfThenElse(hn::Lt(a, b), a, b); }
+#endif
+
+/// The product, but zero where `weight` is, whatever the other holds.
+HWY_INLINE Vector weighted(Vector weight, Vector other) {
+  return hn::IfThenZeroElse(hn::Eq(weight, splat(0)), hn::Mul(weight, other));
+}
+
 /// Calls `body` with each of 0 to Count - 1. Arrays indexed so are certain to live in registers.
 template <int Count, typename Body>
 HWY_INLINE void unrolled(const Body &body) {
@@ -62,8 +77,8 @@ HWY_INLINE void withConstant(int count, const Body &body) {
 /// at the peak and zero for a score of minus infinity, even if that is the peak.
 HWY_INLINE Vector weigh(Vector score, Vector peak) {
   // The peak comes off before the change of base, which would overflow the lowest floats.
-  const Vector below = hn::Sub(score, hn::Max(peak, splat(std::numeric_limits<float>::lowest())));
-  const Vector x = hn::Max(splat(-88), below); // In this order a NaN survives.
+  const Vector below = hn::Sub(score, greater(peak, splat(std::numeric_limits<float>::lowest())));
+  const Vector x = greater(splat(-88), below); // In this order a NaN survives.
 
   // exp(x) = 2^n * 2^f for a whole n and |f| <= 1/2. Adding `shifter` rounds to n and leaves its
   // biased exponent in the low bits; the lowest n, -127, gives the bits of zero.

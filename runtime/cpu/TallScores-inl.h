@@ -58,17 +58,23 @@ public:
 
   int stripSize(int first) const { return std::min(stripRows, int(rows.size()) - first); }
 
+  /// Of a row's scaled query. It is measured only under penalty.
+  float queryNorm(int row) const { return queryNorms[row]; }
+
   /// Widens a block of K and V into panels, in which the products find every element at a constant
   /// offset whatever the type, strides and pages. All strips share the cost.
-  void loadBlock(Range keys, Range next) {
+  void loadBlock(Range keys, Blanks newBlanks, Range next) {
     const char *addresses[blockKeys];
     const int64_t g = operands->kvHeadOf(rows[0]);
     firstKey = keys.begin;
+    blanks = newBlanks;
     nextKeys = next;
     operands->locate(operands->problem.key, g, keys, addresses);
     readRows(operands->keyFormat, addresses, keys.size(), keyPanels, panelWidth, panelPitch);
     operands->locate(operands->problem.value, g, keys, addresses);
     readRows(operands->valueFormat, addresses, keys.size(), valuePanels, panelWidth, panelPitch);
+    clearInPanels(blanks.keys, keyWidth, keyPanels);
+    clearInPanels(blanks.values, valueWidth, valuePanels);
     lookahead.nextBlock.clear();
     lookahead.nextBlock.addKeys(*operands, g, next);
   }
@@ -101,6 +107,8 @@ public:
 
   void hide(const Sight<stripRows> &sight, Hiding hiding) { hideIn(scores, sight, hiding); }
 
+  void round(flashrt_dtype type) { roundScores(scores, strip.keyCount * stripRows, type); }
+
 protected:
   /// The last register tile of a block may overhang it. What it computes there is never used.
   static constexpr int paddedKeys = blockKeys + tileColumns;
@@ -120,6 +128,8 @@ protected:
     for (int first = 0; first < int(rows.size()); first += lanes) {
       operands->readQueries(vectorOfRows(first), square);
       toColumns(square, first, keyWidth, queries);
+      if (operands->problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY)
+        measureQueries(first);
     }
     const int strips = paddedRows() / stripRows;
     lookahead.blockRate = 1 + 2 * blockKeys / (strips * (blockKeys + valueWidth) / tileColumns);
@@ -216,12 +226,14 @@ protected:
   Rows rows;
   int keyWidth, valueWidth; // Padded.
   int64_t firstKey;         // Of the panels.
+  Blanks blanks;
   Range nextKeys;
   Strip strip;
   Dropout dropout;
 
   alignas(64) int32_t kept[blockKeys / drawnKeys + 1][stripRows];
   alignas(64) float square[lanes * maxWidth]; // A vector's worth of rows, untransposed.
+  alignas(64) float queryNorms[maxTileRows];
   alignas(64) StripMatrix scores;
   alignas(64) float keyPanels[maxWidth / panelWidth * panelPitch]; // [panel][key][d]
   alignas(64) float valuePanels[maxWidth / panelWidth * panelPitch];
@@ -230,6 +242,21 @@ protected:
 private:
   static float *columnsOf(float *matrix, int row, int width) {
     return matrix + row / stripRows * stripRows * width + row % stripRows;
+  }
+
+  static void clearInPanels(KeyBits keys, int width, float *panels) {
+    forEachBit(keys, [&](int key) {
+      for (int d = 0; d < width; d += lanes)
+        store(splat(0), panels + key * panelWidth + inPanels(d, panelPitch));
+    });
+  }
+
+  void measureQueries(int first) {
+    const float *columns = columnsOf(queries, first, keyWidth);
+    Vector squares = splat(0);
+    for (int d = 0; d < keyWidth; ++d, columns += stripRows)
+      squares = hn::MulAdd(load(columns), load(columns), squares);
+    store(hn::Sqrt(squares), queryNorms + first);
   }
 
   const float *atStrip(const float *panels) const {

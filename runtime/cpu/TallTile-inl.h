@@ -46,7 +46,7 @@ private:
     Vector peak[Vectors], mass[Vectors];
     unrolled<Vectors>([&](int v) { peak[v] = load(oldPeaks + v * lanes), mass[v] = splat(0); });
     for (const float *key = scores; key < end; key += stripRows)
-      unrolled<Vectors>([&](int v) { peak[v] = hn::Max(load(key + v * lanes), peak[v]); });
+      unrolled<Vectors>([&](int v) { peak[v] = greater(load(key + v * lanes), peak[v]); });
     for (float *key = scores; key < end; key += stripRows) {
       unrolled<Vectors>([&](int v) {
         const Vector weight = weigh(load(key + v * lanes), peak[v]);

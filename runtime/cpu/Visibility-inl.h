@@ -31,6 +31,16 @@ HWY_INLINE int highestBit(KeyBits set) {
   return high != 0 ? 127 - __builtin_clzll(high) : 63 - __builtin_clzll(low);
 }
 
+HWY_INLINE int countBits(KeyBits set) {
+  return __builtin_popcountll(uint64_t(set)) + __builtin_popcountll(uint64_t(set >> 64));
+}
+
+template <typename Visit>
+HWY_INLINE void forEachBit(KeyBits set, const Visit &visit) {
+  for (; set != 0; set &= set - 1)
+    visit(lowestBit(set));
+}
+
 /// Gathers `count` elements of a bool view.
 HWY_INLINE KeyBits packFlags(const char *flags, int64_t stride, int count) {
   constexpr hn::CappedTag<uint8_t, 16> u8;
@@ -57,10 +67,16 @@ struct Sight {
   KeyBits ofRow[MaxRows]; // Those that each row sees; unset if none is hidden.
 };
 
+/// The keys of a block that are read as zeros. They are padding, which may hold anything, and even
+/// a weight of zero would not stop a NaN.
+struct Blanks {
+  KeyBits keys, values;
+};
+
 class BlockMask {
 public:
   /// With `keepHidden`, no key is left out of a sight, even if no row sees it.
-  BlockMask(const SequenceOperands &operands, Range block, bool keepHidden)
+  BlockMask(const SequenceOperands &operands, Range block, bool keepHidden = false)
       : operands(operands), problem(operands.problem), block(block), keepHidden(keepHidden),
         valid(lowBits(block.size())) {
     if (const flashrt_view &view = problem.key_valid; view.data)
@@ -69,6 +85,9 @@ public:
 
   /// Includes the keys of every sight.
   Range keys() const { return spanOf(valid); }
+
+  /// Those of keys() that `key_valid` hides, counted from its first.
+  KeyBits holes() const { return (bitsOf(keys()) & ~valid) >> (keys().begin - block.begin); }
 
   template <int MaxRows>
   void look(Rows rows, Sight<MaxRows> &sight) {
@@ -94,6 +113,32 @@ public:
       sight.ofRow[index] >>= skipped;
   }
 
+  KeyBits seenBy(Row row) {
+    if (problem.query_valid.data && !loadFlag(problem.query_valid, operands.b, row.query))
+      return 0;
+    KeyBits seen = valid & bitsOf(keysSeenByAny(operands.sequence, {row.query, row.query + 1}));
+    if (problem.key_segments.data)
+      seen &= keysInSegment(loadIndex(problem.query_segments, operands.b, row.query));
+    if (const flashrt_view &view = problem.mask; view.data && seen != 0)
+      seen &= packFlags(addressOf(view, operands.b, row.head, row.query, block.begin),
+                        view.strides[3], block.size());
+    return seen;
+  }
+
+  /// Some keys that every valid query of `heads` sees: all such, if that is cheap to tell.
+  KeyBits surelySeen(Range heads) {
+    const int64_t queries = operands.sequence.queries.count;
+    KeyBits seen = valid & bitsOf(keysSeenByAll(operands.sequence, {0, queries}));
+    if (!problem.key_segments.data && !problem.mask.data)
+      return seen;
+    if (queries > fewRows)
+      return 0;
+    for (Row row{heads.begin, 0}; row.head < heads.end; ++row.head)
+      for (row.query = 0; row.query < queries; ++row.query)
+        seen &= seenBy(row);
+    return seen;
+  }
+
 private:
   KeyBits bitsOf(Range keys) const {
     return lowBits(keys.end - block.begin) & ~lowBits(keys.begin - block.begin);
@@ -105,18 +150,6 @@ private:
     if (set == 0)
       return {block.begin, block.begin};
     return {block.begin + lowestBit(set), block.begin + highestBit(set) + 1};
-  }
-
-  KeyBits seenBy(Row row) {
-    if (problem.query_valid.data && !loadFlag(problem.query_valid, operands.b, row.query))
-      return 0;
-    KeyBits seen = valid & bitsOf(keysSeenByAny(operands.sequence, {row.query, row.query + 1}));
-    if (problem.key_segments.data)
-      seen &= keysInSegment(loadIndex(problem.query_segments, operands.b, row.query));
-    if (const flashrt_view &view = problem.mask; view.data && seen != 0)
-      seen &= packFlags(addressOf(view, operands.b, row.head, row.query, block.begin),
-                        view.strides[3], block.size());
-    return seen;
   }
 
   /// Neighbouring rows mostly share a segment, so the last answer is kept.

@@ -1,6 +1,9 @@
 // Bad input gets a status and a reason that gives the clashing values, and nothing is written.
 #include "Call.h"
 
+#include <algorithm>
+#include <set>
+
 namespace conformance {
 namespace {
 
@@ -31,6 +34,9 @@ void addBadGradients(Suite &suite) {
       "type", [](Call &c) { c.gradients.grad_output.dtype = FLASHRT_F32; },
       "grad_output is f32 but query is f16");
   add("overlap", [](Call &c) { c.gradients.grad_value.strides[1] = 0; }, "grad_value overlaps");
+  add(
+      "shared", [](Call &c) { c.gradients.grad_value = c.gradients.grad_key; },
+      "grad_key overlaps grad_value");
   add("no-bias", [](Call &c) { c.gradients.grad_bias = c.params.lse; }, "grad_bias needs bias");
   add("no-sinks", [](Call &c) { c.gradients.grad_sinks = c.params.lse; }, "grad_sinks needs sinks");
   suite.add("bad/gradient/paged", [device = suite.device] {
@@ -62,7 +68,10 @@ void addBadParams(Suite &suite) {
   add(
       "unaligned", dense, [](Params &p) { p.key.data = static_cast<char *>(p.key.data) + 1; },
       "not aligned to its 2-byte");
-  add("overlap", dense, [](Params &p) { p.output.strides[2] = 0; }, "axis 2 has size 5");
+  add(
+      "overlap", dense, [](Params &p) { p.output.strides[2] = 0; },
+      "output overlaps itself: its sizes are 1, 4, 5 and 32, and its strides 640, 160, 0 and 1");
+  add("in-place", dense, [](Params &p) { p.query = p.output; }, "output overlaps query");
   add(
       "vast-stride", dense, [](Params &p) { p.key.strides[2] = INT64_MIN; },
       "key would not fit in memory");
@@ -103,6 +112,40 @@ void addBadParams(Suite &suite) {
       Call call({.queries = 1, .width = 1024, .dtype = FLASHRT_F16}, device);
       expectError(call.forward(), FLASHRT_UNSUPPORTED, "widths of 1024 and 1024");
     });
+}
+
+/// Draws strides and places for output and value within one buffer, and counts the uses of its
+/// elements. Validation reads none of them.
+void checkOverlaps(flashrt_device device) {
+  Call call({.batch = 2, .heads = 3, .queries = 2, .width = 3, .lse = false}, device);
+  std::vector<float> buffer(400);
+  std::map<std::string, int> verdicts;
+  for (int64_t round = 0; round < 3000; ++round) {
+    auto draw = [&](flashrt_view &view, int64_t which) {
+      auto below = [&](int bound, int64_t axis) {
+        return int(bound * uniform({round, which, axis, 0}, 9));
+      };
+      const int64_t first = 150 + below(100, 4);
+      view.data = &buffer[first];
+      for (int axis = 0; axis < 4; ++axis)
+        view.strides[axis] = below(49, axis) - 24;
+      std::multiset<int64_t> elements;
+      for (int n = 0; n < 36; ++n)
+        elements.insert(first + n / 18 * view.strides[0] + n / 6 % 3 * view.strides[1] +
+                        n / 3 % 2 * view.strides[2] + n % 3 * view.strides[3]);
+      return elements;
+    };
+    const auto written = draw(call.params.output, 0), read = draw(call.params.value, 1);
+    std::string verdict;
+    if (std::ranges::adjacent_find(written) != written.end())
+      verdict = "output overlaps itself";
+    else if (std::ranges::any_of(read, [&](int64_t element) { return written.contains(element); }))
+      verdict = "output overlaps value";
+    expectError(flashrt_attention_validate(&call.params, nullptr),
+                verdict.empty() ? FLASHRT_OK : FLASHRT_INVALID_ARGUMENT, verdict);
+    ++verdicts[verdict];
+  }
+  expect(verdicts.size() == 3, "some verdict never came up");
 }
 
 /// Validation names the culprit. A call on the host refuses likewise; one on a card cannot, and
@@ -166,6 +209,7 @@ void addBadInputTests(Suite &suite) {
   addBadParams(suite);
   addBadGradients(suite);
   addBadTables(suite);
+  suite.add("bad/overlaps", [device = suite.device] { checkOverlaps(device); });
 }
 
 } // namespace conformance

@@ -34,6 +34,12 @@ if(FLASH_CPU)
   target_link_libraries(flashrt-example-decode PRIVATE flashrt m)
   add_test(NAME runtime-example-decode COMMAND flashrt-example-decode)
 
+  # It loads the library by itself, so as to fork before as well as after.
+  add_executable(flashrt-fork-test Fork.cpp)
+  target_link_libraries(flashrt-fork-test PRIVATE flashrt_headers flash_openmp ${CMAKE_DL_LIBS})
+  add_dependencies(flashrt-fork-test flashrt)
+  add_test(NAME runtime-fork COMMAND flashrt-fork-test $<TARGET_FILE:flashrt>)
+
   add_test(NAME runtime-cpu COMMAND flashrt-conformance --big contract/)
   # An instruction set that the machine lacks is reported as skipped.
   foreach(isa IN ITEMS avx512 avx2 portable)

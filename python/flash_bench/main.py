@@ -109,6 +109,13 @@ def measure(
     return results
 
 
+def is_one_file(first: Path, second: Path) -> bool:
+    """Whether writing one would replace the other. A pipe or a terminal takes both."""
+    if first.exists() and second.exists():
+        return first.is_file() and first.samefile(second)
+    return first.resolve() == second.resolve()
+
+
 def run_all(timer: str, args: argparse.Namespace) -> None:
     shapes = choose_shapes(args)
     outputs = [(args.json, report.as_json), (args.chart, report.chart)]
@@ -117,6 +124,8 @@ def run_all(timer: str, args: argparse.Namespace) -> None:
             raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
         if path and path.is_dir():
             raise ValueError(f"cannot write {path}: it is a folder")
+    if args.json and args.chart and is_one_file(args.json, args.chart):
+        raise ValueError(f"--json and --chart both name {args.json}")
     os.environ["OPENBLAS_NUM_THREADS"] = str(args.threads)  # Read when NumPy is imported.
     peers = [] if args.no_peers else list(filter(is_installed, PEERS))
     if not args.no_peers and (missing := [peer for peer in PEERS if peer not in peers]):

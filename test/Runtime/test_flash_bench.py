@@ -33,6 +33,18 @@ class FlashBench(unittest.TestCase):
             self.assertEqual(list(result["ms"]), ["flash"])
             self.assertIn("custom", ElementTree.parse(f"{folder}/a.svg").getroot().itertext())
 
+    def test_loses_no_file(self):
+        with tempfile.TemporaryDirectory() as folder:
+            real, link = Path(folder, "real"), Path(folder, "link")
+            real.write_text("old")
+            link.symlink_to(real)
+            self.assertIn("both name", bench(f"--queries 4 --json {real} --chart {link}").stderr)
+            self.assertEqual(bench(f"--queries 4 --dropout 1 --json {real}").returncode, 1)
+            self.assertEqual(real.read_text(), "old")
+            self.assertEqual(bench(f"--queries 4 --json {link}").returncode, 0)
+            self.assertTrue(link.is_symlink())
+            self.assertIn("results", json.loads(real.read_text()))
+
     def test_times_the_backward_pass(self):
         done = bench("--heads 2 --queries 20 --backward --dropout 0.1")
         self.assertEqual(done.returncode, 0, done.stderr)

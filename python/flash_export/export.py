@@ -4,13 +4,18 @@ import json
 import statistics
 import time
 import warnings
+from pathlib import Path
 
+import numpy as np
 import torch
 
-from . import folder, lowering, pytorch
+from . import assertions, folder, lowering, pytorch
 from .console import say, step
-from .model import Model, Tensors
+from .model import Model, Program, Tensors
 from .options import Options
+
+# The inputs and the expected outputs, by the sample's name.
+Samples = dict[str, tuple[Tensors, Tensors]]
 
 
 def _load(options: Options) -> Model:
@@ -26,24 +31,59 @@ def _load(options: Options) -> Model:
     return pytorch.load(options)
 
 
-def _graph(model: Model, options: Options) -> list[str]:
-    with step("importing the graph"):
-        if options.through_onnx and isinstance(model, pytorch.TorchModel):
-            from . import onnx_file
-
-            module = onnx_file.import_through_onnx(model)
+def _samples(model: Model, program: Program) -> Samples:
+    samples = {}
+    for name, inputs in model.samples.items():
+        if broken := assertions.first_broken(program.conditions, inputs):
+            say(f"  the sample '{name}' is left out, since the graph requires {broken}")
         else:
-            module = model.to_torch_dialect()
-    with step("lowering it to linalg"):
-        lowering.lower(module)
-        return lowering.to_text(module, locations=not options.no_locations)
+            samples[name] = inputs, program.run(inputs)
+    return samples
+
+
+def _save(place: Path, graph: list[str], samples: Samples) -> None:
+    """Puts the first sample beside the graph and the others in subfolders."""
+    with open(place / folder.GRAPH, "w", encoding="utf-8") as file:
+        file.writelines(graph)
+    for position, (name, sample) in enumerate(samples.items()):
+        within = place / name if position else place
+        within.mkdir(exist_ok=True)
+        for prefix, tensors in zip(("in", "out"), sample, strict=True):
+            for index, tensor in enumerate(tensors):
+                # NumPy has no bf16; flash-run converts.
+                widened = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+                np.save(within / f"{prefix}{index}.npy", widened.detach().contiguous().numpy())
 
 
 def _describe(tensor: torch.Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
 
 
-def _benchmark(model: Model, inputs: Tensors, calls: int) -> dict[str, float]:
+def _write(model: Model, output: Path, options: Options) -> None:
+    with step("tracing the model"):
+        program = model.trace(options)
+    with step("computing the expected outputs"):
+        samples = _samples(model, program)
+    inputs, outputs = next(iter(samples.values()))
+    with step("importing the graph"):
+        module = program.to_torch_dialect()
+    with step("lowering it to linalg"):
+        lowering.lower(module)
+        lowering.mark_unsigned_results(module, outputs)
+        assertions.insert(module, program.conditions)
+        graph = lowering.to_text(module, locations=not options.no_locations)
+    with step(f"writing {output}"), folder.replacing(output) as place:
+        _save(place, graph, samples)
+
+    for index, (name, tensor) in enumerate(zip(model.input_names, inputs, strict=True)):
+        say(f"  in{index}.npy   {_describe(tensor)}  {name}")
+    for index, tensor in enumerate(outputs):
+        say(f"  out{index}.npy  {_describe(tensor)}")
+
+
+def _benchmark(model: Model, calls: int) -> dict[str, float]:
+    inputs = next(iter(model.samples.values()))
+    model.run(inputs)
     times = []
     for _ in range(calls):
         start = time.perf_counter()
@@ -61,18 +101,8 @@ def export(options: Options) -> None:
 
     with step(f"loading {options.source}"):
         model = _load(options)
-    with step("computing the expected outputs"):
-        samples = {name: (inputs, model.run(inputs)) for name, inputs in model.samples.items()}
-    inputs, outputs = next(iter(samples.values()))
-
     if options.output:
-        graph = _graph(model, options)
-        with step(f"writing {options.output}"):
-            folder.write(options.output, graph, samples)
-        for index, (name, tensor) in enumerate(zip(model.input_names, inputs, strict=True)):
-            say(f"  in{index}.npy   {_describe(tensor)}  {name}")
-        for index, tensor in enumerate(outputs):
-            say(f"  out{index}.npy  {_describe(tensor)}")
+        _write(model, options.output, options)
     if options.benchmark:
         with step(f"timing {options.benchmark} calls"):
-            print(json.dumps(_benchmark(model, inputs, options.benchmark)))
+            print(json.dumps(_benchmark(model, options.benchmark)))

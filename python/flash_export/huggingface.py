@@ -22,6 +22,9 @@ _TOKEN_AXES = {
     _PAST: 2,
 }
 
+# These skip a mask for one query, and a concatenation for an empty cache.
+_SHORTCUTS = ("transformers/integrations/sdpa_attention.py", "transformers/cache_utils.py")
+
 
 def _cached(cache: transformers.Cache) -> Tensors:
     return tuple(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
@@ -158,4 +161,4 @@ def load(options: Options) -> TorchModel:
     names = list(next(iter(named.values())))
     samples = {name: tuple(inputs.values()) for name, inputs in named.items()}
     axes = (tuple(_dynamic_axes(name, options) for name in names),) if options.dynamic else None
-    return TorchModel(_Positional(model, names).eval(), samples, names, axes, options.keep_sdpa)
+    return TorchModel(_Positional(model, names).eval(), samples, names, axes, _SHORTCUTS)

@@ -1,9 +1,13 @@
 """From the torch dialect to text that a stock MLIR reads."""
 
+from collections.abc import Sequence
+
+import torch
 from torch_mlir import ir
+from torch_mlir.dialects import builtin
 from torch_mlir.passmanager import PassManager
 
-from . import tm_tensor, views
+from . import scalars, tm_tensor, views
 from .console import ExportError
 
 _RUNNABLE_DIALECTS = {
@@ -22,11 +26,6 @@ _RUNNABLE_DIALECTS = {
 _RESOURCES = "\n{-#\n"
 
 
-def run_passes(module: ir.Module, pipeline: str) -> None:
-    with module.context:
-        PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
-
-
 def _operations(module: ir.Module) -> list[ir.Operation]:
     found = []
 
@@ -38,11 +37,35 @@ def _operations(module: ir.Module) -> list[ir.Operation]:
     return found
 
 
+def _explain(module: ir.Module, error: ir.MLIRError) -> str:
+    """An op that torch-mlir lacks is reported as a `torch.operator`, or by one of its constants."""
+    first = error.error_diagnostics[0]
+    reason, location = first.message.partition(": %")[0], first.location
+    for op in _operations(module):
+        if op.name == "torch.operator" and op.name in reason:
+            return f"torch-mlir lacks {op.attributes['name'].value}, at {op.location}"
+        if op.name.startswith(("torch.aten.", "torch.prims.")) and "'torch.constant" in reason:
+            return f"torch-mlir cannot lower this use of {op.name}, at {op.location}"
+    return f"torch-mlir cannot lower the op at {location}: {reason[:300]}"
+
+
+def run_passes(module: ir.Module, pipeline: str) -> None:
+    with module.context:
+        try:
+            PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
+        except ir.MLIRError as error:
+            if not error.error_diagnostics:
+                raise
+            raise ExportError(_explain(module, error)) from error
+
+
 def lower(module: ir.Module) -> None:
     """Leaves only upstream ops on tensors, and tm_tensor.attention, which the compiler reads."""
     for op in [op for op in _operations(module) if views.is_ambiguous(op)]:
         views.rewrite(op)
     run_passes(module, "torch-backend-to-linalg-on-tensors-backend-pipeline, symbol-dce")
+    for op in [op for op in _operations(module) if op.name in scalars.REPAIRS]:
+        scalars.REPAIRS[op.name](op)
     for op in [op for op in _operations(module) if op.name in tm_tensor.REWRITES]:
         tm_tensor.rewrite(op)
     for op in _operations(module):
@@ -53,6 +76,20 @@ def lower(module: ir.Module) -> None:
             raise ExportError(
                 f"the graph needs {op.name} at {op.location}, which flash-run lacks{hint}"
             )
+
+
+def mark_unsigned_results(module: ir.Module, outputs: Sequence[torch.Tensor]) -> None:
+    """Linalg's integers have no sign, so a uint8 200 would be returned as -56."""
+    main = ir.SymbolTable(module.operation)["main"]
+    end = main.entry_block.operations[-1]
+    with module.context, end.location, ir.InsertionPoint(end):
+        for index, (result, output) in enumerate(zip(end.operands, outputs, strict=True)):
+            if output.dtype != torch.bool and not output.dtype.is_signed:
+                element = ir.IntegerType.get_unsigned(8 * output.element_size())
+                unsigned = ir.RankedTensorType.get(result.type.shape, element)
+                end.operands[index] = builtin.unrealized_conversion_cast([unsigned], [result])
+        signature = ir.FunctionType.get(main.type.inputs, [value.type for value in end.operands])
+        main.function_type = ir.TypeAttr.get(signature)
 
 
 def to_text(module: ir.Module, locations: bool) -> list[str]:

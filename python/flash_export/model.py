@@ -6,11 +6,25 @@ from typing import Protocol
 import torch
 from torch_mlir import ir
 
+from .assertions import Condition
 from .options import Options
 
 Tensors = tuple[torch.Tensor, ...]
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+
+
+class Program(Protocol):
+    """A model as it is exported."""
+
+    # The sizes for which it computes what the model does.
+    conditions: list[Condition]
+
+    def run(self, inputs: Tensors) -> Tensors:
+        """Computes the expected outputs."""
+
+    def to_torch_dialect(self) -> ir.Module:
+        """Imports it as a function `main`, in the form that torch-mlir's backends take."""
 
 
 class Model(Protocol):
@@ -21,8 +35,7 @@ class Model(Protocol):
     def run(self, inputs: Tensors) -> Tensors:
         """Computes the outputs with the model's own framework."""
 
-    def to_torch_dialect(self) -> ir.Module:
-        """Imports the model as a function `main`, in the form that torch-mlir's backends take."""
+    def trace(self, options: Options) -> Program: ...
 
 
 @dataclass

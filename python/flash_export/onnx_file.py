@@ -11,11 +11,11 @@ from torch_mlir import ir
 from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras import onnx_importer
 
+from .assertions import Condition
 from .console import ExportError
 from .lowering import run_passes
 from .model import SampleShape, Tensors, sample_shapes
 from .options import Options
-from .pytorch import TorchModel
 
 # torch-mlir's conversions are written for the newer forms of ONNX's ops.
 _OLDEST_OPSET = 17
@@ -39,8 +39,8 @@ def _import(proto: onnx.ModelProto) -> ir.Module:
     return module
 
 
-def import_through_onnx(model: TorchModel) -> ir.Module:
-    return _import(torch.onnx.export(model.trace(), verbose=False).model_proto)
+def import_through_onnx(program: torch.export.ExportedProgram) -> ir.Module:
+    return _import(torch.onnx.export(program, verbose=False).model_proto)
 
 
 def _open_axes(value: onnx.ValueInfoProto) -> dict[int, str]:
@@ -75,7 +75,10 @@ def _read(path: Path) -> torch.Tensor:
 
 
 class OnnxModel:
+    """A file is a program already, and has no guards."""
+
     def __init__(self, options: Options) -> None:
+        self.conditions: list[Condition] = []
         self._proto = onnx.load(options.source)
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = options.threads or 0
@@ -105,6 +108,9 @@ class OnnxModel:
     def run(self, inputs: Tensors) -> Tensors:
         feed = {name: x.numpy() for name, x in zip(self.input_names, inputs, strict=True)}
         return tuple(map(torch.from_numpy, self._session.run(None, feed)))
+
+    def trace(self, options: Options) -> "OnnxModel":
+        return self
 
     def to_torch_dialect(self) -> ir.Module:
         # Folding the arithmetic on shapes carries the sizes fixed above through the whole graph.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from . import folder
 from .console import ExportError
 
 PADDINGS = ("none", "left", "right")
@@ -209,6 +210,8 @@ def parse(arguments: Sequence[str]) -> Options:
         raise ExportError("nothing to do: give -o FOLDER, --benchmark N or both")
     if args.output and args.output.exists() and not args.output.is_dir():
         raise ExportError(f"{args.output}: exists and is not a folder")
+    if args.output:
+        folder.check(args.output)
     for path in args.input or []:
         if not path.is_file():
             raise ExportError(f"{path}: no such file")

@@ -86,14 +86,23 @@ def _scatter(op: ir.Operation) -> Values:
 
 
 def _sort(op: ir.Operation) -> Values:
-    """A stable bubble sort of all operands together; the region says whether a pair is in order."""
+    """A stable bubble sort of all operands together; the region says whether a pair is in order.
+
+    It says no wherever there is a NaN, which PyTorch puts above every number.
+    """
     axis = op.attributes["dimension"].value
+    comparison = op.regions[0].blocks[0].operations[0]
+    has_nan = comparison.name == "arith.cmpf"
+    ascends = comparison.attributes["predicate"].value == arith.CmpFPredicate.OLE
 
     def order_pair(indices: Values, state: Values) -> Values:
         here = indices[1:]
         after = _replaced(here, axis, arith.addi(here[axis], _index(1)))
         pairs = [(tensor.extract(part, here), tensor.extract(part, after)) for part in state]
         ordered = _inline_region(op, [element for pair in pairs for element in pair])
+        if has_nan:
+            greater = pairs[0][ascends]
+            ordered = arith.ori(ordered, arith.cmpf(arith.CmpFPredicate.UNO, greater, greater))
         return [
             tensor.insert(
                 arith.select(ordered, second, first),

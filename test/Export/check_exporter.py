@@ -8,6 +8,7 @@ one process in flash-export's own environment, because PyTorch is slow to start.
 import contextlib
 import io
 import json
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -22,11 +23,21 @@ from flash_export.console import ExportError  # noqa: E402
 environment.enter()
 import numpy as np  # noqa: E402
 import onnx  # noqa: E402
+import torch  # noqa: E402
 from flash_export.export import export  # noqa: E402
 
 BIN = ROOT / "build/bin"
 MODULES = ROOT / "test/Export/Inputs/modules.py"
+AWKWARD = ROOT / "test/Export/Inputs/awkward.py"
+DYNAMIC = ROOT / "test/Export/Inputs/dynamic.py"
+# The ops of awkward.py:indexed, and the lowest index that each takes on an axis of 6.
+INDEXING = {"index_put": -6, "index_fill": -6, "index": -6, "scatter": 0, "index_add": 0}
+INDEXING |= {"gather": 0, "index_select": 0, "embedding": 0, "one_hot": 0}
 TINY = "--random-weights --set hidden_size=16 --set num_attention_heads=2 --set num_hidden_layers=1"
+
+
+def numbered(folder, prefix):
+    return sorted(folder.glob(f"{prefix}*.npy"), key=lambda path: int(path.stem[len(prefix) :]))
 
 
 class ExportTest(unittest.TestCase):
@@ -46,15 +57,28 @@ class ExportTest(unittest.TestCase):
 
     def assert_matches(self, sample="", tolerance=1e-5):
         folder = self.out / sample
-        expected = sorted(folder.glob("out*.npy"))
+        expected = numbered(folder, "out")
         self.assertTrue(expected)
-        inputs = [f"--input={path}" for path in sorted(folder.glob("in*.npy"))]
+        inputs = [f"--input={path}" for path in numbered(folder, "in")]
         outputs = [f"--output={self.scratch / path.name}" for path in expected]
         self.run_tool(BIN / "flash-run", self.out / "graph.mlir", *inputs, *outputs)
         for path in expected:
             want, got = np.load(path), np.load(self.scratch / path.name)
-            bound = tolerance * np.abs(want).max()
+            if want.dtype.kind != "f":
+                np.testing.assert_array_equal(got, want, err_msg=path.name, strict=True)
+                continue
+            bound = tolerance * np.abs(want[np.isfinite(want)]).max(initial=0)
             np.testing.assert_allclose(got, want, 0, bound, err_msg=path.name, strict=True)
+
+    def run_graph(self, *inputs):
+        """Returns the first result, or the message with which the graph stops."""
+        flags = [f"--output={self.scratch / path.name}" for path in numbered(self.out, "out")]
+        for index, array in enumerate(inputs):
+            np.save(self.scratch / f"in{index}.npy", array)
+            flags.append(f"--input={self.scratch}/in{index}.npy")
+        command = [BIN / "flash-run", "-O0", self.out / "graph.mlir", *flags]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        return done.stderr if done.returncode else np.load(self.scratch / "out0.npy")
 
     def assert_refused(self, source, message, flags=""):
         with self.assertRaisesRegex(ExportError, message):
@@ -99,8 +123,26 @@ class Modules(ExportTest):
         self.assert_refused(f"{MODULES}:absent", "defines no function 'absent'")
         self.assert_refused(f"{MODULES}:module_alone", "must return a torch.nn.Module and")
         self.assert_refused(f"{MODULES}:random_numbers", "random numbers")
-        self.assert_refused(f"{MODULES}:branch_on_data", "importing the graph failed")
-        self.assert_refused(f"{MODULES}:changes_its_input", "changes .* in place")
+        self.assert_refused(f"{MODULES}:branch_on_data", "tracing the model failed")
+        self.assert_refused(f"{MODULES}:unknown_op", r"lacks torch.aten.cummax, at .*modules.py")
+        self.assert_refused(f"{MODULES}:unknown_use", "cannot lower this use of torch.aten.view")
+        for flags in "", "--through-onnx":
+            self.assert_refused(f"{MODULES}:changes_its_input", "changes .* in place", flags)
+            self.assert_refused(f"{MODULES}:changes_a_buffer", "changes calls in place", flags)
+
+    def test_expected_outputs_are_the_traced_programs(self):
+        self.export(f"{MODULES}:fast_path")
+        self.assertTrue(np.load(self.out / "out0.npy")[1, -1].all(), "the fast path gives zeros")
+        self.assert_matches()
+
+    def test_one_tensor_given_twice_is_two_arguments(self):
+        self.export(f"{MODULES}:twice_and_with_other_results")
+        self.assertEqual(self.run_graph(np.float32([5, 6]), np.float32([1, 3])).tolist(), [4, 3])
+
+    def test_a_module_is_exported_for_inference(self):
+        self.export(f"{MODULES}:in_training_mode")
+        x = np.load(self.out / "in0.npy")
+        np.testing.assert_allclose(self.run_graph(x), x, 1e-4)
 
     def test_only_a_successful_export_replaces_an_earlier_one(self):
         graph = self.export(f"{MODULES}:scans")
@@ -110,12 +152,98 @@ class Modules(ExportTest):
         self.assertEqual((self.out / "graph.mlir").read_text(), graph)
         self.export(f"{MODULES}:stateful")
         names = {path.name for path in self.out.iterdir()}
-        self.assertEqual(names, {"graph.mlir", "in0.npy", "out0.npy", "notes.npy"})
+        self.assertEqual(
+            names, {".flash-export.sha256", "graph.mlir", "in0.npy", "out0.npy", "notes.npy"}
+        )
 
     def test_benchmark_prints_json(self):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             self.export(f"{MODULES}:stateful", "--benchmark 3")
         self.assertGreater(json.loads(printed.getvalue())["median_ms"], 0)
+
+
+class AwkwardInputs(ExportTest):
+    def test_values(self):
+        for name, tolerance in {
+            "orders_with_nan": 0,
+            "extremes_with_nan": 0,
+            "divisions": 1e-6,
+            "small_integers": 1e-6,
+            "booleans": 0,
+            "negative_indices": 1e-6,
+            "sums_of_bf16": 1e-2,
+            "sums_of_f16": 2e-3,
+        }.items():
+            with self.subTest(name):
+                self.export(f"{AWKWARD}:{name}")
+                self.assert_matches(tolerance=tolerance)
+
+    def test_an_index_out_of_range_stops_the_graph(self):
+        self.export(f"{AWKWARD}:indexed")
+        x, good = np.zeros((4, 6), np.float32), np.array([5, 0])
+        self.assertEqual(self.run_graph(x, *[good] * len(INDEXING)).shape, (4, 6))
+        for position, (op, lowest) in enumerate(INDEXING.items()):
+            for bad in lowest - 1, 6, 2**32:
+                with self.subTest(op=op, index=bad):
+                    indices = [good] * len(INDEXING)
+                    indices[position] = np.array([1, bad])
+                    self.assertRegex(self.run_graph(x, *indices), "failed: .*index")
+
+    def test_an_assertion_on_data_is_kept(self):
+        self.export(f"{AWKWARD}:asserting")
+        self.assertEqual(self.run_graph(np.float32([4, 9])).tolist(), [2, 3])
+        self.assertIn("a negative area", self.run_graph(np.float32([4, -9])))
+
+
+class Guards(ExportTest):
+    def check(self, name, right, refused):
+        """Each of `right` lists the inputs' shapes; `refused` maps such a list to the guard."""
+        self.export(f"{DYNAMIC}:{name}")
+        module = runpy.run_path(str(DYNAMIC))[name]()[0]
+        for shapes in [*right, *refused]:
+            with self.subTest(name, shapes=shapes):
+                inputs = [torch.randn(shape) for shape in shapes]
+                result = self.run_graph(*inputs)
+                if shapes in refused:
+                    self.assertIn(f"exported for sizes with {refused[shapes]}", str(result))
+                else:
+                    self.assertIsInstance(result, np.ndarray, result)
+                    want = module(*inputs).detach().numpy()
+                    np.testing.assert_allclose(result, want, atol=1e-5, strict=True)
+
+    def test_a_branch(self):
+        self.check("branch", [((1, 16),), ((5, 1),), ((0, 3),)], {((2, 17),): "in0.shape[1] <= 16"})
+
+    def test_a_branch_on_a_small_size(self):
+        refused = {((1, 20),): "in0.shape[0] >= 2", ((2, 0),): "in0.shape[1] >= 1"}
+        self.check("branch_on_small_sizes", [((2, 1),), ((2, 20),)], refused)
+
+    def test_a_branch_on_unequal_sizes(self):
+        self.check("unless_square", [((1, 2),)], {((3, 3),): "in0.shape[0] != in0.shape[1]"})
+
+    def test_shapes_that_a_small_size_changes(self):
+        refused = {((1, 4),): "in0.shape[0] >= 2", ((3, 1),): "in0.shape[1] >= 2"}
+        self.check("squeeze_and_slice", [((2, 2),)], refused)
+
+    def test_divisibility(self):
+        self.check("multiple_of_four", [((1, 4),)], {((2, 6),): "(in0.shape[1] % 4) == 0"})
+
+    def test_declared_ranges_and_ties(self):
+        refused = {
+            ((3, 4), (3, 5)): "(in0.shape[1] // 2) >= 3",
+            ((3, 42), (3, 24)): "(in0.shape[1] // 2) <= 20",
+            ((3, 9), (3, 7)): "in0.shape[1] == (2*(in0.shape[1] // 2))",
+            ((3, 8), (3, 8)): "in1.shape[1] == ",
+            ((3, 8), (2, 7)): "in1.shape[0] == in0.shape[0]",
+        }
+        self.check("declared", [((1, 6), (1, 6)), ((2, 40), (2, 23))], refused)
+
+    def test_strides_restrict_nothing(self):
+        right = [((1, 1, 8),), ((1, 16, 8),), ((3, 2, 8),)]
+        self.check("attention", right, {((1, 17, 8),): "in0.shape[1] <= 16"})
+        fused = self.run_tool(BIN / "flash-opt", self.out / "graph.mlir", "--flash-fuse")
+        self.assertIn("= flash.attention ", fused)
+        self.assertIn("in0.shape[1] <= 16", fused)
 
 
 class Onnx(ExportTest):
@@ -166,6 +294,9 @@ class Transformers(ExportTest):
         self.assertEqual(np.load(self.out / "out1.npy").shape, (2, 2, 10, 8))
         self.assert_matches()
         self.assert_matches("resized")
+        tokens, mask, *cache = (np.load(path) for path in numbered(self.out, "in"))
+        shortest = self.run_graph(tokens[:1], mask[:1, :2], *(past[:1, :, :1] for past in cache))
+        self.assertIsInstance(shortest, np.ndarray, shortest)
 
     def test_refusals(self):
         self.assert_refused("bert", "no setting 'hiden_size'", f"{TINY} --set hiden_size=8")

@@ -101,3 +101,43 @@ def module_alone():
 
 def changes_its_input():
     return Function(lambda x: x.mul_(2) + 1), (torch.randn(3),)
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        return x * self.calls.add_(1)
+
+
+def changes_a_buffer():
+    return Counter(), (torch.randn(3),)
+
+
+def unknown_op():
+    return Function(lambda x: x.cummax(0)), (torch.randn(3),)
+
+
+def unknown_use():
+    return Function(lambda x: x.view(torch.int32)), (torch.randn(3),)
+
+
+def twice_and_with_other_results():
+    x = torch.randn(2)
+    return Function(lambda x, y: {"size": 2, "none": None, "difference": x - y}), (x, x)
+
+
+def in_training_mode():
+    return nn.Sequential(nn.BatchNorm1d(3), nn.Dropout()), (torch.randn(4, 3),)
+
+
+class Encoder(nn.TransformerEncoder):
+    def forward(self, x, padding):
+        return super().forward(x, src_key_padding_mask=padding)
+
+
+def fast_path():
+    layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+    return Encoder(layer, 1), (torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]]))

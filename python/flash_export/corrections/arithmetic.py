@@ -1,0 +1,151 @@
+"""Arithmetic and ordering, mostly as they concern NaN, infinities and negative numbers."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .rule import Op, rule
+
+aten = torch.ops.aten
+
+
+def _promoted(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    dtype = torch.result_type(x, y)
+    x, y = (
+        z.to(dtype) if isinstance(z, Tensor) else torch.full((), z, dtype=dtype) for z in (x, y)
+    )
+    return x, y
+
+
+@rule("gelu")
+def _gelu(op: Op, x: Tensor, approximate: str = "none") -> Any:
+    """torch-mlir's tanh form takes pi for 3.14, which costs a model 1e-4."""
+    if approximate == "none":
+        return NotImplemented
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    inner = math.sqrt(2 / math.pi) * (wide + 0.044715 * wide * wide * wide)
+    return (0.5 * wide * (1 + torch.tanh(inner))).to(x.dtype)
+
+
+@rule("fmod")
+def _fmod(op: Op, x: Tensor, y: Any) -> Tensor:
+    """For floats, `x - trunc(x / y) * y` would lose all digits once the quotient is large."""
+    x, y = _promoted(x, y)
+    if not x.is_floating_point():
+        return x - x.div(y, rounding_mode="trunc") * y
+    rest = x.abs() % y.abs()
+    return torch.where(x < 0, -rest, rest)
+
+
+@rule("floor_divide div.Tensor_mode div.Scalar_mode")
+def _floor_divide(op: Op, x: Any, y: Any, rounding_mode: str | None = "floor") -> Any:
+    """Floors the exact quotient, not the rounded one: 1 // 0.1 is 9."""
+    if rounding_mode != "floor":
+        return NotImplemented
+    x, y = _promoted(x, y)
+    if not x.is_floating_point():
+        return x.div(y, rounding_mode="trunc") - _signs_differ(x.fmod(y), y)
+    dtype, wide = x.dtype, torch.promote_types(x.dtype, torch.float32)
+    x, y = x.to(wide), y.to(wide)
+    rest = x.fmod(y)
+    whole = ((x - rest) / y).round() - _signs_differ(rest, y)
+    return torch.where(y == 0, x / y, whole).to(dtype)
+
+
+def _signs_differ(rest: Tensor, divisor: Tensor) -> Tensor:
+    return ((rest != 0) & ((rest < 0) != (divisor < 0))).to(rest.dtype)
+
+
+@rule("pow.Tensor_Scalar")
+def _power(op: Op, x: Tensor, exponent: Any) -> Any:
+    """PyTorch takes a square root for these, which unlike a power is NaN at minus infinity."""
+    if isinstance(exponent, float) and abs(exponent) == 0.5:
+        return x.sqrt() if exponent > 0 else x.rsqrt()
+    return NotImplemented
+
+
+@rule("isclose")
+def _is_close(
+    op: Op, x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    same = (x == y) | (x.isnan() & y.isnan()) if equal_nan else x == y
+    if not x.is_floating_point():
+        x, y = x.float(), y.float()
+    error = (x - y).abs()
+    return same | ((error < math.inf) & (error <= atol + (rtol * y).abs()))
+
+
+@rule("var.correction std.correction var_mean.correction std_mean.correction")
+def _variance(op: Op, x: Tensor, dim: Any = None, *, correction: Any = None, **kwargs: Any) -> Any:
+    """The divisor does not fall below zero."""
+    if correction is None or correction <= 1:
+        return NotImplemented
+    count = math.prod(x.shape[axis] for axis in dim) if dim else x.numel()
+    return op(x, dim, correction=correction if correction <= count else count, **kwargs)
+
+
+@rule("argmax argmin")
+def _first_extreme(op: Op, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """A NaN is both the greatest and the least."""
+    if not x.is_floating_point():
+        return op(x.long(), dim, keepdim)
+    best = (x.amax if op is aten.argmax.default else x.amin)(() if dim is None else dim, True)
+    return ((x == best) | x.isnan()).long().argmax(dim, keepdim)
+
+
+@rule("max.dim min.dim")
+def _extreme_and_index(op: Op, x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    find = aten.argmax.default if op is aten.max.dim else aten.argmin.default
+    return op(x, dim, keepdim)[0], find(x, dim, keepdim)
+
+
+@rule("max_pool2d_with_indices max_pool3d_with_indices")
+def _pooled_indices(op: Op, x: Tensor, *window: Any, **kwargs: Any) -> Any:
+    """A window with a NaN gives its last one, and a window of minus infinity its first place."""
+    if not x.is_floating_point():
+        return NotImplemented
+    plane = x.shape[-2 if op is aten.max_pool2d_with_indices.default else -3 :]
+    places = torch.arange(math.prod(plane), dtype=torch.float64).reshape(plane).expand(x.shape)
+    values, indices = op(x, *window, **kwargs)
+    last_nan = op(torch.where(x.isnan(), places, -1), *window, **kwargs)[0]
+    first = -op(-places, *window, **kwargs)[0]
+    indices = torch.where(values == -math.inf, first.long(), indices)
+    return values, torch.where(values.isnan(), last_nan.long(), indices)
+
+
+@rule("sort.stable")
+def _stable_sort(op: Op, x: Tensor, *, stable: Any, dim: int = -1, descending: bool = False) -> Any:
+    """Our sort is always stable."""
+    return aten.sort.default(x, dim, descending)
+
+
+@rule("argsort.stable")
+def _stable_order(
+    op: Op, x: Tensor, *, stable: Any, dim: int = -1, descending: bool = False
+) -> Any:
+    return aten.sort.default(x, dim, descending)[1]
+
+
+@rule("kthvalue")
+def _kth_value(op: Op, x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    """Spares us a rewrite of tm_tensor.topk."""
+    picked = tuple(part.narrow(dim, k - 1, 1) for part in torch.sort(x, dim))
+    return picked if keepdim else tuple(part.squeeze(dim) for part in picked)
+
+
+RULES = [
+    _gelu,
+    _fmod,
+    _floor_divide,
+    _power,
+    _is_close,
+    _variance,
+    _first_extreme,
+    _extreme_and_index,
+    _pooled_indices,
+    _stable_sort,
+    _stable_order,
+    _kth_value,
+]

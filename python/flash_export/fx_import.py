@@ -1,0 +1,81 @@
+"""From PyTorch's decomposed graph to the torch dialect."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch_mlir import ir
+from torch_mlir.dialects import torch as torch_dialect
+from torch_mlir.extras import fx_importer
+
+from .lowering import run_passes
+
+
+class _Weights(fx_importer.FxImporterHooks):
+    """Imports a tensor as a view of its memory; the default copies it through a Python list."""
+
+    def __init__(self) -> None:
+        # Tied weights are stored once. Holding the tensor keeps its address from being reused.
+        self._seen: dict[tuple[Any, ...], tuple[torch.Tensor, ir.Attribute]] = {}
+
+    def resolve_literal(self, importer: Any, literal: Any, info: Any = None) -> ir.Value | None:
+        if not isinstance(literal, torch.Tensor) or literal.numel() <= 1:
+            return None
+        key = (literal.data_ptr(), literal.dtype, literal.shape, literal.stride())
+        if key not in self._seen:
+            data = literal.detach().contiguous().view(torch.uint8).numpy()
+            name = f"torch_tensor_{'_'.join(map(str, literal.shape))}_{literal.dtype}"
+            tensor_type = fx_importer.create_mlir_tensor_type(literal)
+            resource = ir.DenseResourceElementsAttr.get_from_buffer(
+                data, name, tensor_type, alignment=literal.element_size()
+            )
+            self._seen[key] = literal, resource
+        return ir.Operation.create(
+            "torch.vtensor.literal",
+            results=[importer._cc.tensor_to_vtensor_type(literal)],
+            attributes={"value": self._seen[key][1]},
+        ).result
+
+
+class _Locations(fx_importer.ContextCache):
+    """Locates an op by its submodule and its line, in place of a call stack of absolute paths."""
+
+    def get_node_location(self, node: torch.fx.Node) -> ir.Location:
+        frames = re.findall(r'File "([^"]+)", line (\d+),', node.meta.get("stack_trace") or "")
+        if not frames:
+            return ir.Location.unknown(self._c)
+        path, line = frames[-1]
+        _, installed, within = path.rpartition("site-packages/")
+        place = ir.Location.file(within if installed else Path(path).name, int(line), 0, self._c)
+        submodules = [name for name, _ in node.meta.get("nn_module_stack", {}).values() if name]
+        return ir.Location.name(submodules[-1], place, self._c) if submodules else place
+
+
+def _keep_assertions(graph: torch.fx.Graph) -> None:
+    """The importer drops an assertion on a tensor, but keeps one on a number."""
+    aten = torch.ops.aten
+    for node in graph.find_nodes(op="call_function", target=aten._assert_async.msg):
+        condition, message = node.args
+        with graph.inserting_before(node):
+            number = graph.call_function(aten._to_copy.default, (condition,), {"dtype": torch.bool})
+            number.meta = node.meta | {"val": condition.meta["val"].bool()}
+            truth = graph.call_function(aten.Bool.Tensor, (number,))
+            truth.meta = node.meta | {"val": True}
+        node.target, node.args = aten._assert_scalar.default, (truth, message)
+
+
+def to_torch_dialect(program: torch.export.ExportedProgram) -> ir.Module:
+    """Consumes `program`."""
+    # The importer looks for buffers only here, where the non-persistent ones are not.
+    for name in program.graph_signature.non_persistent_buffers:
+        program.state_dict[name] = program.constants[name]
+
+    _keep_assertions(program.graph)
+    context = ir.Context()
+    torch_dialect.register_dialect(context)
+    importer = fx_importer.FxImporter(context=context, hooks=_Weights())
+    importer._cc = _Locations(context, py_attr_tracker=importer._py_attr_tracker)
+    importer.import_frozen_program(program, func_name="main")
+    run_passes(importer.module, "torchdynamo-export-to-torch-backend-pipeline")
+    return importer.module

@@ -16,6 +16,7 @@ flash_add_library(FlashTransforms
   Unpad/PackAttention.cpp
   Unpad/PackedBatch.cpp
   Unpad/PackTokenwise.cpp
+  Unpad/Padding.cpp
   Unpad/Plan.cpp
   Unpad/Proofs.cpp
   Unpad/TokenAnalysis.cpp

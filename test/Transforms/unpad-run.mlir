@@ -5,6 +5,7 @@
 // RUN: %{run} --entry dynamic --shape 3x7x2x4 --shape 3x7
 // RUN: %{run} --entry dynamic --shape 3x0x2x4 --shape 3x0
 // RUN: %{run} --entry dynamic --shape 0x7x2x4 --shape 0x7
+// RUN: %{run} --entry far_offsets
 // RUN: not flash-run -O0 --pipeline-options=padded-rows=zero %s --entry dynamic \
 // RUN:   --shape 3x7x2x4 --shape 3x6 2>&1 | FileCheck %s --check-prefix=SHORT
 // SHORT: differs between query and query_valid
@@ -67,4 +68,14 @@ func.func @dynamic(%x: !any, %m: tensor<?x?xi1>) -> !any {
   %y = flash.attention %x, %x, %x layout<bshd> window<left = 1>
       query_valid(%m : tensor<?x?xi1>) key_valid(%m : tensor<?x?xi1>) : !any, !any, !any -> !any
   return %y : !any
+}
+
+// Shifting the offsets must not wrap them around.
+// CHECK-LABEL: @far_offsets
+// CHECK:       flash.varlen_attention {{.*}} offsets(
+func.func @far_offsets(%x: !heads, %k: !heads, %m: tensor<3x7xi1>) -> !heads {
+  %offsets = arith.constant dense<9223372036854775807> : tensor<1xi64>
+  %y = flash.attention %x, %k, %k layout<bshd> mask<causal> offsets(%offsets : tensor<1xi64>)
+      query_valid(%m : tensor<3x7xi1>) : !heads, !heads, !heads -> !heads
+  return %y : !heads
 }

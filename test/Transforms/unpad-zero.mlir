@@ -8,7 +8,7 @@
 // CHECK-LABEL: @self_attention
 // CHECK:       flash.unpad %arg0
 // CHECK-NOT:   flash.unpad
-// CHECK:       flash.varlen_attention {{.*}} queries({{.*}} keys(
+// CHECK:       flash.varlen_attention {{.*}} queries({{.*}} keys({{.*}} empty_rows<mean>
 // CHECK:       arith.addf
 // CHECK:       } -> tensor<?x4x8xf32>
 // CHECK-NEXT:  flash.pad
@@ -48,6 +48,39 @@ func.func @other_axis(%x: tensor<2x9x9x8xf32>, %m: !mask) -> tensor<2x9x9x8xf32>
   %y = flash.attention %q, %x, %x layout<bshd> key_valid(%m : !mask)
       : tensor<2x9x9x8xf32>, tensor<2x9x9x8xf32>, tensor<2x9x9x8xf32> -> tensor<2x9x9x8xf32>
   return %y : tensor<2x9x9x8xf32>
+}
+
+// CHECK-LABEL: @stored_mask
+// CHECK-NOT:   flash.pad
+func.func @stored_mask(%x: !heads) -> !heads {
+  %m = arith.constant dense<[[1, 1, 0, 1, 1, 1, 0, 0, 0], [1, 0, 0, 1, 1, 1, 1, 1, 0]]> : !mask
+  // expected-remark @below {{no part of the mask is an input's padding that every layer hides}}
+  %y = flash.attention %x, %x, %x layout<bshd> key_valid(%m : !mask)
+      : !heads, !heads, !heads -> !heads
+  return %y : !heads
+}
+
+// The mask lets a class token pass, and is the input's for the rest.
+// CHECK-LABEL: @class_token
+// CHECK:       flash.varlen_attention {{.*}} queries(
+func.func @class_token(%x: !heads, %given: tensor<2x8xi1>) -> !heads {
+  %true = arith.constant dense<true> : tensor<2x1xi1>
+  %m = tensor.concat dim(1) %true, %given : (tensor<2x1xi1>, tensor<2x8xi1>) -> !mask
+  %y = flash.attention %x, %x, %x layout<bshd> key_valid(%m : !mask)
+      : !heads, !heads, !heads -> !heads
+  return %y : !heads
+}
+
+// A token is padding if it has no feature.
+// CHECK-LABEL: @any_feature
+// CHECK:       flash.varlen_attention {{.*}} queries(
+func.func @any_feature(%x: !heads, %features: tensor<2x9x5xi1>) -> !heads {
+  %false = arith.constant dense<false> : !mask
+  %m = linalg.reduce { arith.ori } ins(%features : tensor<2x9x5xi1>) outs(%false : !mask)
+      dimensions = [2]
+  %y = flash.attention %x, %x, %x layout<bshd> key_valid(%m : !mask)
+      : !heads, !heads, !heads -> !heads
+  return %y : !heads
 }
 
 // CHECK-LABEL: @mixes_tokens

@@ -39,12 +39,33 @@ func.func @no_padding(%x: !heads, %m: tensor<2x1xi1>) -> !heads {
   return %y : !heads
 }
 
+// The rows in which hidden keys have weight are computed again, over all keys.
+// CHECK-LABEL: @fill
+// CHECK:       flash.varlen_attention %arg0, {{.*}} keys(
+// CHECK-NOT:     empty_rows
+// CHECK:       flash.index_tokens
+// CHECK:       flash.varlen_attention {{.*}}, %arg0 {{.*}} queries({{.*}} empty_rows<fill(
+func.func @fill(%x: !heads, %m: !mask) -> !heads {
+  %y = flash.attention %x, %x, %x layout<bhsd> key_valid(%m : !mask) empty_rows<fill(-1.0e9)>
+      : !heads, !heads, !heads -> !heads
+  return %y : !heads
+}
+
 // CHECK-LABEL: @penalty
 // CHECK-NEXT:  flash.attention
 func.func @penalty(%x: !heads, %m: !mask) -> !heads {
   // expected-remark @below {{attention stays padded: a row that sees no key depends on the padded keys}}
   %y = flash.attention %x, %x, %x layout<bhsd> key_valid(%m : !mask) empty_rows<penalty(-1.0e4)>
       : !heads, !heads, !heads -> !heads
+  return %y : !heads
+}
+
+// CHECK-LABEL: @widest_window
+// CHECK-NEXT:  flash.attention
+func.func @widest_window(%x: !heads, %m: !mask, %offsets: tensor<2xi64>) -> !heads {
+  // expected-remark @below {{its window is so wide that shifted offsets could overflow}}
+  %y = flash.attention %x, %x, %x layout<bhsd> window<left = 9223372036854775807>
+      offsets(%offsets : tensor<2xi64>) key_valid(%m : !mask) : !heads, !heads, !heads -> !heads
   return %y : !heads
 }
 

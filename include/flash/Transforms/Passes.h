@@ -15,7 +15,7 @@ enum class PaddedRows { Keep, Zero };
 inline llvm::cl::ValuesClass paddedRowsValues() {
   return llvm::cl::values(
       clEnumValN(PaddedRows::Keep, "keep", "Keep every result"),
-      clEnumValN(PaddedRows::Zero, "zero", "Padded rows, and rows that see no key, are ignored"));
+      clEnumValN(PaddedRows::Zero, "zero", "Results at padded positions are ignored"));
 }
 
 #define GEN_PASS_DECL

@@ -8,7 +8,11 @@
 
 #include "flash/Dialect/Marks.h"
 #include "flash/Dialect/RunTimeChecks.h"
+#include "flashrt/thresholds.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
+
+#include <cmath>
 
 namespace mlir::flash::unpad {
 
@@ -47,6 +51,18 @@ static Value toPackedForm(Emitter &emit, Value output, const Placement &placemen
   output = tensor::ExpandShapeOp::create(emit, type.clone(shape), output,
                                          joinUnitBatch(placement, dense));
   return castTo(emit, output, type);
+}
+
+/// From [H, T] to [T, H], or to [T, 1, H] in a batch of one.
+static Value lseToPackedForm(Emitter &emit, Value lse, const Placement &placement) {
+  const SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(emit, emit.getLoc(), lse);
+  Access rows{emit.empty({sizes[1], sizes[0]}, emit.getF32Type()), {1, 0}};
+  if (placement.isMerged())
+    rows = {emit.empty({sizes[1], emit.getIndexAttr(1), sizes[0]}, emit.getF32Type()),
+            {1, Access::kBroadcast, 0}};
+  return castTo(emit,
+                emit.generic({Access::identity(lse)}, rows, [](ValueRange in) { return in[0]; }),
+                placement.packedType(emit.getF32Type()));
 }
 
 Value AttentionPacker::renumber(Emitter &emit, Value operand, PackedBatch *rows,
@@ -104,7 +120,11 @@ static Value shiftOffsets(Emitter &emit, AttentionOp op, PackedBatch *queries, P
   const Value offsets = emit.empty({(queries ? queries : keys)->getSize()}, emit.getI64Type());
   return emit.generic({}, Access::identity(offsets), [&](ValueRange) {
     const Value b = emit.loopIndex(B), zero = emit.index(0);
-    Value offset = old ? emit.loadIndex(old, shapeOf(old)[0] == 1 ? zero : b) : alignment;
+    Value offset = alignment;
+    if (old) {
+      offset = emit.loadIndex(old, shapeOf(old)[0] == 1 ? zero : b);
+      offset = emit.min(emit.max(offset, emit.index(-kLargestOffset)), emit.index(kLargestOffset));
+    }
     if (queries)
       offset = emit.add(offset, queries->oldPosition(emit, b, zero));
     if (keys)
@@ -130,42 +150,106 @@ static Value padLse(Emitter &emit, AttentionOp op, Value packed, PackedBatch &qu
       });
 }
 
-/// Gives the rows that saw no key the mean of all values, those of padded keys included.
-static Value restoreMean(Emitter &emit, AttentionOp op, Value output, Value lse) {
-  const AttentionShape shape(op);
-  const auto size = [&](Extent extent) { return shape.createSize(emit, op.getLoc(), extent); };
-  const Layouts layouts = op.getOptions().layouts;
-  const Layout in = layouts.value, out = layouts.result;
-
-  const Value zeros = emit.filled(
-      {size(Extent::Batch), size(Extent::KeyHeads), size(Extent::ValueWidth)}, emit.f32(0));
-  const Value sums =
-      emit.generic({Access::identity(op.getValue())}, {zeros, {in.batch, in.head, in.width}},
-                   [&](ValueRange x) { return emit.add(x[1], emit.toF32(x[0])); });
-  const Value count = emit.toF32(emit.max(emit.index(size(Extent::Keys)), emit.index(1)));
-  const Value group =
-      emit.div(emit.index(size(Extent::QueryHeads)), emit.index(size(Extent::KeyHeads)));
-  return emit.generic({{lse, {out.batch, out.head, out.sequence}}}, Access::identity(output),
-                      [&](ValueRange x) {
-                        const Value b = emit.loopIndex(out.batch), d = emit.loopIndex(out.width);
-                        const Value head = emit.div(emit.loopIndex(out.head), group);
-                        const Value mean = emit.div(emit.load(sums, {b, head, d}), count);
-                        return emit.select(emit.equal(x[0], emit.minusInfinity()),
-                                           emit.convert(mean, x[1].getType()), x[1]);
-                      });
+/// Under empty_rows<nan> a padded query's row is NaN, unless it has a sink.
+static Value spoilPaddedRows(Emitter &emit, AttentionOp op, Value output, PackedBatch &queries) {
+  const Layout out = op.getOptions().layouts.result;
+  const Access slots{queries.getRealSlots(emit), {out.batch, out.sequence}};
+  return emit.generic({slots}, Access::identity(output), [&](ValueRange in) {
+    Value keeps = emit.atMost(emit.zero(in[0].getType()), in[0]);
+    if (const Value sinks = op.getSinks()) {
+      const Value h = shapeOf(sinks)[0] == 1 ? emit.index(0) : emit.loopIndex(out.head);
+      keeps = emit.either(keeps, emit.less(emit.minusInfinity(), emit.load(sinks, h)));
+    }
+    return emit.select(keeps, in[1], emit.convert(emit.nan(), in[1].getType()));
+  });
 }
 
-SmallVector<Value> AttentionPacker::pack(Emitter &emit, AttentionOp op, const PackedAttention &how,
-                                         PackedBatch *queries, PackedBatch *keys) {
-  emitSizeChecks(emit, op);
+/// Under empty_rows<nan> a packed sequence without keys is NaN. But if the dense op has no keys at
+/// all, it sums no values and gives zero.
+static Value zeroIfNoKeys(Emitter &emit, AttentionOp op, Value output) {
+  const Value keys = emit.dim(op.getKey(), op.getOptions().layouts.key.sequence);
+  const Value hasKeys = emit.less(emit.index(0), keys);
+  if (matchPattern(hasKeys, m_One()))
+    return output;
+  return emit.generic({}, Access::identity(output), [&](ValueRange in) {
+    return emit.select(hasKeys, in[0], emit.zero(in[0].getType()));
+  });
+}
+
+/// The greatest of zero and `factor` times any element; NaN if there is one.
+static Value findPeak(Emitter &emit, Value tensor, float factor) {
+  const Access peak{emit.filled({}, emit.f32(0)), {}};
+  const auto raise = [&](ValueRange in) {
+    return emit.max(in[1], emit.mul(emit.toF32(in[0]), emit.f32(factor)));
+  };
+  return emit.load(emit.generic({Access::identity(tensor)}, peak, raise), {});
+}
+
+/// The log-sum-exp above which a row's visible keys leave the hidden ones no weight.
+static Value emitClearance(Emitter &emit, AttentionOp op) {
+  const AttentionOptions options = op.getOptions();
+  if (options.emptyRows == EmptyRows::Mean)
+    return emit.minusInfinity();
+  Value bound = emit.f32(options.hiddenScore);
+  if (options.emptyRows != EmptyRows::Fill && op.getBias())
+    bound = emit.add(bound, findPeak(emit, op.getBias(), 1));
+  // ALiBi raises a score only if a slope is negative, and no distance exceeds 2^64.
+  if (options.emptyRows != EmptyRows::Fill && op.getSlopes())
+    bound = emit.add(bound, findPeak(emit, op.getSlopes(), -0x1p64F));
+  // A score type moves a hidden key's score by up to 2^-8 of it.
+  return emit.add(bound, emit.f32(std::abs(options.hiddenScore) / 128 + flashrt::underflowMargin));
+}
+
+/// [B, Sq]: the rows in which a hidden key may have weight for some head. `lse` is over the visible
+/// keys.
+static Value findUnclearRows(Emitter &emit, AttentionOp op, Value lse, OpFoldResult batchSize) {
+  const Value clearance = emitClearance(emit, op);
+  const Value none = emit.filled({batchSize, tensor::getMixedSize(emit, emit.getLoc(), lse, I)},
+                                 emit.zero(emit.getI1Type()));
+  return emit.generic({Access::identity(lse)}, {none, {B, I}}, [&](ValueRange in) {
+    const Value isUnclear =
+        arith::CmpFOp::create(emit, arith::CmpFPredicate::ULE, in[0], clearance);
+    return emit.either(isUnclear, in[1]);
+  });
+}
+
+/// Computes the unclear rows again, as packed queries over all keys. A hidden key's own score does
+/// not count here, so the keys' padding may be zeros.
+AttentionPacker::Results AttentionPacker::redoRows(Emitter &emit, AttentionOp op,
+                                                   const PackedAttention &how, PackedBatch &keys,
+                                                   Results visible) {
   AttentionOperands operands = op.getAttentionOperands();
   AttentionOptions options = op.getOptions();
-  const Layout resultLayout = options.layouts.result;
-  const bool needsLse = how.restoresMean || usesLse(op);
-  operands.outputDestination = operands.lseDestination = nullptr;
-  options.emptyRows = EmptyRows::Zero;
-  options.returnsLse = needsLse;
+  options.returnsLse = usesLse(op);
+  operands.key = keys.pad(emit, keys.pack(emit, operands.key, how.key), how.key,
+                          operands.key.getType(), /*withKept=*/false);
 
+  Batch rows{findUnclearRows(emit, op, visible.lse, keys.getSize()), how.key.batch->size};
+  rows.keepsHoles = measuresDistances(op, &rows, nullptr);
+  PackedAttention second{.query = how.redoneQuery, .output = how.redoneOutput};
+  second.query.batch = second.output.batch = &rows;
+  second.restoresResults = true;
+  PackedBatch packedRows(emit, rows);
+  const Results redone =
+      AttentionPacker().emitPacked(emit, op, operands, options, second, &packedRows, nullptr);
+
+  const auto choose = [&](Value first, Value again, int batchDim, int rowDim) {
+    return emit.generic({{rows.valid, {batchDim, rowDim}}, Access::identity(again)},
+                        Access::identity(first),
+                        [&](ValueRange in) { return emit.select(in[0], in[1], in[2]); });
+  };
+  const Layout out = options.layouts.result;
+  return {choose(visible.output, redone.output, out.batch, out.sequence),
+          redone.lse ? choose(visible.lse, redone.lse, B, I) : nullptr};
+}
+
+AttentionPacker::Results AttentionPacker::emitPacked(Emitter &emit, AttentionOp op,
+                                                     AttentionOperands operands,
+                                                     AttentionOptions options,
+                                                     const PackedAttention &how,
+                                                     PackedBatch *queries, PackedBatch *keys) {
+  const Layout resultLayout = options.layouts.result;
+  operands.outputDestination = operands.lseDestination = nullptr;
   if (queries) {
     packOperand(emit, *queries, how.query, operands.query, options.layouts.query);
     options.layouts.result = packedLayout(resultLayout);
@@ -189,29 +273,45 @@ SmallVector<Value> AttentionPacker::pack(Emitter &emit, AttentionOp op, const Pa
     *perKey = renumber(emit, *perKey, nullptr, keys);
   for (Value *perPair : {&operands.bias, &operands.booleanMask})
     *perPair = renumber(emit, *perPair, queries, keys);
-  if (queries != keys && measuresDistances(op, how))
+  if (queries != keys && measuresDistances(op, how.query.batch, how.key.batch))
     operands.offsets = shiftOffsets(emit, op, queries, keys);
   options.alignment = Alignment::TopLeft;
 
   AttentionOpInterface packed = createAttention(emit, emit.getLoc(), operands, options);
   packed->setAttr(kOwnsAllRowsAttrName, emit.getUnitAttr());
   Value output = packed.getOutput(), lse = packed.getLse();
-  if (queries)
-    output = toPackedForm(emit, output, how.output, resultLayout);
+  if (!queries)
+    return {output, lse};
+  output = toPackedForm(emit, output, how.output, resultLayout);
   if (!how.restoresResults)
-    return {output};
+    return {output, lse ? lseToPackedForm(emit, lse, how.lse) : nullptr};
 
-  const Type type = op.getOutput().getType();
-  if (queries) {
-    output = queries->pad(emit, output, how.output, type, /*withKept=*/false);
-    lse = needsLse ? padLse(emit, op, lse, *queries) : nullptr;
-  }
-  if (how.restoresMean)
-    output = restoreMean(emit, op, output, lse);
-  SmallVector<Value> results{castTo(emit, output, type)};
-  if (lse && op.getLse())
-    results.push_back(castTo(emit, lse, op.getLse().getType()));
-  return results;
+  output = queries->pad(emit, output, how.output, op.getOutput().getType(), /*withKept=*/false);
+  if (options.emptyRows == EmptyRows::Nan)
+    output = spoilPaddedRows(emit, op, output, *queries);
+  return {output, lse ? padLse(emit, op, lse, *queries) : nullptr};
+}
+
+SmallVector<Value> AttentionPacker::pack(Emitter &emit, AttentionOp op, const PackedAttention &how,
+                                         PackedBatch *queries, PackedBatch *keys) {
+  emitSizeChecks(emit, op);
+  AttentionOptions options = op.getOptions();
+  options.returnsLse = how.redoneQuery || usesLse(op);
+  if (how.redoneQuery)
+    options.emptyRows = EmptyRows::Zero;
+  Results results = emitPacked(emit, op, op.getAttentionOperands(), options, how, queries, keys);
+  if (how.redoneQuery)
+    results = redoRows(emit, op, how, *keys, results);
+  if (options.emptyRows == EmptyRows::Nan && queries != keys)
+    results.output = zeroIfNoKeys(emit, op, results.output);
+
+  SmallVector<Value> values{results.output};
+  if (results.lse)
+    values.push_back(results.lse);
+  if (how.restoresResults)
+    for (auto [value, type] : llvm::zip(values, op->getResultTypes()))
+      value = castTo(emit, value, type);
+  return values;
 }
 
 } // namespace mlir::flash::unpad

@@ -38,6 +38,14 @@ Value PackedBatch::selectKept(Emitter &emit) {
     return Access::identity(emit.empty({size, length}, emit.getI1Type()));
   };
   Value kept = valid;
+  if (batch.keepsEmptySequences) {
+    const Access none{emit.filled({size}, emit.zero(emit.getI1Type())), {0}};
+    const Value hasTokens = emit.generic({Access::identity(valid)}, none,
+                                         [&](ValueRange in) { return emit.either(in[0], in[1]); });
+    // Both are true at a real token, and both false throughout an empty sequence.
+    kept = emit.generic({Access::identity(valid), {hasTokens, {0}}}, newMask(),
+                        [&](ValueRange in) { return emit.equal(in[0], in[1]); });
+  }
   if (batch.keepsEnds())
     kept = emit.generic({Access::identity(kept)}, newMask(), [&](ValueRange in) -> Value {
       const Value s = emit.loopIndex(1);

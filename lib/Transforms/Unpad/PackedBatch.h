@@ -24,7 +24,7 @@ public:
   Value getTokenCount() const { return tokenCount; }
 
   /// Whether `valid` is true of every packed token.
-  bool holdsOnly(Value valid) const { return valid == batch.valid && !batch.keepsPadding(); }
+  bool holdsOnly(Value valid) const { return batch.masks.contains(valid) && !batch.keepsPadding(); }
 
   /// [B, S]: each real token's number, or -1.
   Value getRealSlots(Emitter &emit);

@@ -19,11 +19,17 @@ struct Batch {
   /// Keep so many positions at either end, real or not, because something reads them.
   int64_t keptFirst = 0, keptLast = 0;
 
+  /// Keep all of a sequence that has no real token, because something reads its padding.
+  bool keepsEmptySequences = false;
+
+  /// The masks that are known to equal `valid`, itself among them.
+  SmallPtrSet<Value, 2> masks;
+
   /// The known spellings of B and of S.
   SmallPtrSet<Expr, 4> sizes, lengths;
 
   bool keepsEnds() const { return keptFirst != 0 || keptLast != 0; }
-  bool keepsPadding() const { return keepsHoles || keepsEnds(); }
+  bool keepsPadding() const { return keepsHoles || keepsEnds() || keepsEmptySequences; }
 };
 
 /// The dimensions of a tensor that count sequences and positions. They may be merged into one, of

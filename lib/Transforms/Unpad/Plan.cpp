@@ -8,11 +8,15 @@
 // them all, so whatever it depends on stays dense, and no result changes but at padded positions.
 #include "Plan.h"
 
+#include "Padding.h"
 #include "flash/Dialect/AttentionShape.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::flash::unpad {
 namespace {
+
+/// A log-sum-exp is [B, H, Sq].
+constexpr Layout kLseLayout = Layout::bhsd();
 
 /// What the users of an op's result need of it.
 struct Demand {
@@ -23,6 +27,9 @@ struct Demand {
   bool isPacked() const { return placement && !reader; }
 };
 
+/// What becomes of an attention's keys. The table is above Planner::planKeys.
+enum class KeyPlan { Dense, Packed, PackedThenRedone };
+
 class Planner {
 public:
   Planner(Block &block, const PlanOptions &options)
@@ -32,11 +39,14 @@ public:
 
 private:
   Batch *batchOf(AttentionOp op, Value valid);
+  Batch *batchOf(AttentionOp op, Value mask, const Padding &padding);
   Batch *findQueryBatch(AttentionOp op);
   void markPadding(Operation *op);
 
   Demand collectDemand(OpResult result);
   void planTokenwise(Operation *op);
+  Batch *findDemandedQueries(AttentionOp op, const Demand &demand);
+  KeyPlan planKeys(AttentionOp op, Batch *queries, Batch *keys, bool isWorthPacking);
   void planAttention(AttentionOp op);
   void request(OpOperand &use, const Placement &placement);
   void blame(Operation *op, Operation *reader);
@@ -46,6 +56,7 @@ private:
   PlanOptions options;
   TokenAnalysis analysis;
   Plan plan;
+  DenseMap<Operation *, AttentionPadding> paddings; ///< Empty unless the user ignores padded rows.
   DenseMap<std::pair<Value, int64_t>, Batch *> batches;
   DenseMap<Value, Placement> padded;           ///< What the forward sweep found.
   DenseMap<OpOperand *, Placement> requests;   ///< Uses by packed ops; null if only of the shape.
@@ -74,7 +85,16 @@ Batch *Planner::batchOf(AttentionOp op, Value valid) {
     batch = &plan.batches.emplace_back();
     batch->valid = valid;
     batch->size = size;
+    batch->masks.insert(valid);
   }
+  return batch;
+}
+
+/// The batch that the padding in one of the op's masks describes, or null.
+Batch *Planner::batchOf(AttentionOp op, Value mask, const Padding &padding) {
+  Batch *batch = batchOf(op, padding.valid);
+  if (batch && padding.isWholeMask)
+    batch->masks.insert(mask);
   return batch;
 }
 
@@ -86,14 +106,16 @@ Batch *Planner::batchOf(AttentionOp op, Value valid) {
 Batch *Planner::findQueryBatch(AttentionOp op) {
   const Layouts layouts = op.getOptions().layouts;
   const Value query = op.getQuery(), key = op.getKey();
-  Batch *keys = batchOf(op, op.getKeyValid());
+  const AttentionPadding padding = paddings.lookup(op);
+  Batch *queries = batchOf(op, op.getQueryValid(), padding.queries);
+  Batch *keys = batchOf(op, op.getKeyValid(), padding.keys);
   if (keys)
     analysis.learnSizes(key, analysis.place(key, *keys, layouts.key));
 
   if (const Placement known = padded.lookup(query))
     if (known == analysis.place(query, *known.batch, layouts.query))
       return known.batch;
-  if (Batch *queries = batchOf(op, op.getQueryValid()))
+  if (queries)
     return queries;
   if (keys && analysis.haveOneTokenAxis(query, analysis.place(query, *keys, layouts.query), key,
                                         analysis.place(key, *keys, layouts.key)))
@@ -112,6 +134,8 @@ void Planner::markPadding(Operation *op) {
       const Value query = attention.getQuery(), output = attention.getOutput();
       analysis.learnSizes(query, analysis.place(query, *batch, layouts.query));
       mark(output, analysis.place(output, *batch, layouts.result));
+      if (usesLse(attention))
+        mark(attention.getLse(), analysis.place(attention.getLse(), *batch, kLseLayout));
     }
     return;
   }
@@ -228,123 +252,197 @@ void Planner::planTokenwise(Operation *op) {
   plan.steps.push_back({op, std::move(*match), std::move(exits)});
 }
 
-/// Packed attention gives zero where a row sees no key, and other rows must not come to depend on
-/// that. So each row that is read must see a key, unless no row of its sequence does. `queries` is
+/// Why the op cannot be packed at all; empty if it can.
+static StringRef findObstacle(AttentionOp op) {
+  if (op->getNumResults() == 0)
+    return "it is on memrefs";
+  // The gradient, which may lie in another function, must see the same draws.
+  if (op.getDropout())
+    return "packing would change which elements dropout drops";
+  if (op.getProbabilities())
+    return "it returns its probabilities";
+  const AttentionOptions options = op.getOptions();
+  if (op.getOffsets() && std::max(options.windowLeft, options.windowRight) > kWidestShiftedWindow)
+    return "its window is so wide that shifted offsets could overflow";
+  return {};
+}
+
+/// Whether a hidden key may have weight, as it has in a row that sees none.
+static bool weighsHiddenKeys(const AttentionOptions &options) {
+  switch (options.emptyRows) {
+  case EmptyRows::Zero:
+  case EmptyRows::Nan:
+    return false;
+  case EmptyRows::Mean:
+  case EmptyRows::Fill:
+  case EmptyRows::FillThenBias:
+  case EmptyRows::Penalty:
+    return true;
+  }
+  llvm_unreachable("unknown empty_rows");
+}
+
+/// Whether a row's log-sum-exp over its visible keys tells that the hidden ones have no weight. A
+/// sink hides that a row is empty, and under a penalty the hidden keys' own scores count.
+static bool showsClearRows(AttentionOp op) {
+  const EmptyRows kind = op.getOptions().getEffectiveEmptyRows();
+  return kind == EmptyRows::Fill || kind == EmptyRows::FillThenBias ||
+         (kind == EmptyRows::Mean && !op.getSinks());
+}
+
+/// Whether each row that is read sees a key, in every sequence that has a real one. `queries` is
 /// null if every row is read.
-static bool confinesEmptyRows(AttentionOp op, Batch *queries, Batch *keys) {
+static bool seesRealKeys(AttentionOp op, Batch *queries, Batch &keys) {
   const AttentionOptions attrs = op.getOptions();
   const bool hidesEarlier = attrs.windowLeft.has_value();
   const bool hidesLater = attrs.mask == Mask::Causal || attrs.windowRight;
   const bool readsEnds = queries && queries->keepsEnds();
   const bool hidesQueries =
-      op.getQueryValid() && (!queries || queries->valid != op.getQueryValid() || readsEnds);
-  if (hidesQueries || op.getBooleanMask())
+      op.getQueryValid() && (!queries || !queries->masks.contains(op.getQueryValid()) || readsEnds);
+  if (hidesQueries || !keys.masks.contains(op.getKeyValid()) || op.getBooleanMask())
     return false;
 
-  // If only padding hides keys, a row is empty just when all rows of its sequence are.
+  // Only padding hides keys.
   if (!hidesEarlier && !hidesLater && !op.getQuerySegments())
     return true;
 
   // A real token sees itself. The last position sees any real token, and so may the first.
-  if (!queries || queries != keys || op.getOffsets() ||
-      op.getQuerySegments() != op.getKeySegments())
+  if (queries != &keys || op.getOffsets() || op.getQuerySegments() != op.getKeySegments())
     return false;
   return !readsEnds || (!op.getQuerySegments() && !hidesEarlier && queries->keptFirst == 0 &&
                         queries->keptLast == 1);
 }
 
+/// The batch in whose packed form every user takes the op's results, or null.
+Batch *Planner::findDemandedQueries(AttentionOp op, const Demand &demand) {
+  if (!demand.isPacked())
+    return nullptr;
+  Batch &batch = *demand.placement.batch;
+  if (usesLse(op)) {
+    // It is not returned that way, since zero would pass for a real log-sum-exp.
+    const Demand lse = collectDemand(cast<OpResult>(op.getLse()));
+    if (!lse.isPacked() || !lse.exits.empty() ||
+        lse.placement != analysis.place(op.getLse(), batch, kLseLayout))
+      return nullptr;
+  }
+  Operation *mask = batch.valid.getDefiningOp();
+  const bool precedesMask = mask && mask->getBlock() == &block && op->isBeforeInBlock(mask);
+  const Placement own = analysis.place(op.getOutput(), batch, op.getOptions().layouts.result);
+  return !precedesMask && demand.placement == own ? &batch : nullptr;
+}
+
+/// Packing removes hidden keys, which changes the rows that give them weight. The first case that
+/// applies decides:
+///
+///   no mask of keys                                    Dense
+///   empty_rows is zero or nan                          Packed
+///   the keys are padding, and each row sees another    Packed
+///   the queries are packed                             Dense, so only their rows are saved
+///   the log-sum-exp shows which rows weigh them        PackedThenRedone, for those rows
+///   otherwise                                          Dense
+KeyPlan Planner::planKeys(AttentionOp op, Batch *queries, Batch *keys, bool isWorthPacking) {
+  if (!keys)
+    return KeyPlan::Dense;
+  if (!weighsHiddenKeys(op.getOptions()))
+    return KeyPlan::Packed;
+  if (isWorthPacking && paddings.lookup(op).keys.valid && seesRealKeys(op, queries, *keys)) {
+    // Where there is no real key, any row that is read needs all the padded ones.
+    keys->keepsEmptySequences |= queries != keys || keys->keepsEnds();
+    return KeyPlan::Packed;
+  }
+  return !queries && showsClearRows(op) ? KeyPlan::PackedThenRedone : KeyPlan::Dense;
+}
+
 void Planner::explainDenseQueries(AttentionOp op) {
   InFlightDiagnostic remark = emitRemark(op.getLoc(), "padded queries are still computed: ");
+  const AttentionPadding padding = paddings.lookup(op);
   if (Operation *culprit = culprits.lookup(op)) {
     remark << "other results depend on their rows";
     remark.attachNote(culprit->getLoc()) << "'" << culprit->getName() << "' reads them here";
-  } else if (!padded.contains(op.getOutput())) {
+  } else if (padded.contains(op.getOutput())) {
+    remark << "their log-sum-exp is used, or no user of theirs is packed";
+  } else if (padding.queries.valid || padding.keys.valid) {
     remark << "no mask covers them, and they may not be the same tokens as the keys";
   } else {
-    remark << "their log-sum-exp is used, or rows that see no key must keep their values";
+    remark << "no part of the mask is an input's padding that every layer hides";
   }
 }
 
+/// The queries are packed in the first way that applies, and then the keys as planKeys says:
+///
+///   every user takes packed rows                       by the users' batch
+///   the rows that query_valid hides are zero or NaN    by that mask, and the results are rebuilt
+///   otherwise                                          not at all
 void Planner::planAttention(AttentionOp op) {
   const bool isMasked = marksPadding(op.getQueryValid()) || marksPadding(op.getKeyValid());
   const auto decline = [&](const Twine &reason) {
     if (isMasked)
       emitRemark(op.getLoc(), "attention stays padded: ") << reason;
   };
-  if (op->getNumResults() == 0)
-    return decline("it is on memrefs");
-  // The gradient, which may lie in another function, must see the same draws.
-  if (op.getDropout())
-    return decline("packing would change which elements dropout drops");
-  if (op.getProbabilities())
-    return decline("it returns its probabilities");
+  if (const StringRef obstacle = findObstacle(op); !obstacle.empty())
+    return decline(obstacle);
 
   const AttentionOptions attrs = op.getOptions();
-  const Layouts &layouts = attrs.layouts;
   const Value output = op.getOutput();
   Demand demand = collectDemand(cast<OpResult>(output));
   if (demand.reader && padded.contains(output))
     blame(op, demand.reader);
 
-  Batch *keys = batchOf(op, op.getKeyValid());
-  Batch *queries = demand.isPacked() ? demand.placement.batch : nullptr;
-  if (queries && (demand.placement != analysis.place(output, *queries, layouts.result) ||
-                  analysis.placeOf(queries->valid) > analysis.placeOf(output) || usesLse(op)))
-    queries = nullptr;
-
+  Batch *queries = findDemandedQueries(op, demand);
+  const Value padding = paddings.lookup(op).keys.valid;
+  Batch *keys = batchOf(op, padding ? padding : op.getKeyValid());
   // The keys of cross-attention may come packed from an encoder, which is worth keeping so.
   const bool takesPackedKeys =
       keys && padded.lookup(op.getKey()).batch == keys && padded.lookup(output).batch != keys;
-  PackedAttention packed;
-  const bool isOnlyReturned =
-      llvm::all_of(op->getUsers(), [&](Operation *user) { return user == &block.back(); });
-  const bool zeroesEmptyRows =
-      options.mayZero && !usesLse(op) &&
-      (isOnlyReturned || ((queries || takesPackedKeys) && confinesEmptyRows(op, queries, keys)));
-  const bool keepsEmptyRows = attrs.emptyRows != EmptyRows::Zero && !zeroesEmptyRows;
-  if (keepsEmptyRows) {
-    if (attrs.emptyRows != EmptyRows::Mean || op.getSinks())
-      return decline("a row that sees no key depends on the padded keys");
-    packed.restoresMean = true;
-    queries = nullptr;
-  }
+  const KeyPlan keyPlan = planKeys(op, queries, keys, queries || takesPackedKeys);
 
+  PackedAttention packed;
   if (!queries) {
     if (options.mayZero && isMasked && !takesPackedKeys)
       explainDenseQueries(op);
-    if (options.skipsCopies && (!takesPackedKeys || keepsEmptyRows))
+    if (options.skipsCopies && !(takesPackedKeys && keyPlan == KeyPlan::Packed))
       return;
-    // Rows that the op's own mask hides are empty, so they can be rebuilt.
     packed.restoresResults = true;
-    queries = batchOf(op, op.getQueryValid());
     demand.exits.clear();
+    if (!weighsHiddenKeys(attrs))
+      queries = batchOf(op, op.getQueryValid());
+    if (!queries && keyPlan == KeyPlan::Dense)
+      return decline(weighsHiddenKeys(attrs) ? "a row that sees no key depends on the padded keys"
+                                             : "one mask serves a batch whose size is not known");
   }
-  if (!queries && !keys)
-    return decline("one mask serves a batch whose size is not known");
 
+  const Layouts &layouts = attrs.layouts;
   if (queries) {
     packed.query = analysis.place(op.getQuery(), *queries, layouts.query);
     packed.output = analysis.place(output, *queries, layouts.result);
+    if (usesLse(op))
+      packed.lse = analysis.place(op.getLse(), *queries, kLseLayout);
     request(op.getQueryMutable(), packed.query);
   }
-  if (keys) {
+  if (keyPlan != KeyPlan::Dense) {
     packed.key = analysis.place(op.getKey(), *keys, layouts.key);
     packed.value = analysis.place(op.getValue(), *keys, layouts.value);
     request(op.getKeyMutable(), packed.key);
-    if (!packed.restoresMean)
-      request(op.getValueMutable(), packed.value);
   }
-  if (measuresDistances(op, packed))
-    for (Batch *batch : {queries, keys})
+  if (keyPlan == KeyPlan::Packed)
+    request(op.getValueMutable(), packed.value);
+  if (keyPlan == KeyPlan::PackedThenRedone) {
+    packed.redoneQuery = analysis.place(op.getQuery(), *keys, layouts.query);
+    packed.redoneOutput = analysis.place(output, *keys, layouts.result);
+  }
+  if (measuresDistances(op, packed.query.batch, packed.key.batch))
+    for (Batch *batch : {packed.query.batch, packed.key.batch})
       if (batch)
         batch->keepsHoles = true;
   plan.steps.push_back({op, std::move(packed), std::move(demand.exits)});
 }
 
 Plan Planner::run() && {
-  if (options.mayZero)
+  if (options.mayZero) {
+    paddings = findPadding(block, analysis.getElements());
     for (Operation &op : block)
       markPadding(&op);
+  }
   for (Operation &op : llvm::reverse(block)) {
     if (auto attention = dyn_cast<AttentionOp>(op))
       planAttention(attention);
@@ -357,13 +455,12 @@ Plan Planner::run() && {
 
 Plan makePlan(Block &block, const PlanOptions &options) { return Planner(block, options).run(); }
 
-bool measuresDistances(AttentionOp op, const PackedAttention &packed) {
+bool measuresDistances(AttentionOp op, const Batch *queries, const Batch *keys) {
   const AttentionOptions options = op.getOptions();
   if (op.getSlopes() || options.windowLeft || options.windowRight)
     return true;
   // Removing the same tokens from both sides keeps their order, which is all the diagonal needs.
-  return options.mask == Mask::Causal &&
-         (packed.query.batch != packed.key.batch || op.getOffsets());
+  return options.mask == Mask::Causal && (queries != keys || op.getOffsets());
 }
 
 } // namespace mlir::flash::unpad

@@ -11,15 +11,21 @@
 
 namespace mlir::flash::unpad {
 
+/// Packing shifts run-time offsets by less than 2^41, so it first clamps them to kLargestOffset. No
+/// window up to kWidestShiftedWindow reaches a key from there, or from beyond.
+constexpr int64_t kLargestOffset = INT64_MAX - (int64_t(1) << 41);
+constexpr int64_t kWidestShiftedWindow = int64_t(1) << 62;
+
 /// The placements are null for a side that stays dense.
 struct PackedAttention {
-  Placement query, key, value, output;
+  Placement query, key, value, output, lse;
 
   /// Whether the results are rebuilt in full, for users that know nothing of the plan.
   bool restoresResults = false;
 
-  /// Whether rows that see no key get the mean of the dense values afterwards.
-  bool restoresMean = false;
+  /// If set, the query and the output of a second op, for the rows in which padded keys have
+  /// weight.
+  Placement redoneQuery, redoneOutput;
 };
 
 /// A use of a packed result by an op that stays dense.
@@ -49,8 +55,9 @@ Plan makePlan(Block &block, const PlanOptions &options);
 
 inline bool usesLse(AttentionOp op) { return op.getLse() && !op.getLse().use_empty(); }
 
-/// Whether the op's results depend on how far apart tokens are, once it is packed like this.
-bool measuresDistances(AttentionOp op, const PackedAttention &packed);
+/// Whether the op's results depend on how far apart tokens are, once its sides are packed by these
+/// batches. Either may be null.
+bool measuresDistances(AttentionOp op, const Batch *queries, const Batch *keys);
 
 } // namespace mlir::flash::unpad
 

@@ -37,6 +37,8 @@ class TokenAnalysis {
 public:
   explicit TokenAnalysis(Block &block) : elements(block) {}
 
+  ElementAnalysis &getElements() { return elements; }
+
   /// The placement of an operand or result of dense attention.
   Placement place(Value tensor, Batch &batch, Layout layout);
 

@@ -99,7 +99,7 @@ void Rewriter::build(const Step &step) {
   const SmallVector<Value> results =
       attentionPacker.pack(emit, cast<AttentionOp>(step.op), how, queries, keys);
   if (!how.restoresResults)
-    return define(emit, step, results, how.output);
+    return define(emit, step, results, {how.output, how.lse});
   for (auto [old, result] : llvm::zip(step.op->getResults(), results))
     restored.emplace_back(old, result);
 }
@@ -162,8 +162,6 @@ struct UnpadPass : impl::UnpadPassBase<UnpadPass> {
           function && !isCalled && block->back().hasTrait<OpTrait::ReturnLike>();
       const Plan plan =
           makePlan(*block, {paddedRows == PaddedRows::Zero && returnsToUser, skipCopies});
-      if (plan.steps.empty())
-        continue;
       Rewriter rewriter(*block, plan);
       for (const Step &step : plan.steps)
         rewriter.build(step);

@@ -12,6 +12,8 @@ HEADS, WIDTH = 2, 4
 HIDDEN = HEADS * WIDTH
 ELEMENTS = {"f32": np.float32, "i32": np.int32, "i1": np.bool_}
 PADDINGS = ["right", "left", "holes", "all", "none"]
+EMPTY_ROWS = ["zero", "nan", "nan", "mean", "fill(-1.0e9)", "fill_then_bias(-1.0e9)"]
+EMPTY_ROWS += ["penalty(-1.0e4)", "penalty(-3.0e38)"]
 
 
 class Size(int):
@@ -28,7 +30,7 @@ def tensor_type(shape, element="f32"):
 class Tensor:
     def __init__(self, name, shape, element):
         self.name, self.shape, self.type = name, list(shape), tensor_type(shape, element)
-        self.typed = f"{name} : {self.type}"
+        self.element, self.typed = element, f"{name} : {self.type}"
 
 
 class Graph:
@@ -67,9 +69,7 @@ class Graph:
         maps = [f"affine_map<({','.join(sizes)}) -> ({','.join(m)})>" for m in [*reads, written]]
         kinds = ['"parallel"' if letter in written else '"reduction"' for letter in sizes]
         out = self.empty(shape) if len(written) == len(sizes) else self.zeros(shape)
-        scalars = [
-            f"%{n}: {t.type.split('x')[-1][:-1]}" for n, t in zip("ab", inputs, strict=False)
-        ]
+        scalars = [f"%{n}: {t.element}" for n, t in zip("ab", inputs, strict=False)]
         return self.op(
             f"linalg.generic {{indexing_maps = [{', '.join(maps)}], "
             f"iterator_types = [{', '.join(kinds)}]}} "
@@ -110,6 +110,12 @@ class Graph:
         ]
         return "\n".join(lines)
 
+    def write(self, results, folder):
+        for n, data in enumerate(self.inputs):
+            np.save(folder / f"in{n}.npy", data)
+        (folder / "graph.mlir").write_text(self.text(results))
+        return folder / "graph.mlir"
+
 
 def spell(sizes):
     return ", ".join(size.value if isinstance(size, Size) else str(size) for size in sizes)
@@ -122,10 +128,10 @@ class Case:
         self.batch = 1 if not self.is_dynamic and self.chance(0.2) else len(PADDINGS)
         self.is_cross = self.chance(0.35)
         self.masks_queries = self.chance(0.5 if self.is_cross else 0.25)
-        self.empty_rows = self.pick.choice(["zero"] * 4 + ["mean"] * 3 + ["fill(-1.0e4)"])
+        self.empty_rows = EMPTY_ROWS[seed % len(EMPTY_ROWS)]
 
-        memory, self.key_mask, self.real_keys = self.padded_input(9)
-        x, self.query_mask, self.real_queries = memory, self.key_mask, self.real_keys
+        memory, self.key_mask, real_keys = self.padded_input(9)
+        x, self.query_mask, self.real_queries = memory, self.key_mask, real_keys
         if self.is_cross:
             x, self.query_mask, self.real_queries = self.padded_input(self.pick.choice([9, 4]))
             if not self.masks_queries:
@@ -218,12 +224,17 @@ class Case:
         features = self.features(batch, length, memory.shape[1])
         text = f"flash.attention {q.name}, {k.name}, {v.name} layout<{layout}> {features} "
         text += f": {q.type}, {k.type}, {v.type} ->"
-        if self.chance(0.15):
+        if self.chance(0.3):
             lse = [batch, HEADS, length]
             name = f"%pair{len(g.lines)}"
             g.lines.append(f"{name}:2 = {text} {q.type}, {tensor_type(lse)}")
             y = Tensor(f"{name}#0", q.shape, "f32")
-            self.extras.append(Tensor(f"{name}#1", lse, "f32"))
+            lse = Tensor(f"{name}#1", lse, "f32")
+            if self.chance(0.5):
+                self.extras.append(lse)
+            else:
+                body = "%t = math.tanh %b : f32\n%r = arith.addf %a, %t : f32"
+                y = g.generic(f"{layout},bhs->{layout}", [y, lse], body)
         else:
             y = g.op(text, q.shape)
         y = g.collapse(g.copy(f"{layout}->bshd", y), [[0], [1], [2, 3]], x.shape)
@@ -238,7 +249,9 @@ class Case:
     def pool(self, x):
         """Results that mix tokens, which must never change."""
         g, (batch, length, _) = self.g, x.shape
-        kind = self.pick.choice(["none", "none", "none", "first", "last", "sum", "masked sum"])
+        self.pooling = kind = self.pick.choice(
+            ["none", "none", "none", "first", "last", "sum", "masked sum"]
+        )
         if kind == "first":
             return [g.slice(x, [0, 0, 0], [batch, 1, HIDDEN])]
         if kind == "last":
@@ -261,9 +274,10 @@ def command(*words):
     return done.stdout
 
 
-def run(graph, case, folder):
-    inputs = [f"--input={folder}/in{n}.npy" for n in range(len(case.g.inputs))]
-    outputs = [folder / f"out{n}.npy" for n in range(len(case.results))]
+def run(graph, g, results):
+    """Runs a graph that lies beside the inputs that `g` has written."""
+    inputs = [f"--input={graph.parent}/in{n}.npy" for n in range(len(g.inputs))]
+    outputs = [graph.parent / f"out{n}.npy" for n in range(len(results))]
     flags = ["-O0", "--threads=1", "--pipeline-options=recognize=false"]
     command("flash-run", graph, *flags, *inputs, *(f"--output={path}" for path in outputs))
     return [np.load(path) for path in outputs]
@@ -272,11 +286,8 @@ def run(graph, case, folder):
 def check(seed, folder):
     """Returns how many of the two modes packed something."""
     case = Case(seed)
-    source = folder / "graph.mlir"
-    source.write_text(case.g.text(case.results))
-    for n, data in enumerate(case.g.inputs):
-        np.save(folder / f"in{n}.npy", data)
-    expected = run(source, case, folder)
+    source = case.g.write(case.results, folder)
+    expected = run(source, case.g, case.results)
 
     packed = set()
     for mode in "keep", "zero":
@@ -286,13 +297,15 @@ def check(seed, folder):
         packed.add(text)
         graph = folder / f"{mode}.mlir"
         graph.write_text(text)
-        for n, (want, got) in enumerate(zip(expected, run(graph, case, folder), strict=True)):
-            fine = np.isclose(got, want, rtol=1e-4, atol=1e-4)
-            if mode == "zero":
-                if n == 0:
-                    fine |= ~case.real_queries[:, :, None] & (got == 0)
-                if case.empty_rows != "zero":
-                    fine[~case.real_keys.any(axis=1)] = True  # None of these rows sees a key.
+        results = run(graph, case.g, case.results)
+        for n, (want, got) in enumerate(zip(expected, results, strict=True)):
+            fine = np.isclose(got, want, rtol=1e-4, atol=1e-4, equal_nan=True)
+            if mode == "zero" and n == 0:
+                fine |= ~case.real_queries[:, :, None] & (got == 0)
+            if mode == "zero" and n == len(results) - 1 and case.pooling == "masked sum":
+                # NaN that comes only of multiplying a padded row by zero may vanish.
+                real = np.where(case.real_queries[:, :, None], expected[0], 0)
+                fine |= np.isclose(got, real.sum(axis=1), rtol=1e-4, atol=1e-4)
             if not fine.all():
                 sys.exit(f"seed {seed}, {graph}: result {n} differs at {np.argwhere(~fine)[0]}")
     return len(packed)
@@ -302,7 +315,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--count", type=int, default=12)
+    parser.add_argument("--count", type=int, default=16)
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     seeds = range(args.first, args.first + args.count)

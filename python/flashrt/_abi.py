@@ -14,7 +14,7 @@ STATUSES = {
 DEVICES = {"cpu": 0, "cuda": 1, "reference": 2}
 DTYPES = {"f32": 0, "f16": 1, "bf16": 2, "bool": 3, "i32": 4, "i64": 5}
 ALIGNMENTS = {"top_left": 0, "bottom_right": 1}
-EMPTY_ROWS = {"zero": 0, "mean": 1, "fill": 2, "penalty": 3}
+EMPTY_ROWS = {"zero": 0, "mean": 1, "fill": 2, "penalty": 3, "nan": 4, "fill_then_bias": 5}
 UNBOUNDED = -1
 
 

@@ -10,18 +10,10 @@ import numpy as np
 
 from . import _abi, _dlpack, _torch_tensors
 from ._context import fill_words
+from ._element_types import ELEMENT_TYPES
 from ._library import UnsupportedError
 
-# The runtime's name and the size of each element type.
-_DTYPES = {
-    "float32": ("f32", 4),
-    "float16": ("f16", 2),
-    "bfloat16": ("bf16", 2),
-    "bool": ("bool", 1),
-    "int32": ("i32", 4),
-    "int64": ("i64", 8),
-}
-_NUMPY_NAMES = {np.dtype(name): name for name in _DTYPES if name != "bfloat16"}
+_NUMPY_NAMES = {np.dtype(name): name for name in ELEMENT_TYPES if name != "bfloat16"}
 
 
 @dataclass(slots=True)
@@ -39,13 +31,13 @@ class Buffer:
         return "the host" if self.card is None else f"cuda:{self.card}"
 
     def view(self, strides: Sequence[int]) -> _abi.View:
-        return _abi.View(self.address, _abi.DTYPES[_DTYPES[self.dtype][0]], 0, tuple(strides))
+        return _abi.View(self.address, ELEMENT_TYPES[self.dtype].code, 0, tuple(strides))
 
     def extent(self) -> range:
         """The addresses from its lowest byte to its highest."""
         if 0 in self.shape:
             return range(0)
-        size = _DTYPES[self.dtype][1]
+        size = ELEMENT_TYPES[self.dtype].size
         reaches = [(n - 1) * step * size for n, step in zip(self.shape, self.strides, strict=True)]
         low = self.address + sum(reach for reach in reaches if reach < 0)
         return range(low, low + sum(map(abs, reaches)) + size)
@@ -123,6 +115,7 @@ def borrow(name: str, source: Any, stream: int) -> Buffer:
         buffer = _from_dlpack(name, source, stream)
     else:
         raise TypeError(f"{name} must be a DLPack tensor, but is a {type(source).__name__}")
-    if buffer.dtype not in _DTYPES:
-        raise TypeError(f"{name} is {buffer.dtype}, but the runtime takes {', '.join(_DTYPES)}")
+    if buffer.dtype not in ELEMENT_TYPES:
+        known = ", ".join(ELEMENT_TYPES)
+        raise TypeError(f"{name} is {buffer.dtype}, but the runtime takes {known}")
     return buffer

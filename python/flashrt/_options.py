@@ -31,8 +31,9 @@ class Options(TypedDict, total=False):
     query_segments: Tensor | None  # [b, i]
     key_segments: Tensor | None  # [b, j]
     mask: Tensor | None  # [b, h, i, j] bool; true is visible.
-    empty_rows: Literal["zero", "mean", "fill", "penalty"] | None
+    empty_rows: Literal["zero", "mean", "fill", "penalty", "nan", "fill_then_bias"] | None
     hidden_score: float | None
+    score_type: Any  # "float16" or "bfloat16", or such a type of NumPy's or PyTorch's.
 
     # Packed and paged addressing.
     query_starts: Tensor | None  # [b + 1]
@@ -60,7 +61,8 @@ _NAMES = frozenset(Options.__annotations__)
 
 
 def is_tensor(value: object) -> bool:
-    return hasattr(value, "__dlpack__")
+    # Numbers come first because Dynamo cannot look for an attribute of a symbolic one.
+    return not isinstance(value, (int, float)) and hasattr(value, "__dlpack__")
 
 
 def arguments(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from . import _abi
+from ._element_types import ELEMENT_TYPES
 from ._library import choose
 
 _LEAST_FLOAT32 = 2.0**-126
+_FLOAT_TYPES = ("float32", "float16", "bfloat16")
 
 
 def count(name: str, value: Any, bits: int = 63) -> int:
@@ -57,6 +59,12 @@ def _side(_: str, value: object) -> int:
     return count("a window's side", value)
 
 
+def _float_type(name: str, value: object) -> str:
+    """From a name, or from a type of NumPy's or PyTorch's."""
+    spelled = value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
+    return choose(name, spelled, _FLOAT_TYPES)
+
+
 def _one_of(choices: Mapping[str, int]) -> Callable[[str, object], str]:
     return lambda name, value: choose(name, value, choices)
 
@@ -71,6 +79,7 @@ SETTINGS: dict[str, tuple[str, Callable[[str, Any], Any]]] = {
     "alignment": ("str", _one_of(_abi.ALIGNMENTS)),
     "empty_rows": ("str", _one_of(_abi.EMPTY_ROWS)),
     "hidden_score": ("float", _real),
+    "score_type": ("str", _float_type),
     "max_query_length": ("SymInt", count),
     "max_key_length": ("SymInt", count),
     "check_tables": ("bool", lambda _, value: bool(value)),
@@ -96,3 +105,4 @@ def store(params: _abi.Params, given: Mapping[str, Any]) -> None:
     params.window_right = given.get("window_right", _abi.UNBOUNDED)
     params.alignment = _abi.ALIGNMENTS[given.get("alignment", "top_left")]
     params.empty_rows = _abi.EMPTY_ROWS[given.get("empty_rows", "zero")]
+    params.score_type = ELEMENT_TYPES[given.get("score_type", "float32")].code

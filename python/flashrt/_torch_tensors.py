@@ -21,6 +21,8 @@ def _why_unreadable(tensor: Any) -> str | None:
         return "it is nested" if tensor.is_nested else f"its layout is {tensor.layout}"
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return f"it is a {type(tensor).__name__}, whose values only PyTorch's operators can read"
+    if isinstance(tensor, getattr(sys.modules.get("torch.nn.attention.bias"), "CausalBias", ())):
+        return "it is a CausalBias, which holds no values; use the options `causal` and `alignment`"
     if tensor.is_meta or tensor._is_zerotensor():
         return "it has a shape but no memory"
     if torch._is_functional_tensor(tensor) or torch._C._functorch.is_functorch_wrapped_tensor(

@@ -70,6 +70,7 @@ VALUE_ERRORS = [
     ({"threads": 2**32}, "threads must be at least 0 and below 2**31"),
     ({"alignment": "left"}, "alignment must be 'top_left' or 'bottom_right', but is 'left'"),
     ({"alignment": "top_left", "offsets": np.array(1)}, "offsets takes the place of alignment"),
+    ({"score_type": np.int32}, "score_type must be 'float32' or 'float16' or 'bfloat16'"),
     ({"device": "tpu"}, "device must be 'cpu' or 'cuda' or 'reference', but is 'tpu'"),
     ({"stream": 64}, "a stream is for CUDA, but the device is 'cpu'"),
     ({"dropout": 0.5}, "dropout_seed"),

@@ -65,10 +65,23 @@ class Dense(unittest.TestCase):
         mean, plain = attend(0 * Q, K, V)[0], attend(Q, K, V)[0]
         assert_close(flashrt.attention(Q, K, V, **hidden), 0 * plain)
         assert_close(flashrt.attention(Q, K, V, **hidden, empty_rows="mean"), mean)
+        self.assertTrue(np.isnan(flashrt.attention(Q, K, V, **hidden, empty_rows="nan")).all())
         hidden["hidden_score"] = -1e4
         assert_close(flashrt.attention(Q, K, V, **hidden, empty_rows="fill"), mean)
+        bias = np.arange(7, dtype=np.float32)
+        biased = flashrt.attention(Q, K, V, **hidden, bias=bias, empty_rows="fill_then_bias")
+        assert_close(biased, attend(0 * Q, K, V, bias=bias)[0], 2e-3)
         # Beside 1e4, float32 resolves a score to 1e-3.
         assert_close(flashrt.attention(Q, K, V, **hidden, empty_rows="penalty"), plain, 2e-3)
+
+    def test_score_type(self):
+        """Beside -10000, float16 has steps of 8, which these scores do not reach."""
+        options = {"bias": np.array(-1e4, np.float32), "scale": 0.25}
+        for score_type in ("float16", np.float16, np.dtype("float16")):
+            output = flashrt.attention(Q, K, V, **options, score_type=score_type)
+            assert_close(output, attend(0 * Q, K, V)[0])
+        output = flashrt.attention(Q, K, V, **options, score_type="float32")
+        assert_close(output, attend(Q, K, V, 0.25)[0], 2e-3)
 
     def test_dropout(self):
         draws = np.empty((2, 6, 5, 7), np.float32)

@@ -161,6 +161,24 @@ class Tracing(Base):
                 if results[1][0].requires_grad:
                     assert_same_function(*results, inputs)
 
+    def test_symbolic_numbers(self):
+        def scaled(query, key, value, cap):
+            return attention_with_lse(
+                query, key, value, causal=True, scale=key.shape[3] ** -0.5, cap=cap
+            )
+
+        compiled = torch.compile(scaled, backend="aot_eager", fullgraph=True, dynamic=True)
+        with torch.no_grad():
+            for cap in (2.0, 0.5):
+                assert_close(compiled(*self.qkv, cap), formula(*self.qkv, cap=cap))
+
+    def test_compiled_autograd(self):
+        actual, expected = causal(*self.qkv), formula(*self.qkv)
+        gradients = torch.autograd.grad(expected[0].sum(), self.qkv)
+        with torch._dynamo.config.patch(compiled_autograd=True):
+            torch.compile(lambda loss: loss.backward(), backend="eager")(actual[0].sum())
+        assert_close([x.grad for x in self.qkv], gradients)
+
     def test_the_call_on_arrays_is_never_traced_as_a_constant(self):
         qkv = [x.detach() for x in self.qkv]
         with self.assertRaisesRegex(flashrt.UnsupportedError, "cannot be traced"):
@@ -213,6 +231,10 @@ class Transforms(Base):
         ]:
             inputs = [torch.randn(3, *shape) for shape in shapes]
             self.check_vmap(partial(attention_with_lse, **options), inputs, (0, 0, 0))
+
+    def test_vmap_over_no_samples(self):
+        output = torch.vmap(lambda sinks: attention(*self.qkv, sinks=sinks))(torch.empty(0, 6))
+        self.assertEqual((output.shape, output.device.type), ((0, 2, 6, 5, 4), "cpu"))
 
     def test_vmap_decides_dropouts_randomness(self):
         twice = [x.expand(2, *x.shape) for x in self.qkv]

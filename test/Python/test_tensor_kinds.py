@@ -9,6 +9,7 @@ import torch
 from flashrt.torch import attention
 from test_torch import Base, assert_same_function, formula
 from torch._subclasses import FakeTensorMode
+from torch.nn.attention.bias import causal_lower_right
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -71,6 +72,7 @@ class Values(Base):
                 ValueError,
                 "bias is on meta but query is on",
             ),
+            ({"bias": causal_lower_right(5, 7)}, BufferError, "it is a CausalBias"),
             ({"mask": np.ma.masked_all(7, bool)}, TypeError, "but is a MaskedArray"),
             ({"cap": torch.tensor(2.0)}, TypeError, "cap must be a number"),
             ({"window": (2**64 + 1, 0)}, ValueError, "below 2**63"),

@@ -57,10 +57,10 @@ class CpuGradients(Base):
                 assert_same_function(actual, formula(*self.qkv, **terms), [*self.qkv, bias, sinks])
 
     def test_expanded_inputs(self):
-        key, bias = inputs = leaves((1, 3, 7, 8), (1, 7))
+        key, bias, sink = inputs = leaves((1, 3, 7, 8), (1, 7), ())
         arguments = (self.qkv[0], key.expand(2, -1, -1, -1), self.qkv[2])
-        actual = self.attend(*arguments, causal=True, bias=bias.expand(5, 7))
-        assert_same_function(actual, formula(*arguments, bias), inputs)
+        actual = self.attend(*arguments, causal=True, bias=bias.expand(5, 7), sinks=sink)
+        assert_same_function(actual, formula(*arguments, bias, sink.expand(6)), inputs)
 
     def test_only_lse_is_used(self):
         actual = self.attend(*self.qkv, causal=True)[1:]

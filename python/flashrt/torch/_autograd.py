@@ -20,11 +20,15 @@ from ._schema import BACKWARD, DIFFERENTIABLE, FORWARD, LIBRARY, PROBABILITIES, 
 class _NoDerivative(_SingleLevelFunction):
     """Its inputs are a function that gives the results, the keywords, and the operator's tensors."""
 
+    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
+
     @staticmethod
-    def forward(
-        ctx: Any, results: Callable[[], Any], settings: dict[str, Any], *tensors: Any
-    ) -> Any:
+    def forward(results: Callable[[], Any], *_: Any) -> Any:
         return results()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        pass
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
@@ -37,13 +41,10 @@ class _NoDerivative(_SingleLevelFunction):
 
 class _Attention(_NoDerivative):
     @staticmethod
-    def forward(
-        ctx: Any, results: Callable[[], Any], settings: dict[str, Any], *tensors: Any
-    ) -> Any:
-        ctx.settings = settings
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        _, ctx.settings, *tensors = inputs
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*results(), *tensors)
-        return results()
+        ctx.save_for_backward(*output, *tensors)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
@@ -51,6 +52,9 @@ class _Attention(_NoDerivative):
         output, lse, *tensors = ctx.saved_tensors
         needed = dict(zip(FORWARD.tensors, ctx.needs_input_grad[2:], strict=False))
         flags = {f"{name}_grad": True for name in OPTIONAL_GRADIENTS if needed.get(name)}
+        if needed.get("sinks"):  # The kernel gives each head a gradient, and autograd sums them.
+            place = FORWARD.tensors.index("sinks")
+            tensors[place] = tensors[place].expand(output.shape[1])
         if grad_output is None:
             grad_output = torch.zeros_like(output)
         results = BACKWARD.op(grad_output, grad_lse, output, lse, *tensors, **flags, **ctx.settings)
@@ -66,6 +70,11 @@ def _check_differentiable(tensors: dict[str, torch.Tensor]) -> None:
             raise UnsupportedError("paged attention has no gradient; call it under torch.no_grad()")
 
 
+def _needs_node(tensors: tuple[torch.Tensor | None, ...]) -> bool:
+    forward_mode = torch.autograd.forward_ad._current_level >= 0
+    return forward_mode or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors))
+
+
 def _register(operator: Operator, node: type[_NoDerivative]) -> None:
     def rule(keys: Any, *tensors: Any, **settings: Any) -> Any:
         if operator is FORWARD and torch.is_grad_enabled():
@@ -73,6 +82,8 @@ def _register(operator: Operator, node: type[_NoDerivative]) -> None:
         with torch._C._AutoDispatchBelowAutograd():
             below = keys & torch._C._after_autograd_keyset
             results = operator.op.redispatch(below, *tensors, **settings)
+        if not _needs_node(tensors):
+            return results
         with enable_single_level_autograd_function():
             return node.apply(lambda: results, settings, *tensors)
 

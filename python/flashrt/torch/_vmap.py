@@ -7,6 +7,8 @@ import torch
 from .._operands import BROADCAST, INPUTS, OPERANDS, TABLES
 from ._schema import BACKWARD, FORWARD, LIBRARY, PROBABILITIES, Operator, gradients_asked
 
+Tensors = dict[str, torch.Tensor]
+
 
 def _as_samples(name: str, tensor: torch.Tensor, dim: int | None) -> torch.Tensor:
     """A view that is [samples or 1, *the operand's axes], with none of those left implicit."""
@@ -16,7 +18,7 @@ def _as_samples(name: str, tensor: torch.Tensor, dim: int | None) -> torch.Tenso
     return tensor
 
 
-def _joined(samples: int, tensors: dict[str, Any], dims: dict[str, int]) -> dict[str, Any] | None:
+def _joined(samples: int, tensors: Tensors, dims: dict[str, int]) -> Tensors | None:
     """The tensors of one call on `samples` times the sequences, if that is equivalent and cheap."""
     if tensors.keys() & TABLES:  # Starts, pages and dropout's draws go by a sequence's number.
         return None
@@ -40,29 +42,45 @@ def _joined(samples: int, tensors: dict[str, Any], dims: dict[str, int]) -> dict
     return joined
 
 
-def _register(operator: Operator) -> None:
-    def call(tensors: dict[str, Any], settings: dict[str, Any]) -> tuple[Any, ...]:
-        results = operator.op(*map(tensors.get, operator.tensors), **settings)
-        return results if isinstance(results, tuple) else (results,)
+def _call(operator: Operator, tensors: Tensors, settings: dict[str, Any]) -> tuple[Any, ...]:
+    results = operator.op(*map(tensors.get, operator.tensors), **settings)
+    return results if isinstance(results, tuple) else (results,)
 
+
+def _map(
+    operator: Operator,
+    samples: int,
+    tensors: Tensors,
+    dims: dict[str, int],
+    settings: dict[str, Any],
+) -> list[torch.Tensor]:
+    """The results, with the samples on their first axis."""
+    if samples == 0:  # Only their shapes are needed, which meta tensors give.
+        blanks = {name: tensor.to("meta") for name, tensor in tensors.items()}
+        blanks |= {
+            name: blanks[name].sum(dim, dtype=blanks[name].dtype) for name, dim in dims.items()
+        }
+        return [
+            tensors["query"].new_empty((0, *blank.shape), dtype=blank.dtype)
+            for blank in _call(operator, blanks, settings)
+        ]
+
+    # In one call, the gradient of an operand that broadcasts would be summed over the samples.
+    sums = len(gradients_asked(settings)) > len(INPUTS)
+    if not sums and (joined := _joined(samples, tensors, dims)):
+        return [whole.unflatten(0, (samples, -1)) for whole in _call(operator, joined, settings)]
+
+    calls = []
+    for sample in range(samples):
+        mapped = {name: tensors[name].select(dim, sample) for name, dim in dims.items()}
+        calls.append(_call(operator, tensors | mapped, settings))
+    return [torch.stack(parts) for parts in zip(*calls, strict=True)]
+
+
+def _register(operator: Operator) -> None:
     def rule(info: Any, in_dims: tuple[int | None, ...], *args: Any, **settings: Any) -> Any:
-        samples, tensors, dims = (
-            info.batch_size,
-            operator.given(args, {}),
-            operator.given(in_dims, {}),
-        )
-        # The gradient of an operand that broadcasts would be summed over all the samples.
-        sums = len(gradients_asked(settings)) > len(INPUTS)
-        if not sums and (joined := _joined(samples, tensors, dims)):
-            results = [whole.unflatten(0, (samples, -1)) for whole in call(joined, settings)]
-        else:
-            calls = [
-                call(
-                    tensors | {name: tensors[name].select(dims[name], n) for name in dims}, settings
-                )
-                for n in range(samples)
-            ]
-            results = [torch.stack(parts) for parts in zip(*calls, strict=True)]
+        tensors, dims = operator.given(args, {}), operator.given(in_dims, {})
+        results = _map(operator, info.batch_size, tensors, dims, settings)
         return tuple(results) if len(results) > 1 else results[0], 0
 
     torch.library.register_vmap(operator.op, rule, lib=LIBRARY)

@@ -1,6 +1,7 @@
 """ONNX models, imported by torch-mlir and run by ONNX Runtime."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras import onnx_importer
 
+from . import onnx_corrections
 from .assertions import Condition
 from .console import ExportError
 from .lowering import run_passes
@@ -28,7 +30,7 @@ def _import(proto: onnx.ModelProto) -> ir.Module:
     opset = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
     if opset < _OLDEST_OPSET:
         proto = onnx.version_converter.convert_version(proto, _OLDEST_OPSET)
-    proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+    proto = onnx_corrections.corrected(proto)
     proto.graph.name = "main"
     context = ir.Context()
     torch_dialect.register_dialect(context)
@@ -39,8 +41,16 @@ def _import(proto: onnx.ModelProto) -> ir.Module:
     return module
 
 
+def _remainder(x: Any, y: Any) -> Any:
+    """torch.onnx would write `x - floor(x / y) * y`, which loses the digits of a large quotient."""
+    return onnxscript.opset18.Mod(x, onnxscript.opset18.CastLike(y, x))
+
+
 def import_through_onnx(program: torch.export.ExportedProgram) -> ir.Module:
-    return _import(torch.onnx.export(program, verbose=False).model_proto)
+    remainder = torch.ops.aten.remainder
+    own = dict.fromkeys([remainder.Tensor, remainder.Scalar], _remainder)
+    exported = torch.onnx.export(program, custom_translation_table=own, verbose=False)
+    return _import(exported.model_proto)
 
 
 def _open_axes(value: onnx.ValueInfoProto) -> dict[int, str]:

@@ -178,6 +178,12 @@ class AwkwardInputs(ExportTest):
                 self.export(f"{AWKWARD}:{name}")
                 self.assert_matches(tolerance=tolerance)
 
+    def test_values_through_onnx(self):
+        for name in "extremes_with_nan", "divisions":
+            with self.subTest(name):
+                self.export(f"{AWKWARD}:{name}", "--through-onnx")
+                self.assert_matches(tolerance=1e-6)
+
     def test_an_index_out_of_range_stops_the_graph(self):
         self.export(f"{AWKWARD}:indexed")
         x, good = np.zeros((4, 6), np.float32), np.array([5, 0])
@@ -281,6 +287,56 @@ class Onnx(ExportTest):
         np.save(mask, np.array([[1, 0, 1]]))
         self.export(self.file, f"--input {x} --input {mask}")
         self.assert_matches()
+
+    def export_text(self, text, *inputs):
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> {text}')
+        onnx.save(model, self.file)
+        for index, array in enumerate(inputs):
+            np.save(self.scratch / f"given{index}.npy", array)
+        self.export(self.file, " ".join(f"--input {x}" for x in numbered(self.scratch, "given")))
+
+    def test_awkward_floats(self):
+        text = """floats (float[2, 3] x, float[1, 2, 2, 2] image) => (float[2, 3] gelu,
+                float[2, 3] sign, float[2, 3] rest, float[2, 3] most, float[2] total,
+                float[1, 2, 1, 1] pooled, int64[1, 2, 1, 1] place) <float seven = {7}, int64[1] rows = {1}> {
+              few = Clip(x, , seven)
+              gelu = Gelu<approximate = "tanh">(few)
+              sign = Sign(x)
+              rest = Mod<fmod = 1>(x, seven)
+              most = Max(x, rest)
+              total = ReduceLogSumExp<keepdims = 0>(x, rows)
+              pooled, place = MaxPool<kernel_shape = [2, 2]>(image)
+            }"""
+        x = np.float32([[1e30, -1.1, 2], [np.nan, 0, -9]])
+        self.export_text(text, x, np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2))
+        self.assert_matches(tolerance=1e-6)
+
+    def test_narrow_types(self):
+        text = """narrow (uint8[3] u, float16[1200] h) => (uint8[3] quotient, uint8[3] rest,
+                uint8[3] clipped, float16[1] mean, float16[1] norm, float16[1200] running)
+                <uint8 top = {201}, int64 axis = {0}> {
+              quotient = Div(u, top)
+              rest = Mod(u, top)
+              clipped = Clip(u, , top)
+              mean = ReduceMean(h)
+              norm = ReduceL2(h)
+              running = CumSum(h, axis)
+            }"""
+        self.export_text(text, np.uint8([3, 200, 255]), np.full(1200, 54.1, np.float16))
+        self.assert_matches(tolerance=2e-3)
+
+    def test_coordinates_out_of_range(self):
+        x = np.arange(12, dtype=np.float32).reshape(3, 4)
+        for result, node in {
+            "float[1]": "GatherND(x, at)",
+            "float[3, 4]": "ScatterND(x, at, new)",
+        }.items():
+            with self.subTest(node):
+                start = f"f (float[3, 4] x, int64[1, 2] at) => ({result} y) <float[1] new = {{9}}>"
+                self.export_text(f"{start} {{ y = {node} }}", x, np.array([[-1, -4]]))
+                self.assert_matches()
+                for bad in [0, 4], [1, -5], [3, 0]:
+                    self.assertIn("failed: ", str(self.run_graph(x, np.array([bad]))))
 
     def test_broken_file(self):
         self.file.write_bytes(self.file.read_bytes()[:50])

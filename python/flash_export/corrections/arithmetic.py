@@ -66,6 +66,12 @@ def _power(op: Op, x: Tensor, exponent: Any) -> Any:
     return NotImplemented
 
 
+@rule("sign")
+def _sign(op: Op, x: Tensor) -> Any:
+    """That of NaN is zero, where ONNX's is NaN."""
+    return op(torch.where(x.isnan(), 0, x)) if x.is_floating_point() else NotImplemented
+
+
 @rule("isclose")
 def _is_close(
     op: Op, x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
@@ -140,6 +146,7 @@ RULES = [
     _fmod,
     _floor_divide,
     _power,
+    _sign,
     _is_close,
     _variance,
     _first_extreme,

@@ -24,6 +24,7 @@ def extremes_with_nan():
         return (
             (x.argmax(1), x.argmin(1), x.argmax(), x.max(1), x.min(0, keepdim=True)),
             (x.maximum(y), x.minimum(y), x.fmax(y), torch.where(x > y, x, y), x.isclose(y)),
+            x.sign(),
             (
                 x.clamp(-1, 1),
                 x.clamp(min=y),

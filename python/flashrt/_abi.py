@@ -1,68 +1,63 @@
-"""flashrt.h in ctypes. test/Python/test_abi.py holds everything here to the header."""
+"""flashrt.h in ctypes. Its structs and enumerations are read from the header itself.
 
+`include` is a link to the runtime's headers in a checkout, and a copy of them in a wheel.
+test/Python/test_abi.py has the C compiler confirm everything here.
+"""
+
+import re
 from ctypes import POINTER, Structure, c_char_p, c_float, c_int32, c_int64, c_uint64, c_void_p
+from pathlib import Path
 from typing import Any
 
-STATUSES = {
-    "ok": 0,
-    "invalid_argument": 1,
-    "unsupported": 2,
-    "no_device": 3,
-    "device_error": 4,
-    "out_of_memory": 5,
+INCLUDE = Path(__file__).with_name("include")
+_HEADER = re.sub(r"/\*.*?\*/", "", (INCLUDE / "flashrt.h").read_text("utf-8"), flags=re.DOTALL)
+
+_TYPES: dict[str, Any] = {
+    "int32_t": c_int32,
+    "int64_t": c_int64,
+    "uint64_t": c_uint64,
+    "float": c_float,
+    "void *": c_void_p,
 }
-DEVICES = {"cpu": 0, "cuda": 1, "reference": 2}
-DTYPES = {"f32": 0, "f16": 1, "bf16": 2, "bool": 3, "i32": 4, "i64": 5}
-ALIGNMENTS = {"top_left": 0, "bottom_right": 1}
-EMPTY_ROWS = {"zero": 0, "mean": 1, "fill": 2, "penalty": 3, "nan": 4, "fill_then_bias": 5}
+_TYPES |= dict.fromkeys(re.findall(r"typedef int32_t (\w+);", _HEADER), c_int32)
+
+
+def _enumeration(name: str, prefix: str = "") -> dict[str, int]:
+    """`FLASHRT_ALIGN_TOP_LEFT = 0` becomes `"top_left": 0`, given the prefix `ALIGN_`."""
+    (body,) = re.findall(rf"typedef int32_t {name};\s*enum {{(.*?)}};", _HEADER, re.DOTALL)
+    members = (member.split("=") for member in body.split(",") if member.strip())
+    return {
+        label.strip().removeprefix(f"FLASHRT_{prefix}").lower(): int(value)
+        for label, value in members
+    }
+
+
+def _struct(name: str) -> Any:
+    """Each field is declared alone, as `type name;`, `void *name;` or `type name[length];`."""
+    (body,) = re.findall(rf"typedef struct {name} {{(.*?)}} {name};", _HEADER, re.DOTALL)
+    fields = []
+    for declaration in body.split(";")[:-1]:
+        ((kind, field, length),) = re.findall(r"^(.*?) ?(\w+)(?:\[(\d+)\])?$", declaration.strip())
+        fields.append((field, _TYPES[kind] * int(length) if length else _TYPES[kind]))
+    # With no slots, a misspelt field is an error and not a new attribute that C never sees.
+    _TYPES[name] = type(name, (Structure,), {"_fields_": fields, "__slots__": ()})
+    return _TYPES[name]
+
+
+STATUSES = _enumeration("flashrt_status")
+DEVICES = _enumeration("flashrt_device", "DEVICE_")
+DTYPES = _enumeration("flashrt_dtype")
+ALIGNMENTS = _enumeration("flashrt_alignment", "ALIGN_")
+EMPTY_ROWS = _enumeration("flashrt_empty_rows", "EMPTY_ROWS_")
 UNBOUNDED = -1
 
-
-def fields(*runs: tuple[Any, str]) -> list[tuple[str, Any]]:
-    """Each run is a type and the names of consecutive fields that have it."""
-    return [(name, kind) for kind, names in runs for name in names.split()]
-
-
-class View(Structure):
-    _fields_ = fields((c_void_p, "data"), (c_int32, "dtype reserved"), (c_int64 * 4, "strides"))
-
-
-class Params(Structure):
-    _fields_ = fields(
-        (c_uint64, "struct_size"),
-        (c_int32, "device threads"),
-        (c_int64, "batch query_heads kv_heads query_length key_length key_width value_width"),
-        (View, "query key value output lse"),
-        (c_float, "scale cap"),
-        (View, "runtime_scale slopes bias sinks"),
-        (c_int32, "causal alignment"),
-        (c_int64, "window_left window_right"),
-        (View, "offsets query_valid key_valid query_segments key_segments mask"),
-        (c_int32, "empty_rows"),
-        (c_float, "hidden_score"),
-        (View, "query_starts key_starts"),
-        (c_int64, "query_tokens key_tokens"),
-        (View, "page_table key_lengths"),
-        (c_int64, "page_size page_count"),
-        (c_float, "dropout"),
-        (c_int32, "first_head"),
-        (View, "dropout_seed probabilities"),
-        (c_void_p, "stream workspace"),
-        (c_uint64, "workspace_size"),
-        (c_int32, "score_type reserved"),
-    )
-
-
-class GradientViews(Structure):
-    _fields_ = fields(
-        (c_uint64, "struct_size"),
-        (View, "grad_output grad_lse grad_query grad_key grad_value grad_bias grad_sinks"),
-    )
-
+View = _struct("flashrt_view")
+Params = _struct("flashrt_attention_params")
+GradientViews = _struct("flashrt_attention_gradients")
 
 _params, _gradients, _size = POINTER(Params), POINTER(GradientViews), POINTER(c_uint64)
 
-# The parameters of each function that returns a status.
+# The parameters of the functions that the package calls. Each returns a status.
 FUNCTIONS: dict[str, list[Any]] = {
     "flashrt_device_available": [c_int32],
     "flashrt_attention_supported": [_params, POINTER(c_char_p)],

@@ -1,31 +1,27 @@
 """The forward and backward passes."""
 
 import ctypes
+from collections import namedtuple
 from collections.abc import Collection
-from typing import Literal, NamedTuple, Unpack
+from typing import Unpack
 
 from . import _library, _torch_tensors
 from ._context import on_card
-from ._operands import INPUTS, OPTIONAL_GRADIENTS
+from ._operands import DIFFERENTIABLE, INPUTS, OPTIONAL_GRADIENTS
 from ._options import Options, Tensor, arguments
 from ._problem import Problem
 
-
-class Gradients(NamedTuple):
-    """Each has the shape of its input. Those of bias and sinks are float32."""
-
-    query: Tensor
-    key: Tensor
-    value: Tensor
-    bias: Tensor | None = None
-    sinks: Tensor | None = None
+Gradients = namedtuple(  # type: ignore[misc]  # mypy cannot read the table of operands.
+    "Gradients", DIFFERENTIABLE, defaults=[None] * len(OPTIONAL_GRADIENTS)
+)
+Gradients.__doc__ = "Each has the shape of its input. Those that `also` names are float32."
 
 
 def _problem(query: Tensor, key: Tensor, value: Tensor, options: Options) -> Problem:
     # A trace would record the allocation of the result, and not the call that fills it.
     if _torch_tensors.is_torch(query) and _torch_tensors.is_traced():
         raise _library.UnsupportedError("this call cannot be traced; use flashrt.torch.attention")
-    return Problem(query, key, value, arguments(options))
+    return Problem({"query": query, "key": key, "value": value} | arguments(options))
 
 
 def _forward(problem: Problem, out: Tensor | None) -> Tensor:
@@ -76,7 +72,7 @@ def attention_backward(
     grad_output: Tensor,
     grad_lse: Tensor | None = None,
     *,
-    also: Collection[Literal["bias", "sinks"]] = (),
+    also: Collection[str] = (),
     **options: Unpack[Options],
 ) -> Gradients:
     """The gradients of query, key and value, and `also` of those options that it names.
@@ -89,9 +85,11 @@ def attention_backward(
     problem.read("grad_output", grad_output)
     if grad_lse is not None:
         problem.read("grad_lse", grad_lse)
-    if stray := set(also) - (problem.given.keys() & OPTIONAL_GRADIENTS):
+    if stray := set(also) - (arguments(options).keys() & OPTIONAL_GRADIENTS):
         names = " and ".join(map(repr, OPTIONAL_GRADIENTS))
         raise ValueError(f"`also` takes {names}, if given, but has {sorted(stray)}")
+    for name in also:
+        problem.check_gradient(name)
     gradients = {name: problem.result(f"grad_{name}") for name in (*INPUTS, *set(also))}
     problem.run_backward()
     return Gradients(**gradients)
@@ -102,6 +100,6 @@ def kernel_name(query: Tensor, key: Tensor, value: Tensor, **options: Unpack[Opt
     problem = _problem(query, key, value, options)
     problem.params.output = problem.params.query  # Nothing is written.
     name = ctypes.c_char_p()
-    with on_card(problem.query.card):
+    with on_card(problem.card):
         _library.call("flashrt_attention_supported", problem.params, name)
     return (name.value or b"").decode()

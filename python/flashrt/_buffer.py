@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,7 @@ class Buffer:
     def place(self) -> str:
         return "the host" if self.card is None else f"cuda:{self.card}"
 
-    def view(self, strides: Sequence[int]) -> _abi.View:
+    def view(self, strides: Sequence[int]) -> Any:
         return _abi.View(self.address, ELEMENT_TYPES[self.dtype].code, 0, tuple(strides))
 
     def extent(self) -> range:
@@ -42,7 +42,25 @@ class Buffer:
         low = self.address + sum(reach for reach in reaches if reach < 0)
         return range(low, low + sum(map(abs, reaches)) + size)
 
-    def may_overlap_itself(self) -> bool:
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        if self.shape != shape:
+            raise ValueError(f"{self.name} must be {list(shape)}, but is {list(self.shape)}")
+
+    def check_writable(self, others: Iterable["Buffer"]) -> None:
+        if not self.writable:
+            raise ValueError(f"{self.name} is read-only")
+        if self._may_overlap_itself():
+            raise ValueError(
+                f"{self.name} overlaps itself: its shape is {list(self.shape)} and its strides "
+                f"{list(self.strides)}"
+            )
+        mine = self.extent()
+        for other in others:
+            theirs = other.extent()
+            if other is not self and max(mine.start, theirs.start) < min(mine.stop, theirs.stop):
+                raise ValueError(f"{self.name} overlaps the range of memory of {other.name}")
+
+    def _may_overlap_itself(self) -> bool:
         """False if, from the smallest stride up, each steps over all that the ones before reach."""
         reach = 0
         for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):

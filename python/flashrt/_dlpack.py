@@ -7,16 +7,19 @@ import ctypes
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import Any
 
-from ._abi import fields
-
 HOST_DEVICES = (1, 3)  # kDLCPU, kDLCUDAHost
 CUDA_DEVICES = (2, 13)  # kDLCUDA, kDLCUDAManaged
 _READ_ONLY, _COPIED = 1, 2
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 
 
+def _fields(*runs: tuple[Any, str]) -> list[tuple[str, Any]]:
+    """Each run is a type and the names of consecutive fields that have it."""
+    return [(name, kind) for kind, names in runs for name in names.split()]
+
+
 class DLTensor(ctypes.Structure):
-    _fields_ = fields(
+    _fields_ = _fields(
         (ctypes.c_void_p, "data"),
         (c_int32, "device_type device_id ndim"),
         (c_uint8, "code bits"),
@@ -33,7 +36,7 @@ class DLTensor(ctypes.Structure):
 
 
 class DLManagedTensorVersioned(ctypes.Structure):
-    _fields_ = fields(
+    _fields_ = _fields(
         (c_uint32, "major minor"),
         (ctypes.c_void_p, "context deleter"),
         (c_uint64, "flags"),

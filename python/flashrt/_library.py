@@ -17,13 +17,15 @@ class DeviceError(RuntimeError):
     """The device is missing, too old, or has failed."""
 
 
-_EXCEPTIONS: dict[int, type[Exception]] = {
-    _abi.STATUSES["invalid_argument"]: ValueError,
-    _abi.STATUSES["unsupported"]: UnsupportedError,
-    _abi.STATUSES["no_device"]: DeviceError,
-    _abi.STATUSES["device_error"]: DeviceError,
-    _abi.STATUSES["out_of_memory"]: MemoryError,
+_FAILURES: dict[str, type[Exception]] = {
+    "invalid_argument": ValueError,
+    "unsupported": UnsupportedError,
+    "no_device": DeviceError,
+    "device_error": DeviceError,
+    "out_of_memory": MemoryError,
 }
+# This goes by the runtime's list, so a status that has no exception above stops the import.
+_EXCEPTIONS = {status: _FAILURES[name] for name, status in _abi.STATUSES.items() if name != "ok"}
 
 
 @functools.cache

@@ -94,7 +94,7 @@ def check(name: str, value: object) -> Any:
     return SETTINGS[name][1](name, value)
 
 
-def store(params: _abi.Params, given: Mapping[str, Any]) -> None:
+def store(params: Any, given: Mapping[str, Any]) -> None:
     """Sets the fields that do not depend on the tensors, from settings that have been checked."""
     if "alignment" in given and "offsets" in given:
         raise ValueError("offsets takes the place of alignment; give only one of them")

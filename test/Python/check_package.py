@@ -27,6 +27,7 @@ def install(target):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", target, ROOT]
     subprocess.run(pip, env=os.environ | {"CMAKE_ARGS": "-DFLASH_CUDA=OFF"}, check=True)
     assert Path(target, "flashrt/py.typed").exists()
+    assert not any(path.is_symlink() for path in Path(target).rglob("*"))
     dynamic = subprocess.check_output(
         ["readelf", "-d", f"{target}/flashrt/libflashrt.so"], text=True
     )

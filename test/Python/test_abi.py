@@ -1,12 +1,14 @@
-"""Holds the package's view of flashrt.h to the header, by having the C compiler compare them."""
+"""Holds the package to flashrt.h, by having the C compiler compare them, and to the operands."""
 
 import ctypes
 import os
 import subprocess
+import typing
 import unittest
 from pathlib import Path
 
-from flashrt import _abi
+import numpy as np
+from flashrt import Options, _abi, _operands, _options, _settings
 
 INCLUDE = Path(__file__).resolve().parents[2] / "runtime/include"
 STRUCTS = {
@@ -80,8 +82,37 @@ class Abi(unittest.TestCase):
         ]
         self.assertIsNone(complaints(claims))
 
+    def test_a_misspelt_field_is_an_error(self):
+        with self.assertRaises(AttributeError):
+            _abi.Params().casual = 1
+
     def test_swapped_fields_are_noticed(self):
         class Swapped(ctypes.Structure):
             _fields_ = [_abi.View._fields_[index] for index in (0, 2, 1, 3)]
 
         self.assertIn("offsetof(flashrt_view, dtype)", complaints(layout(Swapped, "flashrt_view")))
+
+
+class Operands(unittest.TestCase):
+    def test_every_view_has_a_row(self):
+        for struct in (_abi.Params, _abi.GradientViews):
+            views = {name for name, kind in struct._fields_ if kind is _abi.View}
+            rows = _operands.OPERANDS.values()
+            mine = {row.name for row in rows if row.in_gradients == (struct is _abi.GradientViews)}
+            self.assertEqual(mine, views)
+
+    def test_options_are_the_operands_and_the_settings(self):
+        """If this fails after a change to operands.def, give the operand its line in `Options`."""
+        options = dict.fromkeys(Options.__annotations__, 1) | {"window": (1, 1)}
+        reachable = {*_options.arguments(options), *_options.arguments({"scale": np.ones(())})}
+        known = {*_operands.OPTIONAL_INPUTS, *_operands.PROBES, *_settings.SETTINGS}
+        self.assertEqual(reachable - {"stream", "allocate"}, known)
+
+    def test_options_list_every_enumerator(self):
+        for name, enumeration in [
+            ("alignment", _abi.ALIGNMENTS),
+            ("empty_rows", _abi.EMPTY_ROWS),
+            ("device", _abi.DEVICES),
+        ]:
+            literal, _ = typing.get_args(Options.__annotations__[name])
+            self.assertEqual(set(typing.get_args(literal)), set(enumeration))

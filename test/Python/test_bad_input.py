@@ -59,7 +59,7 @@ VALUE_ERRORS = [
     ({"bias": noise(5, 6)}, "bias is [5, 6], which does not broadcast to [batch, heads, queries"),
     ({"sinks": noise(1, 6)}, "sinks is [1, 6], which does not broadcast to [heads] = [6]"),
     ({"mask": noise(5, 7)}, "mask must be bool, but is f32"),
-    ({"scale": noise(6)}, "scale must be [], but is [6]"),
+    ({"scale": noise(6)}, "runtime_scale must be [], but is [6]"),
     ({"cap": 1e-50}, "cap is 1e-50, which is too small for float32"),
     ({"cap": 1e50}, "cap must be positive and finite"),
     ({"first_head": 2**32}, "first_head must be at least 0 and below 2**31"),
@@ -114,6 +114,8 @@ class BadInput(unittest.TestCase):
             flashrt.attention_backward(Q, K, V, output, lse[:1], output)
         with self.assertRaisesRegex(ValueError, r"if given, but has \['bias'\]"):
             flashrt.attention_backward(Q, K, V, output, lse, output, also=["bias"])
+        with self.assertRaisesRegex(ValueError, r"sinks must be \[6\] to have a gradient"):
+            flashrt.attention_backward(Q, K, V, output, lse, output, also=["sinks"], sinks=noise(1))
 
     @unittest.skipIf(flashrt.is_available("cuda"), "this machine has a card")
     def test_no_card(self):

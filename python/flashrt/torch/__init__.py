@@ -38,7 +38,7 @@ def _operand(name: str, item: Any) -> torch.Tensor:
         if name in INPUTS or not is_tensor(item) or isinstance(item, np.ma.MaskedArray):
             raise TypeError(f"{name} must be a torch.Tensor, but is a {type(item).__name__}")
         item = _copy_of(item)
-    if OPERANDS[name].float32 and not item.is_complex():
+    if OPERANDS[name].types == ("F32",) and not item.is_complex():
         return item.float()  # A model keeps its slopes and sinks in its own precision.
     return item
 

@@ -13,8 +13,8 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.function import _SingleLevelFunction
 
 from .._library import UnsupportedError
-from .._operands import OPTIONAL_GRADIENTS
-from ._schema import BACKWARD, DIFFERENTIABLE, FORWARD, LIBRARY, PROBABILITIES, Operator
+from .._operands import DIFFERENTIABLE, OPTIONAL_GRADIENTS
+from ._schema import BACKWARD, FORWARD, LIBRARY, PROBABILITIES, Operator
 
 
 class _NoDerivative(_SingleLevelFunction):
@@ -52,9 +52,6 @@ class _Attention(_NoDerivative):
         output, lse, *tensors = ctx.saved_tensors
         needed = dict(zip(FORWARD.tensors, ctx.needs_input_grad[2:], strict=False))
         flags = {f"{name}_grad": True for name in OPTIONAL_GRADIENTS if needed.get(name)}
-        if needed.get("sinks"):  # The kernel gives each head a gradient, and autograd sums them.
-            place = FORWARD.tensors.index("sinks")
-            tensors[place] = tensors[place].expand(output.shape[1])
         if grad_output is None:
             grad_output = torch.zeros_like(output)
         results = BACKWARD.op(grad_output, grad_lse, output, lse, *tensors, **flags, **ctx.settings)

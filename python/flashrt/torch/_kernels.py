@@ -8,17 +8,9 @@ from typing import Any
 
 import torch
 
-from .._operands import INPUTS
+from .._operands import DIFFERENTIABLE, INCOMING, INPUTS, OPERANDS, RESULTS
 from .._problem import Problem
-from ._schema import (
-    BACKWARD,
-    DIFFERENTIABLE,
-    FORWARD,
-    LIBRARY,
-    PROBABILITIES,
-    Operator,
-    gradients_asked,
-)
+from ._schema import BACKWARD, FORWARD, LIBRARY, PROBABILITIES, Operator, gradients_asked
 
 Given = dict[str, Any]
 
@@ -60,8 +52,7 @@ def _probabilities_result(given: Given) -> torch.Tensor:
 
 
 def _problem(given: Given) -> Problem:
-    defaults = {"threads": torch.get_num_threads()}
-    return Problem(given["query"], given["key"], given["value"], defaults | given)
+    return Problem({"threads": torch.get_num_threads()} | given)
 
 
 def _forward(given: Given) -> tuple[torch.Tensor, torch.Tensor]:
@@ -75,13 +66,19 @@ def _forward(given: Given) -> tuple[torch.Tensor, torch.Tensor]:
 
 def _backward(given: Given) -> tuple[torch.Tensor, ...]:
     problem = _problem(given)
-    for name in given.keys() & {"grad_output", "grad_lse", "output", "lse"}:
+    for name in given.keys() & {*RESULTS, *INCOMING}:
         problem.read(name, given[name])
-    gradients = _backward_results(given)
+    gradients = dict(zip(DIFFERENTIABLE, _backward_results(given), strict=True))
+    unsummed = {}  # Where the input is broadcast but the kernels do not sum, as with a shared sink.
     for name in gradients_asked(given):
-        problem.result(f"grad_{name}", gradients[DIFFERENTIABLE.index(name)])
+        if problem.shape(f"grad_{name}") == gradients[name].shape:
+            problem.result(f"grad_{name}", gradients[name])
+        else:
+            unsummed[name] = problem.result(f"grad_{name}")
     problem.run_backward()
-    return gradients
+    for name, terms in unsummed.items():
+        gradients[name].copy_(terms.sum_to_size(gradients[name].shape))
+    return tuple(gradients.values())
 
 
 def _probabilities(given: Given) -> torch.Tensor:
@@ -99,7 +96,7 @@ def _check_without_data(given: Given) -> None:
         if isinstance(item, torch.Tensor) and item.device != query.device:
             raise ValueError(f"{name} is on {item.device} but query is on {query.device}")
     for name in INPUTS:
-        rank = 3 if ("query_starts" if name == "query" else "key_starts") in given else 4
+        rank = 3 if f"{OPERANDS[name].follows}_starts" in given else 4
         if given[name].ndim != rank:
             raise ValueError(f"{name} must have {rank} axes, but is {list(given[name].shape)}")
 

@@ -14,10 +14,9 @@ from typing import Any
 
 import torch
 
-from .._operands import INPUTS, OPTIONAL_GRADIENTS, OPTIONAL_INPUTS
+from .._operands import DIFFERENTIABLE, INPUTS, OPTIONAL_GRADIENTS, OPTIONAL_INPUTS
 from .._settings import SETTINGS
 
-DIFFERENTIABLE = (*INPUTS, *OPTIONAL_GRADIENTS)
 LIBRARY = torch.library.Library("flashrt", "DEF")
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .._operands import BROADCAST, INPUTS, OPERANDS, TABLES
+from .._operands import INPUTS, OPERANDS, Role
 from ._schema import BACKWARD, FORWARD, LIBRARY, PROBABILITIES, Operator, gradients_asked
 
 Tensors = dict[str, torch.Tensor]
@@ -13,14 +13,15 @@ Tensors = dict[str, torch.Tensor]
 def _as_samples(name: str, tensor: torch.Tensor, dim: int | None) -> torch.Tensor:
     """A view that is [samples or 1, *the operand's axes], with none of those left implicit."""
     tensor = tensor[None] if dim is None else tensor.movedim(dim, 0)
-    while name in BROADCAST and tensor.ndim <= len(OPERANDS[name].axes):
+    while OPERANDS[name].broadcasts and tensor.ndim <= len(OPERANDS[name].axes):
         tensor = tensor.unsqueeze(1)
     return tensor
 
 
 def _joined(samples: int, tensors: Tensors, dims: dict[str, int]) -> Tensors | None:
     """The tensors of one call on `samples` times the sequences, if that is equivalent and cheap."""
-    if tensors.keys() & TABLES:  # Starts, pages and dropout's draws go by a sequence's number.
+    # Starts, pages and dropout's draws go by a sequence's number, which joining would change.
+    if any(OPERANDS[name].role in (Role.TABLE, Role.SEED) for name in tensors):
         return None
     views = {name: _as_samples(name, tensor, dims.get(name)) for name, tensor in tensors.items()}
     if any(view.ndim != 1 + len(OPERANDS[name].axes) for name, view in views.items()):
@@ -29,14 +30,14 @@ def _joined(samples: int, tensors: Tensors, dims: dict[str, int]) -> Tensors | N
     batch, joined = views["query"].shape[1], {}
     for name, view in views.items():
         axes = OPERANDS[name].axes
-        shared = name in BROADCAST and ("b" not in axes or view.shape[1] == 1)
+        shared = OPERANDS[name].broadcasts and ("b" not in axes or view.shape[1] == 1)
         if shared and name not in dims:
             joined[name] = tensors[name]
             continue
         if "b" not in axes:
             return None
         whole = view.expand(samples, batch if shared else -1, *view.shape[2:])
-        if "i" in axes and "j" in axes and whole.shape != view.shape:
+        if OPERANDS[name].is_pairwise and whole.shape != view.shape:
             return None  # It would copy a [queries, keys] array.
         joined[name] = whole.flatten(0, 1)
     return joined

@@ -11,4 +11,6 @@ flash_add_library(FlashAnalysis
   Polynomials.cpp
   ScalarOps.cpp
   StoredTensor.cpp
-  Views.cpp)
+  TokenAnalysis.cpp
+  Views.cpp
+  LINK FlashDialect)

@@ -19,6 +19,6 @@ flash_add_library(FlashTransforms
   Unpad/Padding.cpp
   Unpad/Plan.cpp
   Unpad/Proofs.cpp
-  Unpad/TokenAnalysis.cpp
+  Unpad/PackingAnalysis.cpp
   Unpad/Unpad.cpp
   LINK FlashAnalysis FlashDialect)

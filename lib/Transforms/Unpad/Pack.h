@@ -5,10 +5,12 @@
 #include "PackedBatch.h"
 #include "Plan.h"
 
+#include "flash/Dialect/AttentionShape.h"
+
 namespace mlir::flash::unpad {
 
 /// Returns the packed results.
-SmallVector<Value> packTokenwise(Emitter &emit, Operation *op, const Tokenwise &how,
+SmallVector<Value> packTokenwise(Emitter &emit, Operation *op, const PackedTokenwise &how,
                                  PackedBatch &batch);
 
 /// Renumbers each bias, mask and list of segments once, for all the layers that share it.
@@ -24,16 +26,18 @@ private:
     Value output, lse;
   };
 
-  Results emitPacked(Emitter &emit, AttentionOp op, AttentionOperands operands,
-                     AttentionOptions options, const PackedAttention &how, PackedBatch *queries,
-                     PackedBatch *keys);
+  /// A dimension that counts the tokens of a batch.
+  using PackedDim = std::pair<PackedBatch *, int>;
+
+  Results emitPacked(Emitter &emit, AttentionCall call, const PackedAttention &how,
+                     PackedBatch *queries, PackedBatch *keys);
   static Results redoRows(Emitter &emit, AttentionOp op, const PackedAttention &how,
                           PackedBatch &keys, Results visible);
 
-  /// Gathers along the last two dimensions, either of which may be null to stay as it is.
-  Value renumber(Emitter &emit, Value operand, PackedBatch *rows, PackedBatch *columns);
+  /// Gathers along the axes of queries and of keys, where the view has them and they are packed.
+  Value renumber(Emitter &emit, const View &view, PackedBatch *queries, PackedBatch *keys);
 
-  DenseMap<std::tuple<Value, PackedBatch *, PackedBatch *>, Value> renumbered;
+  DenseMap<std::tuple<Value, PackedDim, PackedDim>, Value> renumbered;
 };
 
 } // namespace mlir::flash::unpad

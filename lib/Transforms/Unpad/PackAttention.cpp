@@ -65,29 +65,25 @@ static Value lseToPackedForm(Emitter &emit, Value lse, const Placement &placemen
                 placement.packedType(emit.getF32Type()));
 }
 
-Value AttentionPacker::renumber(Emitter &emit, Value operand, PackedBatch *rows,
-                                PackedBatch *columns) {
-  if (!operand)
-    return nullptr;
-  const ArrayRef<int64_t> shape = shapeOf(operand);
-  if (shape.end()[-2] == 1)
-    rows = nullptr;
-  if (shape.back() == 1)
-    columns = nullptr;
-  if (!rows && !columns)
+Value AttentionPacker::renumber(Emitter &emit, const View &view, PackedBatch *queries,
+                                PackedBatch *keys) {
+  SmallVector<PackedDim, 2> sides;
+  for (auto [side, extent] : {std::pair(queries, Extent::Queries), std::pair(keys, Extent::Keys)})
+    if (const View::Axis *axis = view.findAxis(extent); side && axis)
+      sides.emplace_back(side, axis->dim);
+  const Value operand = view.value;
+  if (sides.empty())
     return operand;
-  Value &result = renumbered[{operand, rows, columns}];
+  Value &result = renumbered[{operand, sides.front(), sides.back()}];
   if (result)
     return result;
 
-  const OpFoldResult batchSize = (rows ? rows : columns)->getSize();
+  const ArrayRef<int64_t> shape = shapeOf(operand);
+  const OpFoldResult batchSize = sides.front().first->getSize();
   SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(emit, emit.getLoc(), operand);
   sizes[B] = batchSize;
   SmallVector<Access> positions;
-  for (auto [side, dim] : {std::pair<PackedBatch *, int>{rows, shape.size() - 2},
-                           std::pair<PackedBatch *, int>{columns, shape.size() - 1}}) {
-    if (!side)
-      continue;
+  for (auto [side, dim] : sides) {
     sizes[dim] = side->getLongest();
     const Value table = emit.empty({batchSize, sizes[dim]}, emit.getIndexType());
     const auto lookUp = [&, batch = side](ValueRange) {
@@ -218,11 +214,10 @@ static Value findUnclearRows(Emitter &emit, AttentionOp op, Value lse, OpFoldRes
 AttentionPacker::Results AttentionPacker::redoRows(Emitter &emit, AttentionOp op,
                                                    const PackedAttention &how, PackedBatch &keys,
                                                    Results visible) {
-  AttentionOperands operands = op.getAttentionOperands();
-  AttentionOptions options = op.getOptions();
-  options.returnsLse = usesLse(op);
-  operands.key = keys.pad(emit, keys.pack(emit, operands.key, how.key), how.key,
-                          operands.key.getType(), /*withKept=*/false);
+  AttentionCall call(op);
+  call.options.returnsLse = usesLse(op);
+  call.operands.key = keys.pad(emit, keys.pack(emit, op.getKey(), how.key), how.key,
+                               op.getKey().getType(), /*withKept=*/false);
 
   Batch rows{findUnclearRows(emit, op, visible.lse, keys.getSize()), how.key.batch->size};
   rows.keepsHoles = measuresDistances(op, &rows, nullptr);
@@ -231,48 +226,48 @@ AttentionPacker::Results AttentionPacker::redoRows(Emitter &emit, AttentionOp op
   second.restoresResults = true;
   PackedBatch packedRows(emit, rows);
   const Results redone =
-      AttentionPacker().emitPacked(emit, op, operands, options, second, &packedRows, nullptr);
+      AttentionPacker().emitPacked(emit, call, second, &packedRows, nullptr);
 
   const auto choose = [&](Value first, Value again, int batchDim, int rowDim) {
     return emit.generic({{rows.valid, {batchDim, rowDim}}, Access::identity(again)},
                         Access::identity(first),
                         [&](ValueRange in) { return emit.select(in[0], in[1], in[2]); });
   };
-  const Layout out = options.layouts.result;
+  const Layout out = call.options.layouts.result;
   return {choose(visible.output, redone.output, out.batch, out.sequence),
           redone.lse ? choose(visible.lse, redone.lse, B, I) : nullptr};
 }
 
-AttentionPacker::Results AttentionPacker::emitPacked(Emitter &emit, AttentionOp op,
-                                                     AttentionOperands operands,
-                                                     AttentionOptions options,
+AttentionPacker::Results AttentionPacker::emitPacked(Emitter &emit, AttentionCall call,
                                                      const PackedAttention &how,
                                                      PackedBatch *queries, PackedBatch *keys) {
+  auto op = cast<AttentionOp>(call.op);
+  AttentionOperands &operands = call.operands;
+  AttentionOptions &options = call.options;
+  if (queries && queries->holdsOnly(operands.queryValid))
+    operands.queryValid = nullptr;
+  if (keys && keys->holdsOnly(operands.keyValid))
+    operands.keyValid = nullptr;
+  call.forEachOperand([&](const View &view, Value &operand) {
+    if (view.isResult)
+      operand = nullptr;
+    else if (!view.row->hasTokens())
+      operand = renumber(emit, view, queries, keys);
+  });
+
   const Layout resultLayout = options.layouts.result;
-  operands.outputDestination = operands.lseDestination = nullptr;
   if (queries) {
     packOperand(emit, *queries, how.query, operands.query, options.layouts.query);
     options.layouts.result = packedLayout(resultLayout);
     operands.queryStarts = queries->getStarts();
     operands.maxQueryLength = queries->getLongest();
-    if (queries->holdsOnly(operands.queryValid))
-      operands.queryValid = nullptr;
   }
   if (keys) {
     packOperand(emit, *keys, how.key, operands.key, options.layouts.key);
     packOperand(emit, *keys, how.value, operands.value, options.layouts.value);
     operands.keyStarts = keys->getStarts();
     operands.maxKeyLength = keys->getLongest();
-    if (keys->holdsOnly(operands.keyValid))
-      operands.keyValid = nullptr;
   }
-
-  for (Value *perQuery : {&operands.queryValid, &operands.querySegments})
-    *perQuery = renumber(emit, *perQuery, nullptr, queries);
-  for (Value *perKey : {&operands.keyValid, &operands.keySegments})
-    *perKey = renumber(emit, *perKey, nullptr, keys);
-  for (Value *perPair : {&operands.bias, &operands.booleanMask})
-    *perPair = renumber(emit, *perPair, queries, keys);
   if (queries != keys && measuresDistances(op, how.query.batch, how.key.batch))
     operands.offsets = shiftOffsets(emit, op, queries, keys);
   options.alignment = Alignment::TopLeft;
@@ -295,14 +290,14 @@ AttentionPacker::Results AttentionPacker::emitPacked(Emitter &emit, AttentionOp 
 SmallVector<Value> AttentionPacker::pack(Emitter &emit, AttentionOp op, const PackedAttention &how,
                                          PackedBatch *queries, PackedBatch *keys) {
   emitSizeChecks(emit, op);
-  AttentionOptions options = op.getOptions();
-  options.returnsLse = how.redoneQuery || usesLse(op);
+  AttentionCall call(op);
+  call.options.returnsLse = how.redoneQuery || usesLse(op);
   if (how.redoneQuery)
-    options.emptyRows = EmptyRows::Zero;
-  Results results = emitPacked(emit, op, op.getAttentionOperands(), options, how, queries, keys);
+    call.options.emptyRows = EmptyRows::Zero;
+  Results results = emitPacked(emit, call, how, queries, keys);
   if (how.redoneQuery)
     results = redoRows(emit, op, how, *keys, results);
-  if (options.emptyRows == EmptyRows::Nan && queries != keys)
+  if (call.options.emptyRows == EmptyRows::Nan && queries != keys)
     results.output = zeroIfNoKeys(emit, op, results.output);
 
   SmallVector<Value> values{results.output};

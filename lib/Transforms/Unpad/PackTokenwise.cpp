@@ -6,15 +6,16 @@
 // where cos' is cos at each token's position, and w is a broadcast of w'.
 #include "Pack.h"
 
+#include "flash/Dialect/DataOps.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::flash::unpad {
 
-using Role = Tokenwise::Role;
+using Role = PackedTokenwise::Role;
 
-static Value packOperand(Emitter &emit, const Tokenwise::Operand &operand, PackedBatch &batch) {
+static Value packOperand(Emitter &emit, const PackedTokenwise::Operand &operand, PackedBatch &batch) {
   switch (operand.role) {
   case Role::Tokens:
     return batch.pack(emit, operand.value, operand.placement);
@@ -25,13 +26,13 @@ static Value packOperand(Emitter &emit, const Tokenwise::Operand &operand, Packe
   case Role::Shared:
     return operand.value;
   case Role::Unread:
-    return batch.empty(emit, operand.placement, getElementTypeOrSelf(operand.value));
+    return batch.empty(emit, operand.value, operand.placement);
   }
   llvm_unreachable("unknown role");
 }
 
 /// What a loop over sequences, positions or both counted at the current token.
-static Value oldIndex(Emitter &emit, int loop, const Tokenwise &how, PackedBatch &batch) {
+static Value oldIndex(Emitter &emit, int loop, const PackedTokenwise &how, PackedBatch &batch) {
   const auto coordinate = [&](PackedBatch::Coordinate which) {
     return batch.coordinate(emit, emit.loopIndex(0), which);
   };
@@ -43,7 +44,7 @@ static Value oldIndex(Emitter &emit, int loop, const Tokenwise &how, PackedBatch
              : emit.add(emit.mul(b, emit.index(batch.getLength())), s);
 }
 
-static Operation *packLinalg(Emitter &emit, linalg::LinalgOp op, const Tokenwise &how,
+static Operation *packLinalg(Emitter &emit, linalg::LinalgOp op, const PackedTokenwise &how,
                              ValueRange operands, PackedBatch &batch) {
   const AffineExpr token = emit.getAffineDimExpr(0);
   SmallVector<utils::IteratorType> iterators{utils::IteratorType::parallel};
@@ -55,7 +56,7 @@ static Operation *packLinalg(Emitter &emit, linalg::LinalgOp op, const Tokenwise
       iterators.push_back(iterator);
   }
   SmallVector<AffineMap> maps;
-  for (const Tokenwise::Operand &operand : how.operands) {
+  for (const PackedTokenwise::Operand &operand : how.operands) {
     SmallVector<AffineExpr> indices(operand.role == Role::Shared ? 0 : 1, token);
     for (AffineExpr index : operand.map.getResults())
       if (AffineExpr renamed = index.replaceDims(loops); renamed != token)
@@ -76,10 +77,8 @@ static Operation *packLinalg(Emitter &emit, linalg::LinalgOp op, const Tokenwise
   for (Value operand : operands.drop_front(packed.getBody()->getNumArguments()))
     packed.getBody()->addArgument(getElementTypeOrSelf(operand), op.getLoc());
 
-  SmallVector<linalg::IndexOp> indices;
-  packed.walk([&](linalg::IndexOp index) { indices.push_back(index); });
   const OpBuilder::InsertionGuard guard(emit);
-  for (linalg::IndexOp index : indices) {
+  for (linalg::IndexOp index : getIndexOps(packed)) {
     const auto loop = cast<AffineDimExpr>(loops[index.getDim()]);
     emit.setInsertionPoint(index);
     index.replaceAllUsesWith(loop == token ? oldIndex(emit, index.getDim(), how, batch)
@@ -89,70 +88,95 @@ static Operation *packLinalg(Emitter &emit, linalg::LinalgOp op, const Tokenwise
   return packed;
 }
 
-/// Changes the shape of each token.
-static Value reshapeTokens(Emitter &emit, Value packed, RankedTensorType to) {
+/// Changes the shape of each token, by way of [T, elements of a token].
+static Value reshapeTokens(Emitter &emit, Value packed, RankedTensorType to,
+                           ArrayRef<OpFoldResult> sizes) {
   const auto from = cast<RankedTensorType>(packed.getType());
-  if (from == to)
+  if (from == to && to.getNumDynamicDims() <= 2)
     return packed;
   const auto flatten = [](int64_t rank) {
     return SmallVector<ReassociationIndices>{{0}, llvm::to_vector<2>(llvm::seq<int64_t>(1, rank))};
   };
-  const auto flat =
-      from.clone({ShapedType::kDynamic, llvm::product_of(from.getShape().drop_front())});
+  const auto column = from.clone({ShapedType::kDynamic, 1});
   if (from.getRank() == 1)
-    packed = tensor::ExpandShapeOp::create(emit, flat, packed, joinWithNext(2, 0));
+    packed = tensor::ExpandShapeOp::create(emit, column, packed, joinWithNext(2, 0));
   else if (from.getRank() > 2)
     packed = tensor::CollapseShapeOp::create(emit, packed, flatten(from.getRank()));
 
   if (to.getRank() == 1)
-    return tensor::CollapseShapeOp::create(emit, packed, joinWithNext(2, 0));
-  if (to.getRank() > 2)
-    return tensor::ExpandShapeOp::create(emit, to, packed, flatten(to.getRank()));
-  return packed;
+    return tensor::CollapseShapeOp::create(emit, castTo(emit, packed, column), joinWithNext(2, 0));
+  const SmallVector<ReassociationIndices> groups = flatten(to.getRank());
+  packed = castTo(emit, packed, tensor::CollapseShapeOp::inferCollapsedType(to, groups));
+  return to.getRank() == 2 ? packed : tensor::ExpandShapeOp::create(emit, to, packed, groups, sizes);
 }
 
-/// The range of an extract_slice or insert_slice, in the packed form of the whole tensor.
+/// The range of an extract_slice or insert_slice, in the packed form of the whole tensor. `sizes`
+/// are those of the packed part.
 static SmallVector<Range> packRange(Emitter &emit, OffsetSizeAndStrideOpInterface slice,
                                     const llvm::SmallBitVector &dropped, const Placement &whole,
-                                    ArrayRef<int64_t> sizes, PackedBatch &batch) {
-  SmallVector<Range> ranges{{emit.getIndexAttr(0), batch.getTokenCount(), emit.getIndexAttr(1)}};
+                                    ArrayRef<OpFoldResult> sizes) {
+  const OpFoldResult one = emit.getIndexAttr(1);
+  SmallVector<Range> ranges{{emit.getIndexAttr(0), sizes.consume_front(), one}};
   for (auto [dim, offset, stride] :
        llvm::enumerate(slice.getMixedOffsets(), slice.getMixedStrides()))
     if (!whole.holdsTokens(dim))
-      ranges.push_back(
-          {offset, emit.getIndexAttr(dropped[dim] ? 1 : sizes.consume_front()), stride});
+      ranges.push_back({offset, dropped[dim] ? one : sizes.consume_front(), stride});
   return ranges;
 }
 
-SmallVector<Value> packTokenwise(Emitter &emit, Operation *op, const Tokenwise &how,
+/// For an op on whole tensors of one shape, such as arith.addf.
+static Operation *packElementwise(Emitter &emit, Operation *op, const Placement &placement,
+                                  SmallVector<Value> operands) {
+  const auto packedType = [&](Type type) -> Type {
+    return placement.packedType(getElementTypeOrSelf(type));
+  };
+  for (Value &operand : operands)
+    if (isa<TensorType>(operand.getType()))
+      operand = castTo(emit, operand, packedType(operand.getType()));
+  return clone(emit, op, llvm::map_to_vector(op->getResultTypes(), packedType), operands);
+}
+
+SmallVector<Value> packTokenwise(Emitter &emit, Operation *op, const PackedTokenwise &how,
                                  PackedBatch &batch) {
   const SmallVector<Value> in = llvm::map_to_vector(
-      how.operands, [&](const Tokenwise::Operand &x) { return packOperand(emit, x, batch); });
+      how.operands, [&](const PackedTokenwise::Operand &x) { return packOperand(emit, x, batch); });
+  const Placement &source = how.operands.front().placement, &result = how.results.front();
   if (auto structured = dyn_cast<linalg::LinalgOp>(op))
     return packLinalg(emit, structured, how, in, batch)->getResults();
+  if (OpTrait::hasElementwiseMappableTraits(op))
+    return packElementwise(emit, op, result, in)->getResults();
 
-  const Placement &source = how.operands.front().placement, &result = how.results.front();
   const RankedTensorType type = result.packedType(getElementTypeOrSelf(op->getResult(0)));
-  return {TypeSwitch<Operation *, Value>(op)
-              .Case([&](tensor::ExtractSliceOp slice) {
-                const auto [offsets, sizes, strides] = getOffsetsSizesAndStrides(
-                    packRange(emit, slice, slice.getDroppedDims(), source, result.rest, batch));
-                return tensor::ExtractSliceOp::create(emit, type, in[0], offsets, sizes, strides);
-              })
-              .Case([&](tensor::InsertSliceOp slice) {
-                return tensor::InsertSliceOp::create(
-                    emit, in[0], in[1],
-                    packRange(emit, slice, slice.getDroppedDims(), result, source.rest, batch));
-              })
-              .Case([&](tensor::ConcatOp concat) {
-                return tensor::ConcatOp::create(emit, type, result.packedDim(concat.getDim()), in);
-              })
-              .Case([&](linalg::SoftmaxOp softmax) {
-                return linalg::SoftmaxOp::create(emit, TypeRange(type), in[0], in[1],
-                                                 result.packedDim(softmax.getDimension()))
-                    ->getResult(0);
-              })
-              .Default([&](Operation *) { return reshapeTokens(emit, in[0], type); })};
+  const auto resultSizes = [&] { return batch.getSizes(emit, op->getResult(0), result); };
+  const Value packed =
+      TypeSwitch<Operation *, Value>(op)
+          .Case<tensor::CollapseShapeOp, tensor::ExpandShapeOp, tensor::ReshapeOp>(
+              [&](Operation *) { return reshapeTokens(emit, in[0], type, resultSizes()); })
+          .Case([&](tensor::CastOp) { return in[0]; })
+          .Case([&](tensor::ExtractSliceOp slice) {
+            const auto [offsets, sizes, strides] = getOffsetsSizesAndStrides(
+                packRange(emit, slice, slice.getDroppedDims(), source, resultSizes()));
+            return tensor::ExtractSliceOp::create(emit, type, in[0], offsets, sizes, strides);
+          })
+          .Case([&](tensor::InsertSliceOp slice) {
+            const SmallVector<OpFoldResult> sizes = batch.getSizes(emit, slice.getSource(), source);
+            return tensor::InsertSliceOp::create(
+                emit, in[0], in[1], packRange(emit, slice, slice.getDroppedDims(), result, sizes));
+          })
+          .Case([&](tensor::ConcatOp concat) {
+            return tensor::ConcatOp::create(emit, type, result.packedDim(concat.getDim()), in);
+          })
+          .Case([&](linalg::SoftmaxOp softmax) {
+            return linalg::SoftmaxOp::create(emit, in[1].getType(), in[0], in[1],
+                                             result.packedDim(softmax.getDimension()))
+                ->getResult(0);
+          })
+          .Case([&](RepeatKvOp repeat) {
+            return RepeatKvOp::create(emit, in[0], result.packedDim(repeat.getAxis()),
+                                      repeat.getTimes());
+          })
+          .DefaultUnreachable("the token analysis follows an op that cannot be packed");
+  return {castTo(emit, packed, type)};
 }
 
 } // namespace mlir::flash::unpad

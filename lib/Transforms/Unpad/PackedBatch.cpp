@@ -135,8 +135,21 @@ Value PackedBatch::splitTokens(Emitter &emit, Value dense, const Placement &plac
   return tensor::ExpandShapeOp::create(emit, type, dense, groups, sizes);
 }
 
-Value PackedBatch::empty(Emitter &emit, const Placement &placement, Type element) {
-  return tensor::EmptyOp::create(emit, placement.packedType(element), ValueRange(tokenCount));
+SmallVector<OpFoldResult> PackedBatch::getSizes(Emitter &emit, Value dense,
+                                                const Placement &placement) {
+  SmallVector<OpFoldResult> sizes{tokenCount};
+  for (const int dim : llvm::seq(cast<ShapedType>(dense.getType()).getRank())) {
+    if (placement.holdsTokens(dim))
+      continue;
+    const int64_t known = placement.rest[sizes.size() - 1];
+    sizes.push_back(ShapedType::isStatic(known) ? OpFoldResult(emit.getIndexAttr(known))
+                                                : tensor::DimOp::create(emit, dense, dim).getResult());
+  }
+  return sizes;
+}
+
+Value PackedBatch::empty(Emitter &emit, Value dense, const Placement &placement) {
+  return emit.empty(getSizes(emit, dense, placement), getElementTypeOrSelf(dense));
 }
 
 void PackedBatch::define(Value dense, const Placement &placement, Value packed) {
@@ -157,17 +170,14 @@ Value PackedBatch::pack(Emitter &emit, Value dense, const Placement &placement) 
     if (known == placement)
       return packed;
 
-  const Type element = getElementTypeOrSelf(dense);
-  if (ShapedType::isStaticShape(placement.rest)) {
-    if (dense.getDefiningOp<tensor::EmptyOp>())
-      return empty(emit, placement, element);
-    if (Value uniform = findUniform(emit, dense))
-      return linalg::FillOp::create(emit, uniform, empty(emit, placement, element)).getResult(0);
-  }
+  if (dense.getDefiningOp<tensor::EmptyOp>())
+    return empty(emit, dense, placement);
+  if (Value uniform = findUniform(emit, dense))
+    return linalg::FillOp::create(emit, uniform, empty(emit, dense, placement)).getResult(0);
   const auto [batchAxis, sequenceAxis] = splitAxes(placement);
   Value packed = UnpadOp::create(emit, splitTokens(emit, dense, placement), index.getTokens(),
                                  batchAxis, sequenceAxis);
-  packed = castTo(emit, packed, placement.packedType(element));
+  packed = castTo(emit, packed, placement.packedType(getElementTypeOrSelf(dense)));
   define(dense, placement, packed);
   return packed;
 }

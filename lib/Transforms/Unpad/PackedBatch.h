@@ -21,7 +21,6 @@ public:
   Value getLongest() { return index.getLongest(); }
   OpFoldResult getSize() const { return size; }
   OpFoldResult getLength() const { return length; }
-  Value getTokenCount() const { return tokenCount; }
 
   /// Whether `valid` is true of every packed token.
   bool holdsOnly(Value valid) const { return batch.masks.contains(valid) && !batch.keepsPadding(); }
@@ -35,7 +34,9 @@ public:
   /// Where the token that is now number `n` of sequence `b` was; 0 if there is none.
   Value oldPosition(Emitter &emit, Value b, Value n);
 
-  Value empty(Emitter &emit, const Placement &placement, Type element);
+  /// The sizes of a tensor's packed form, and an uninitialised tensor of them.
+  SmallVector<OpFoldResult> getSizes(Emitter &emit, Value dense, const Placement &placement);
+  Value empty(Emitter &emit, Value dense, const Placement &placement);
 
   /// Records that `packed` is the packed form of `dense`.
   void define(Value dense, const Placement &placement, Value packed);

@@ -2,8 +2,8 @@
 #ifndef FLASH_TRANSFORMS_UNPAD_PLACEMENT_H
 #define FLASH_TRANSFORMS_UNPAD_PLACEMENT_H
 
-#include "flash/Analysis/Expr.h"
 #include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Value.h"
 #include "llvm/ADT/SmallPtrSet.h"
 
 namespace mlir::flash::unpad {
@@ -25,9 +25,6 @@ struct Batch {
   /// The masks that are known to equal `valid`, itself among them.
   SmallPtrSet<Value, 2> masks;
 
-  /// The known spellings of B and of S.
-  SmallPtrSet<Expr, 4> sizes, lengths;
-
   bool keepsEnds() const { return keptFirst != 0 || keptLast != 0; }
   bool keepsPadding() const { return keepsHoles || keepsEnds() || keepsEmptySequences; }
 };
@@ -38,7 +35,7 @@ struct Placement {
   Batch *batch = nullptr;
   int batchDim = 0, sequenceDim = 0;
   bool sequenceFirst = false;   ///< Whether the position is the more significant, merged or not.
-  SmallVector<int64_t, 3> rest; ///< The sizes of the other dimensions.
+  SmallVector<int64_t, 3> rest; ///< The sizes of the other dimensions, which may be dynamic.
 
   explicit operator bool() const { return batch != nullptr; }
   bool operator==(const Placement &) const = default;

@@ -48,13 +48,12 @@ private:
   Batch *findDemandedQueries(AttentionOp op, const Demand &demand);
   KeyPlan planKeys(AttentionOp op, Batch *queries, Batch *keys, bool isWorthPacking);
   void planAttention(AttentionOp op);
-  void request(OpOperand &use, const Placement &placement);
   void blame(Operation *op, Operation *reader);
   void explainDenseQueries(AttentionOp op);
 
   Block &block;
   PlanOptions options;
-  TokenAnalysis analysis;
+  PackingAnalysis analysis;
   Plan plan;
   DenseMap<Operation *, AttentionPadding> paddings; ///< Empty unless the user ignores padded rows.
   DenseMap<std::pair<Value, int64_t>, Batch *> batches;
@@ -109,8 +108,6 @@ Batch *Planner::findQueryBatch(AttentionOp op) {
   const AttentionPadding padding = paddings.lookup(op);
   Batch *queries = batchOf(op, op.getQueryValid(), padding.queries);
   Batch *keys = batchOf(op, op.getKeyValid(), padding.keys);
-  if (keys)
-    analysis.learnSizes(key, analysis.place(key, *keys, layouts.key));
 
   if (const Placement known = padded.lookup(query))
     if (known == analysis.place(query, *known.batch, layouts.query))
@@ -124,18 +121,12 @@ Batch *Planner::findQueryBatch(AttentionOp op) {
 }
 
 void Planner::markPadding(Operation *op) {
-  const auto mark = [&](Value value, const Placement &placement) {
-    padded[value] = placement;
-    analysis.learnSizes(value, placement);
-  };
   if (auto attention = dyn_cast<AttentionOp>(op)) {
     if (Batch *batch = op->getNumResults() != 0 ? findQueryBatch(attention) : nullptr) {
-      const Layouts layouts = attention.getOptions().layouts;
-      const Value query = attention.getQuery(), output = attention.getOutput();
-      analysis.learnSizes(query, analysis.place(query, *batch, layouts.query));
-      mark(output, analysis.place(output, *batch, layouts.result));
+      const Value output = attention.getOutput();
+      padded[output] = analysis.place(output, *batch, attention.getOptions().layouts.result);
       if (usesLse(attention))
-        mark(attention.getLse(), analysis.place(attention.getLse(), *batch, kLseLayout));
+        padded[attention.getLse()] = analysis.place(attention.getLse(), *batch, kLseLayout);
     }
     return;
   }
@@ -143,13 +134,13 @@ void Planner::markPadding(Operation *op) {
   const auto known = llvm::find_if(op->getOperands(), [&](Value v) { return padded.contains(v); });
   if (known == op->getOperands().end())
     return;
-  const std::optional<Tokenwise> match = analysis.match(op, *known, padded.lookup(*known));
+  const std::optional<PackedTokenwise> match = analysis.match(op, *known, padded.lookup(*known));
   if (!match)
     return;
   bool inherits = false;
   for (auto [value, operand] : llvm::zip(op->getOperands(), match->operands)) {
     const auto found = padded.find(value);
-    if (found == padded.end() || operand.role == Tokenwise::Role::Unread)
+    if (found == padded.end() || operand.role == PackedTokenwise::Role::Unread)
       continue;
     if (found->second != operand.placement)
       return;
@@ -157,18 +148,12 @@ void Planner::markPadding(Operation *op) {
   }
   if (inherits)
     for (auto [result, placement] : llvm::zip_equal(op->getResults(), match->results))
-      mark(result, placement);
+      padded[result] = placement;
 }
 
 //===----------------------------------------------------------------------===//
 // Backwards
 //===----------------------------------------------------------------------===//
-
-void Planner::request(OpOperand &use, const Placement &placement) {
-  requests[&use] = placement;
-  if (placement)
-    analysis.learnSizes(use.get(), placement);
-}
 
 void Planner::blame(Operation *op, Operation *reader) {
   Operation *earlier = culprits.lookup(reader);
@@ -235,7 +220,7 @@ void Planner::planTokenwise(Operation *op) {
   const auto *known = llvm::find_if(demands, [](const Demand &d) { return d.isPacked(); });
   if (known == demands.end())
     return;
-  std::optional<Tokenwise> match =
+  std::optional<PackedTokenwise> match =
       analysis.match(op, op->getResult(known - demands.begin()), known->placement);
   if (!match)
     return;
@@ -248,12 +233,30 @@ void Planner::planTokenwise(Operation *op) {
 
   for (auto [use, operand] : llvm::zip(op->getOpOperands(), match->operands))
     if (operand.placement)
-      request(use, operand.role == Tokenwise::Role::Tokens ? operand.placement : Placement());
+      requests[&use] = operand.role == PackedTokenwise::Role::Tokens ? operand.placement : Placement();
   plan.steps.push_back({op, std::move(*match), std::move(exits)});
 }
 
+/// An operand that counts queries or keys is renumbered for each sequence, so it needs an axis of
+/// those. Of the tokens themselves, the query, key and value are packed.
+static bool canPack(const View &view) {
+  if (view.isResult)
+    return view.row->role == OperandRole::Result;
+  if (view.row->hasTokens())
+    return view.name == "query" || view.name == "key" || view.name == "value";
+  return !view.findAxis({Extent::Queries, Extent::Keys}) ||
+         view.axes.front().extent == Extent::Batch;
+}
+
+/// Whether the op has no operand in this role but those that a proof takes into account.
+static bool hasOnly(AttentionOp op, OperandRole role, ArrayRef<Value> understood) {
+  return llvm::count_if(AttentionShape(op).getViews(), [&](const View &view) {
+           return view.row->role == role;
+         }) == llvm::count_if(understood, [](Value operand) { return bool(operand); });
+}
+
 /// Why the op cannot be packed at all; empty if it can.
-static StringRef findObstacle(AttentionOp op) {
+static std::string findObstacle(AttentionOp op) {
   if (op->getNumResults() == 0)
     return "it is on memrefs";
   // The gradient, which may lie in another function, must see the same draws.
@@ -261,6 +264,9 @@ static StringRef findObstacle(AttentionOp op) {
     return "packing would change which elements dropout drops";
   if (op.getProbabilities())
     return "it returns its probabilities";
+  const AttentionShape shape(op);
+  if (const View *view = llvm::find_if_not(shape.getViews(), canPack); view != shape.getViews().end())
+    return ("the axes of its " + view->name + " cannot be packed").str();
   const AttentionOptions options = op.getOptions();
   if (op.getOffsets() && std::max(options.windowLeft, options.windowRight) > kWidestShiftedWindow)
     return "its window is so wide that shifted offsets could overflow";
@@ -286,8 +292,11 @@ static bool weighsHiddenKeys(const AttentionOptions &options) {
 /// sink hides that a row is empty, and under a penalty the hidden keys' own scores count.
 static bool showsClearRows(AttentionOp op) {
   const EmptyRows kind = op.getOptions().getEffectiveEmptyRows();
-  return kind == EmptyRows::Fill || kind == EmptyRows::FillThenBias ||
-         (kind == EmptyRows::Mean && !op.getSinks());
+  if (kind == EmptyRows::FillThenBias)
+    return hasOnly(
+        op, OperandRole::Term,
+        {op.getRuntimeScale(), op.getSlopes(), op.getBias(), op.getSinks(), op.getOffsets()});
+  return kind == EmptyRows::Fill || (kind == EmptyRows::Mean && !op.getSinks());
 }
 
 /// Whether each row that is read sees a key, in every sequence that has a real one. `queries` is
@@ -299,7 +308,9 @@ static bool seesRealKeys(AttentionOp op, Batch *queries, Batch &keys) {
   const bool readsEnds = queries && queries->keepsEnds();
   const bool hidesQueries =
       op.getQueryValid() && (!queries || !queries->masks.contains(op.getQueryValid()) || readsEnds);
-  if (hidesQueries || !keys.masks.contains(op.getKeyValid()) || op.getBooleanMask())
+  if (hidesQueries || !keys.masks.contains(op.getKeyValid()) ||
+      !hasOnly(op, OperandRole::Mask,
+               {op.getQueryValid(), op.getKeyValid(), op.getQuerySegments(), op.getKeySegments()}))
     return false;
 
   // Only padding hides keys.
@@ -379,7 +390,7 @@ void Planner::planAttention(AttentionOp op) {
     if (isMasked)
       emitRemark(op.getLoc(), "attention stays padded: ") << reason;
   };
-  if (const StringRef obstacle = findObstacle(op); !obstacle.empty())
+  if (const std::string obstacle = findObstacle(op); !obstacle.empty())
     return decline(obstacle);
 
   const AttentionOptions attrs = op.getOptions();
@@ -417,15 +428,15 @@ void Planner::planAttention(AttentionOp op) {
     packed.output = analysis.place(output, *queries, layouts.result);
     if (usesLse(op))
       packed.lse = analysis.place(op.getLse(), *queries, kLseLayout);
-    request(op.getQueryMutable(), packed.query);
+    requests[&op.getQueryMutable()] = packed.query;
   }
   if (keyPlan != KeyPlan::Dense) {
     packed.key = analysis.place(op.getKey(), *keys, layouts.key);
     packed.value = analysis.place(op.getValue(), *keys, layouts.value);
-    request(op.getKeyMutable(), packed.key);
+    requests[&op.getKeyMutable()] = packed.key;
   }
   if (keyPlan == KeyPlan::Packed)
-    request(op.getValueMutable(), packed.value);
+    requests[&op.getValueMutable()] = packed.value;
   if (keyPlan == KeyPlan::PackedThenRedone) {
     packed.redoneQuery = analysis.place(op.getQuery(), *keys, layouts.query);
     packed.redoneOutput = analysis.place(output, *keys, layouts.result);

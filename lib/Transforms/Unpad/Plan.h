@@ -2,7 +2,7 @@
 #ifndef FLASH_TRANSFORMS_UNPAD_PLAN_H
 #define FLASH_TRANSFORMS_UNPAD_PLAN_H
 
-#include "TokenAnalysis.h"
+#include "PackingAnalysis.h"
 
 #include "flash/Dialect/AttentionOps.h"
 
@@ -36,7 +36,7 @@ struct Exit {
 
 struct Step {
   Operation *op;
-  std::variant<Tokenwise, PackedAttention> how;
+  std::variant<PackedTokenwise, PackedAttention> how;
   SmallVector<Exit, 0> exits;
 };
 

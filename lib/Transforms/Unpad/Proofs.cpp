@@ -1,5 +1,5 @@
 // What lets padded rows be dropped: that they are padding, or that nothing depends on them.
-#include "TokenAnalysis.h"
+#include "PackingAnalysis.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
@@ -24,7 +24,7 @@ static SmallVector<Value> capturedTensors(Operation *op) {
 
 /// Walks back from both tensors, latest value first, until the walks have met everywhere. Meeting
 /// somewhere is not enough: cross-attention may rotate its queries and its keys by one table.
-bool TokenAnalysis::haveOneTokenAxis(Value x, const Placement &inX, Value y, const Placement &inY) {
+bool PackingAnalysis::haveOneTokenAxis(Value x, const Placement &inX, Value y, const Placement &inY) {
   struct Trace {
     Value value;
     Placement placement; ///< Null in a table of positions, and in what that is made from.
@@ -36,7 +36,7 @@ bool TokenAnalysis::haveOneTokenAxis(Value x, const Placement &inX, Value y, con
   const auto reach = [&](Value value, const Placement &placement, unsigned side) {
     if (!isVariableTensor(value) || value.getDefiningOp<tensor::EmptyOp>())
       return;
-    const std::pair key(placeOf(value), value.getAsOpaquePointer());
+    const std::pair key(elements.placeOf(value), value.getAsOpaquePointer());
     Trace &trace = frontier.try_emplace(key, Trace{value, placement, 0}).first->second;
     isConsistent &= trace.placement == placement;
     trace.sides |= side;
@@ -56,7 +56,7 @@ bool TokenAnalysis::haveOneTokenAxis(Value x, const Placement &inX, Value y, con
       haveMet |= bool(placement);
       continue;
     }
-    if (placeOf(value) == 0)
+    if (elements.placeOf(value) == 0)
       return false;
 
     const SmallVector<Value> captured = capturedTensors(op);
@@ -67,11 +67,11 @@ bool TokenAnalysis::haveOneTokenAxis(Value x, const Placement &inX, Value y, con
         reach(source, {}, sides);
       continue;
     }
-    const std::optional<Tokenwise> tokenwise = match(op, value, placement);
+    const std::optional<PackedTokenwise> tokenwise = match(op, value, placement);
     if (!tokenwise || !captured.empty())
       return false;
-    for (const Tokenwise::Operand &operand : tokenwise->operands)
-      if (operand.role == Tokenwise::Role::Tokens || operand.role == Tokenwise::Role::PerPosition)
+    for (const PackedTokenwise::Operand &operand : tokenwise->operands)
+      if (operand.role == PackedTokenwise::Role::Tokens || operand.role == PackedTokenwise::Role::PerPosition)
         reach(operand.value, operand.placement, sides);
   }
   return haveMet;
@@ -85,7 +85,7 @@ static bool isZero(Expr e) {
                           }));
 }
 
-bool TokenAnalysis::isZeroAtPadding(Value tensor, const Placement &placement) {
+bool PackingAnalysis::isZeroAtPadding(Value tensor, const Placement &placement) {
   const Batch &batch = *placement.batch;
   const SmallVector<Expr> extents = elements.extents(tensor);
   if ((placement.isMerged() && batch.size != 1) || extents.size() > 8 * sizeof(VarSet))
@@ -108,7 +108,7 @@ bool TokenAnalysis::isZeroAtPadding(Value tensor, const Placement &placement) {
   return isZero(b.substitute(elements.element(tensor, at), atPadding));
 }
 
-std::optional<std::pair<int64_t, int64_t>> TokenAnalysis::findEndsRead(Operation *op,
+std::optional<std::pair<int64_t, int64_t>> PackingAnalysis::findEndsRead(Operation *op,
                                                                        const Placement &source) {
   auto slice = dyn_cast<tensor::ExtractSliceOp>(op);
   const int dim = source.sequenceDim;

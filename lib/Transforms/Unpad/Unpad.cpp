@@ -84,9 +84,11 @@ void Rewriter::define(Emitter &emit, const Step &step, ValueRange packed,
 void Rewriter::build(const Step &step) {
   Emitter emit(builder, step.op);
   replaced.insert(step.op);
-  if (const auto *tokenwise = std::get_if<Tokenwise>(&step.how)) {
-    // An op that precedes the mask has only packed users, so it can wait.
+  if (const auto *tokenwise = std::get_if<PackedTokenwise>(&step.how)) {
+    // The packed op may ask for the sizes of the dense one's results. And an op that precedes the
+    // mask has only packed users, so it can wait.
     const Placement &placement = tokenwise->results.front();
+    emit.setInsertionPointAfter(step.op);
     if (Operation *first = earliest[placement.batch]; places[step.op] < places[first])
       emit.setInsertionPoint(first);
     define(emit, step, packTokenwise(emit, step.op, *tokenwise, *tablesFor(placement)),

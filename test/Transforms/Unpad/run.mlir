@@ -6,6 +6,8 @@
 // RUN: %{run} --entry dynamic --shape 3x0x2x4 --shape 3x0
 // RUN: %{run} --entry dynamic --shape 0x7x2x4 --shape 0x7
 // RUN: %{run} --entry far_offsets
+// RUN: %{run} --entry whole_tensors
+// RUN: %{run} --entry dynamic_width --shape 3x7x6
 // RUN: not flash-run -O0 --pipeline-options=padded-rows=zero %s --entry dynamic \
 // RUN:   --shape 3x7x2x4 --shape 3x6 2>&1 | FileCheck %s --check-prefix=SHORT
 // SHORT: differs between query and query_valid
@@ -78,4 +80,49 @@ func.func @far_offsets(%x: !heads, %k: !heads, %m: tensor<3x7xi1>) -> !heads {
   %y = flash.attention %x, %k, %k layout<bshd> mask<causal> offsets(%offsets : tensor<1xi64>)
       query_valid(%m : tensor<3x7xi1>) : !heads, !heads, !heads -> !heads
   return %y : !heads
+}
+
+// Ops on whole tensors, and repeats of heads.
+// CHECK-LABEL: @whole_tensors
+// CHECK:       math.exp {{.*}} : tensor<?x1x4xf32>
+// CHECK:       arith.select %arg2, {{.*}} : tensor<?x1x4xf32>
+// CHECK:       flash.repeat_kv {{.*}} axis 1 times 2 : tensor<?x1x4xf32>
+// CHECK:       flash.varlen_attention
+// CHECK:       arith.addf {{.*}} : tensor<?x2x4xf32>
+// CHECK-NEXT:  flash.pad
+func.func @whole_tensors(%x: tensor<3x7x1x4xf32>, %m: tensor<3x7xi1>, %which: i1) -> !heads {
+  %exp = math.exp %x : tensor<3x7x1x4xf32>
+  %one = arith.select %which, %exp, %x : tensor<3x7x1x4xf32>
+  %q = flash.repeat_kv %one axis 2 times 2 : tensor<3x7x1x4xf32> -> !heads
+  %y = flash.attention %q, %q, %q layout<bshd>
+      query_valid(%m : tensor<3x7xi1>) key_valid(%m : tensor<3x7xi1>) : !heads, !heads, !heads -> !heads
+  %z = arith.addf %y, %y : !heads
+  return %z : !heads
+}
+
+!wide = tensor<3x7x?xf32>
+!split = tensor<3x7x2x?xf32>
+
+// A token's own sizes are dynamic. No op on the padded batch remains, not even for its shape.
+// CHECK-LABEL: @dynamic_width
+// CHECK-NOT:   -> tensor<3x7x
+// CHECK:       flash.unpad %arg0
+// CHECK-NOT:   -> tensor<3x7x
+// CHECK:       linalg.exp {{.*}} -> tensor<?x?xf32>
+// CHECK:       tensor.expand_shape {{.*}} into tensor<?x2x?xf32>
+// CHECK:       flash.varlen_attention
+// CHECK:       tensor.extract_slice {{.*}} : tensor<?x2x?xf32> to tensor<?x?xf32>
+// CHECK:       flash.pad
+// CHECK-NEXT:  return
+func.func @dynamic_width(%x: !wide, %m: tensor<3x7xi1>) -> !wide {
+  %c2 = arith.constant 2 : index
+  %width = tensor.dim %x, %c2 : !wide
+  %half = arith.divui %width, %c2 : index
+  %e = tensor.empty(%width) : !wide
+  %exp = linalg.exp ins(%x : !wide) outs(%e : !wide) -> !wide
+  %q = tensor.expand_shape %exp [[0], [1], [2, 3]] output_shape [3, 7, 2, %half] : !wide into !split
+  %y = flash.attention %q, %q, %q layout<bshd>
+      query_valid(%m : tensor<3x7xi1>) key_valid(%m : tensor<3x7xi1>) : !split, !split, !split -> !split
+  %z = tensor.extract_slice %y[0, 0, 1, 0] [3, 7, 1, %half] [1, 1, 1, 1] : !split to !wide
+  return %z : !wide
 }

@@ -1,7 +1,8 @@
 // --flash-sequence-parallel, and the slices that cross the boundaries of functions.
 #include "SpreadAttention.h"
 
-#include "flash/Parallel/Passes.h"
+#include "flash/Dialect/Marks.h"
+#include "flash/Transforms/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Shard/IR/ShardDialect.h"
 #include "mlir/Dialect/Shard/IR/ShardOps.h"
@@ -10,7 +11,7 @@
 
 namespace mlir::flash {
 #define GEN_PASS_DEF_SEQUENCEPARALLELPASS
-#include "flash/Parallel/Passes.h.inc"
+#include "flash/Transforms/Passes.h.inc"
 } // namespace mlir::flash
 
 using namespace mlir;
@@ -21,7 +22,8 @@ namespace {
 
 constexpr int kMaxRanks = 1 << 20;
 
-using Axes = SmallVector<std::optional<TokenAxis>>;
+/// For each of a list of values, the dimension along which it is sliced, if it is.
+using Axes = SmallVector<std::optional<int>>;
 
 /// Which of a function's arguments and results are slices, and its type then.
 struct Boundary {
@@ -41,8 +43,8 @@ FailureOr<Boundary> readBoundary(func::FuncOp function, int64_t ranks) {
     if (!tensor || !dim || dim.getValue().uge(tensor.getRank()))
       return emitError(function.getLoc())
              << kSequenceAxisAttrName << " is " << given << ", which names no axis of " << type;
-    axes.back() = TokenAxis{dim.getValue().getSExtValue()};
-    type = getSliceType(type, *axes.back(), ranks);
+    axes.back() = dim.getValue().getSExtValue();
+    type = getSliceType(type, *axes.back(), /*sequences=*/1, ranks);
     boundary.hasSlices = true;
     return success();
   };
@@ -57,19 +59,35 @@ FailureOr<Boundary> readBoundary(func::FuncOp function, int64_t ranks) {
   return boundary;
 }
 
+/// Gives a function's marked arguments their sliced types. Returns, for each argument, a value that
+/// stands for all of it until the slicer is done, or null.
+SmallVector<Value> sliceArguments(func::FuncOp function, const Boundary &boundary) {
+  auto builder = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
+  SmallVector<Value> wholes;
+  for (auto [argument, axis, type] :
+       llvm::zip_equal(function.getArguments(), boundary.arguments, boundary.type.getInputs())) {
+    Value &whole = wholes.emplace_back();
+    if (!axis)
+      continue;
+    whole = UnrealizedConversionCastOp::create(builder, argument.getType(), ValueRange())
+                .getResult(0);
+    argument.replaceAllUsesWith(whole);
+    argument.setType(type);
+  }
+  return wholes;
+}
+
 class FunctionSpreader {
 public:
-  FunctionSpreader(const llvm::StringMap<Boundary> &boundaries, int64_t ranks)
-      : boundaries(boundaries), slicer(ranks) {}
+  FunctionSpreader(func::FuncOp function, const llvm::StringMap<Boundary> &boundaries,
+                   int64_t ranks)
+      : function(function), boundaries(boundaries), boundary(boundaries.at(function.getName())),
+        wholeArguments(sliceArguments(function, boundary)), slicer(function.front(), ranks) {}
 
-  void run(func::FuncOp function) {
-    const Boundary &boundary = boundaries.at(function.getName());
-    function.setType(boundary.type);
-    if (function.isExternal())
-      return;
+  void run() {
     SmallVector<Operation *> ops;
     function.getBody().walk([&](Operation *op) { ops.push_back(op); });
-    receiveArguments(function, boundary);
+    receiveArguments();
     for (Operation *op : ops) {
       if (isAttentionCall(op))
         visitAttention(op);
@@ -90,12 +108,12 @@ public:
 
 private:
   /// A slice's size does not tell a dynamic length, unless the ranks divide it.
-  void receive(RankEmitter &emit, Value whole, Value local, TokenAxis axis) {
-    const int64_t size = cast<ShapedType>(whole.getType()).getDimSize(axis.dim);
+  void receive(RankEmitter &emit, Value whole, Value local, int dim) {
+    const int64_t size = cast<ShapedType>(whole.getType()).getDimSize(dim);
     const Value length = ShapedType::isStatic(size)
                              ? emit.index(size)
-                             : emit.mul(emit.dim(local, axis.dim), emit.index(slicer.ranks));
-    slicer.setSpread(emit, whole, {local, axis, length});
+                             : emit.mul(emit.dim(local, dim), emit.index(slicer.ranks));
+    slicer.setSpread(emit, whole, local, dim, length);
   }
 
   SmallVector<Value> send(Operation *op, const Axes &axes) {
@@ -104,58 +122,57 @@ private:
       if (!axis)
         continue;
       const Slice slice = slicer.getSlice(operand, *axis);
-      if (cast<ShapedType>(operand.getType()).isDynamicDim(axis->dim)) {
+      if (cast<ShapedType>(operand.getType()).isDynamicDim(*axis)) {
         RankEmitter emit(op, slicer.ranks);
-        emit.require(emit.equal(emit.rem(slice.length, emit.index(slicer.ranks)), emit.index(0)),
-                     "a dynamic " + kSequenceAxisAttrName + " must be a multiple of the " +
-                         Twine(slicer.ranks) + " ranks");
+        const Value excess = emit.rem(slice.sizes.length, emit.index(slicer.ranks));
+        emit.require(emit.equal(excess, emit.index(0)), "a dynamic " + kSequenceAxisAttrName +
+                                                            " must be a multiple of the " +
+                                                            Twine(slicer.ranks) + " ranks");
       }
       operand = slice.local;
     }
     return operands;
   }
 
-  void receiveArguments(func::FuncOp function, const Boundary &boundary) {
-    RankEmitter emit(&function.front().front(), slicer.ranks);
-    for (auto [argument, axis, type] :
-         llvm::zip_equal(function.getArguments(), boundary.arguments, boundary.type.getInputs())) {
+  void receiveArguments() {
+    for (auto [argument, axis, whole] :
+         llvm::zip_equal(function.getArguments(), boundary.arguments, wholeArguments)) {
       if (!axis)
         continue;
-      // This stands for the whole argument until the slicer is done.
-      auto whole = UnrealizedConversionCastOp::create(emit, argument.getType(), ValueRange());
-      argument.replaceAllUsesWith(whole.getResult(0));
-      argument.setType(type);
-      emit.setInsertionPoint(whole);
-      receive(emit, whole.getResult(0), argument, *axis);
-      slicer.retire(whole);
+      RankEmitter emit(whole.getDefiningOp(), slicer.ranks);
+      receive(emit, whole, argument, *axis);
+      slicer.retire(whole.getDefiningOp());
     }
   }
 
   void visitCall(func::CallOp call) {
-    const Boundary &boundary = boundaries.at(call.getCallee());
-    if (!boundary.hasSlices)
+    const Boundary &callee = boundaries.at(call.getCallee());
+    if (!callee.hasSlices)
       return;
-    const SmallVector<Value> operands = send(call, boundary.arguments);
+    const SmallVector<Value> operands = send(call, callee.arguments);
     RankEmitter emit(call, slicer.ranks);
-    auto local = func::CallOp::create(emit, call.getCallee(), boundary.type.getResults(), operands);
+    auto local = func::CallOp::create(emit, call.getCallee(), callee.type.getResults(), operands);
     for (auto [whole, result, axis] :
-         llvm::zip_equal(call.getResults(), local.getResults(), boundary.results)) {
+         llvm::zip_equal(call.getResults(), local.getResults(), callee.results)) {
       if (axis)
         receive(emit, whole, result, *axis);
       else
-        whole.replaceAllUsesWith(result);
+        slicer.setShared(whole, result);
     }
     slicer.retire(call);
   }
 
   void visitAttention(Operation *op) {
-    if (const StringRef obstacle = findObstacle(AttentionCall(op)); !obstacle.empty())
+    if (const std::string obstacle = findObstacle(AttentionCall(op)); !obstacle.empty())
       emitRemark(op->getLoc()) << op->getName() << " runs whole on every rank: " << obstacle;
     else
       spreadAttention(slicer, ownHeads, op);
   }
 
+  func::FuncOp function;
   const llvm::StringMap<Boundary> &boundaries;
+  const Boundary &boundary;
+  SmallVector<Value> wholeArguments;
   Slicer slicer;
   OwnHeads ownHeads;
 };
@@ -194,8 +211,11 @@ struct SequenceParallelPass : flash::impl::SequenceParallelPassBase<SequencePara
 
     auto builder = ImplicitLocOpBuilder::atBlockBegin(module.getLoc(), module.getBody());
     shard::GridOp::create(builder, kGridName, ArrayRef<int64_t>(ranks.getValue()));
-    for (auto function : module.getOps<func::FuncOp>())
-      FunctionSpreader(boundaries, ranks).run(function);
+    for (auto function : module.getOps<func::FuncOp>()) {
+      function.setType(boundaries.at(function.getName()).type);
+      if (!function.isExternal())
+        FunctionSpreader(function, boundaries, ranks).run();
+    }
     return success();
   }
 };

@@ -1,18 +1,15 @@
 // How tokens are divided among ranks, and the ops that move them.
-#ifndef FLASH_PARALLEL_RANKS_H
-#define FLASH_PARALLEL_RANKS_H
+#ifndef FLASH_TRANSFORMS_SEQUENCEPARALLEL_RANKS_H
+#define FLASH_TRANSFORMS_SEQUENCEPARALLEL_RANKS_H
 
+#include "flash/Analysis/TokenAnalysis.h"
 #include "flash/Dialect/Emitter.h"
 
 namespace mlir::flash::parallel {
 
-/// The dimension of a tensor that counts tokens. Exporters merge the batch into it around matrix
-/// products, so it may hold several sequences end to end, each of which is sliced.
-struct TokenAxis {
-  int64_t dim = 0;
-  int64_t sequences = 1;
-
-  bool operator==(const TokenAxis &) const = default;
+/// The sizes of a TokenAxis at run time. Where a dimension holds several sequences, each is sliced.
+struct AxisSizes {
+  Value outer, length, inner;
 };
 
 /// What one rank holds of a tensor. Of S tokens, each of n ranks has c = ceil(S / n), and token i
@@ -21,7 +18,7 @@ struct TokenAxis {
 struct Slice {
   Value local;
   TokenAxis axis;
-  Value length; ///< S
+  AxisSizes sizes; ///< Of the whole.
 };
 
 /// Where take() finds an element. If `isReal` is given and false, the element is zero instead.
@@ -43,7 +40,6 @@ public:
       : Emitter(OpBuilder(before), before), ranks(ranks) {}
 
   Value rank();
-  Value min(Value a, Value b);
 
   // Along one dimension of a tensor.
   SmallVector<OpFoldResult> sizesWith(Value tensor, int64_t dim, Value size);
@@ -55,13 +51,15 @@ public:
 
   // Slices.
   Value share(Value length); ///< c
-  SourceFn wholeIndex(TokenAxis axis, Value length);
-  Slice cut(Value whole, TokenAxis axis);
+  Value wholeSize(const AxisSizes &sizes);
+  Value sliceSize(const AxisSizes &sizes);
+  SourceFn wholeIndex(const AxisSizes &sizes);
+  Slice cut(Value whole, const TokenAxis &axis, const AxisSizes &sizes);
   Value join(const Slice &slice);
 
   /// Between a slice of the tokens with all heads, and all tokens with a slice of the heads.
   Value tradeForHeads(const Slice &slice, int64_t headDim);
-  Slice tradeForTokens(Value heads, int64_t headDim, int64_t tokenDim);
+  Value tradeForTokens(Value heads, int64_t headDim, int64_t tokenDim);
 
   Value allGather(Value tensor, int64_t dim);
   Value allSum(Value tensor);
@@ -74,8 +72,11 @@ private:
 };
 
 RankedTensorType withSize(Type tensor, int64_t dim, int64_t size);
-RankedTensorType getSliceType(Type whole, TokenAxis axis, int64_t ranks);
+
+/// A dimension of static size must have static `outer` and `inner`, whose product is `sequences`.
+RankedTensorType getSliceType(Type whole, int64_t dim, int64_t sequences, int64_t ranks);
+RankedTensorType getSliceType(Type whole, const TokenAxis &axis, int64_t ranks);
 
 } // namespace mlir::flash::parallel
 
-#endif // FLASH_PARALLEL_RANKS_H
+#endif // FLASH_TRANSFORMS_SEQUENCEPARALLEL_RANKS_H

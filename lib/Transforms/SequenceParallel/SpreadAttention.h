@@ -1,6 +1,6 @@
 // Gives each rank some heads of an attention op, or of its gradient.
-#ifndef FLASH_PARALLEL_SPREADATTENTION_H
-#define FLASH_PARALLEL_SPREADATTENTION_H
+#ifndef FLASH_TRANSFORMS_SEQUENCEPARALLEL_SPREADATTENTION_H
+#define FLASH_TRANSFORMS_SEQUENCEPARALLEL_SPREADATTENTION_H
 
 #include "Slicer.h"
 
@@ -13,10 +13,10 @@ namespace mlir::flash::parallel {
 using OwnHeads = DenseMap<Value, Value>;
 
 /// Why every rank must compute all of the op; empty if it can be spread.
-StringRef findObstacle(const AttentionCall &call);
+std::string findObstacle(const AttentionCall &call);
 
 void spreadAttention(Slicer &slicer, OwnHeads &ownHeads, Operation *op);
 
 } // namespace mlir::flash::parallel
 
-#endif // FLASH_PARALLEL_SPREADATTENTION_H
+#endif // FLASH_TRANSFORMS_SEQUENCEPARALLEL_SPREADATTENTION_H

@@ -1,7 +1,8 @@
 #include "Ranks.h"
 
-#include "flash/Parallel/Passes.h"
+#include "flash/Dialect/Marks.h"
 #include "mlir/Dialect/Shard/IR/ShardOps.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::flash::parallel {
@@ -22,17 +23,21 @@ static RankedTensorType resize(Type tensor, int64_t dim, function_ref<int64_t(in
   return withSize(tensor, dim, ShapedType::isStatic(size) ? change(size) : size);
 }
 
-RankedTensorType getSliceType(Type whole, TokenAxis axis, int64_t ranks) {
-  return resize(whole, axis.dim, [&](int64_t size) {
-    return axis.sequences * llvm::divideCeilSigned(size / axis.sequences, ranks);
+RankedTensorType getSliceType(Type whole, int64_t dim, int64_t sequences, int64_t ranks) {
+  return resize(whole, dim, [&](int64_t size) {
+    return sequences * llvm::divideCeilSigned(size / sequences, ranks);
   });
+}
+
+RankedTensorType getSliceType(Type whole, const TokenAxis &axis, int64_t ranks) {
+  if (cast<ShapedType>(whole).isDynamicDim(axis.dim))
+    return cast<RankedTensorType>(whole);
+  return getSliceType(whole, axis.dim, axis.outer->numbers[0] * axis.inner->numbers[0], ranks);
 }
 
 Value RankEmitter::rank() {
   return shard::ProcessLinearIndexOp::create(*this, getIndexType(), kGridName);
 }
-
-Value RankEmitter::min(Value a, Value b) { return createOrFold<arith::MinSIOp>(a, b); }
 
 //===----------------------------------------------------------------------===//
 // Along one dimension
@@ -98,53 +103,69 @@ bool RankEmitter::dividesEvenly(Value length) const {
 
 Value RankEmitter::share(Value length) { return div(add(length, index(ranks - 1)), index(ranks)); }
 
-SourceFn RankEmitter::wholeIndex(TokenAxis axis, Value length) {
-  const Value each = share(length), first = mul(rank(), each);
+Value RankEmitter::wholeSize(const AxisSizes &sizes) {
+  return mul(mul(sizes.length, sizes.outer), sizes.inner);
+}
+
+Value RankEmitter::sliceSize(const AxisSizes &sizes) {
+  return wholeSize({sizes.outer, share(sizes.length), sizes.inner});
+}
+
+/// From [outer, token of this rank, inner] to [outer, token, inner].
+SourceFn RankEmitter::wholeIndex(const AxisSizes &sizes) {
+  const Value each = share(sizes.length), first = mul(rank(), each);
+  const bool isOneRun = matchPattern(sizes.outer, m_One());
   return [=, this](Value i) {
-    Value token = add(first, axis.sequences == 1 ? i : rem(i, each));
-    if (!dividesEvenly(length))
-      token = min(token, sub(length, index(1)));
-    return Source{axis.sequences == 1 ? token : add(mul(div(i, each), length), token)};
+    const Value row = div(i, sizes.inner);
+    Value token = add(first, isOneRun ? row : rem(row, each));
+    if (!dividesEvenly(sizes.length))
+      token = min(token, sub(sizes.length, index(1)));
+    if (!isOneRun)
+      token = add(mul(div(row, each), sizes.length), token);
+    return Source{add(mul(token, sizes.inner), rem(i, sizes.inner))};
   };
 }
 
-Slice RankEmitter::cut(Value whole, TokenAxis axis) {
-  const Value size = dim(whole, axis.dim), sequences = index(axis.sequences);
-  const Value length = div(size, sequences), count = mul(share(length), sequences);
-  require(equal(mul(length, sequences), size), "shapes do not agree in their batch size");
+Slice RankEmitter::cut(Value whole, const TokenAxis &axis, const AxisSizes &sizes) {
+  if (!axis.isWholeDim())
+    require(equal(wholeSize(sizes), dim(whole, axis.dim)),
+            "shapes do not agree in their batch size");
+  const Value count = sliceSize(sizes);
   Value local;
   if (whole.getDefiningOp<tensor::EmptyOp>())
     local = empty(sizesWith(whole, axis.dim, count), getElementTypeOrSelf(whole));
-  else if (axis.sequences == 1 && dividesEvenly(length))
+  else if (axis.outer->isInteger(1) && dividesEvenly(sizes.length))
     local = range(whole, axis.dim, mul(rank(), count), count);
   else
-    local = take(whole, axis.dim, count, wholeIndex(axis, length));
-  return {castTo(local, getSliceType(whole.getType(), axis, ranks)), axis, length};
+    local = take(whole, axis.dim, count, wholeIndex(sizes));
+  return {castTo(local, getSliceType(whole.getType(), axis, ranks)), axis, sizes};
 }
 
 Value RankEmitter::join(const Slice &slice) {
+  const AxisSizes &sizes = slice.sizes;
   const Value gathered = allGather(slice.local, slice.axis.dim);
-  if (slice.axis.sequences == 1)
-    return trim(gathered, slice.axis.dim, slice.length);
-  // From [rank, sequence, token of the rank] to [sequence, token].
-  const Value each = share(slice.length), sequences = index(slice.axis.sequences);
-  return take(gathered, slice.axis.dim, mul(sequences, slice.length), [&](Value i) {
-    const Value token = rem(i, slice.length);
-    const Value run = add(mul(div(token, each), sequences), div(i, slice.length));
-    return Source{add(mul(run, each), rem(token, each))};
+  if (slice.axis.outer->isInteger(1))
+    return trim(gathered, slice.axis.dim, wholeSize(sizes));
+  // From [rank, outer, token of the rank, inner] to [outer, token, inner].
+  const Value each = share(sizes.length);
+  return take(gathered, slice.axis.dim, wholeSize(sizes), [&](Value i) {
+    const Value row = div(i, sizes.inner), token = rem(row, sizes.length);
+    const Value run = add(mul(div(token, each), sizes.outer), div(row, sizes.length));
+    const Value source = add(mul(run, each), rem(token, each));
+    return Source{add(mul(source, sizes.inner), rem(i, sizes.inner))};
   });
 }
 
 Value RankEmitter::tradeForHeads(const Slice &slice, int64_t headDim) {
-  return trim(allToAll(slice.local, headDim, slice.axis.dim), slice.axis.dim, slice.length);
+  return trim(allToAll(slice.local, headDim, slice.axis.dim), slice.axis.dim, slice.sizes.length);
 }
 
-Slice RankEmitter::tradeForTokens(Value heads, int64_t headDim, int64_t tokenDim) {
+Value RankEmitter::tradeForTokens(Value heads, int64_t headDim, int64_t tokenDim) {
   const Value length = dim(heads, tokenDim);
   if (!dividesEvenly(length))
     heads = take(heads, tokenDim, mul(share(length), index(ranks)),
                  [&](Value i) { return Source{min(i, sub(length, index(1)))}; });
-  return {allToAll(heads, tokenDim, headDim), {tokenDim}, length};
+  return allToAll(heads, tokenDim, headDim);
 }
 
 //===----------------------------------------------------------------------===//

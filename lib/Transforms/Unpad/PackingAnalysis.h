@@ -1,16 +1,16 @@
-// Follows the token axes of a batch through ops.
-#ifndef FLASH_TRANSFORMS_UNPAD_TOKENANALYSIS_H
-#define FLASH_TRANSFORMS_UNPAD_TOKENANALYSIS_H
+// Which ops can run on packed tokens, and what else the plan needs proved of them.
+#ifndef FLASH_TRANSFORMS_UNPAD_PACKINGANALYSIS_H
+#define FLASH_TRANSFORMS_UNPAD_PACKINGANALYSIS_H
 
 #include "Placement.h"
 
-#include "flash/Analysis/ElementAnalysis.h"
+#include "flash/Analysis/TokenAnalysis.h"
 #include "flash/Dialect/Layout.h"
 
 namespace mlir::flash::unpad {
 
-/// The proof that an op computes each token of its results from that token alone.
-struct Tokenwise {
+/// How an op that works token by token reads its operands, once it runs on packed tokens.
+struct PackedTokenwise {
   enum class Role {
     Tokens,      ///< Holds a part for each token.
     PerSequence, ///< Holds a part for each sequence, along `dim`.
@@ -27,26 +27,23 @@ struct Tokenwise {
     int dim = 0;
   };
 
-  SmallVector<Operand, 3> operands;
+  SmallVector<Operand, 3> operands; ///< One for each of the op's.
   SmallVector<Placement, 1> results;
   int batchLoop = 0, sequenceLoop = 0; ///< Of a linalg op.
 };
 
 /// Answers hold for the ops of one block, for as long as they do not change.
-class TokenAnalysis {
+class PackingAnalysis {
 public:
-  explicit TokenAnalysis(Block &block) : elements(block) {}
+  explicit PackingAnalysis(Block &block) : tokens(block), elements(tokens.getElements()) {}
 
   ElementAnalysis &getElements() { return elements; }
 
   /// The placement of an operand or result of dense attention.
   Placement place(Value tensor, Batch &batch, Layout layout);
 
-  /// Notes that the tensor's token dimensions have the sizes of its batch.
-  void learnSizes(Value tensor, const Placement &placement);
-
   /// Whether `op` works token by token, given the placement of one of its operands or results.
-  std::optional<Tokenwise> match(Operation *op, Value known, const Placement &placement);
+  std::optional<PackedTokenwise> match(Operation *op, Value known, const Placement &placement);
 
   /// Whether two tensors are computed, token by token, from the same data (Proofs.cpp).
   bool haveOneTokenAxis(Value x, const Placement &inX, Value y, const Placement &inY);
@@ -58,23 +55,20 @@ public:
   /// reads. One of the two is zero (Proofs.cpp).
   std::optional<std::pair<int64_t, int64_t>> findEndsRead(Operation *op, const Placement &source);
 
-  /// Grows with the place in the block where a value is defined; 0 outside it.
-  unsigned placeOf(Value value) const { return elements.placeOf(value); }
-
 private:
+  struct Axes {
+    TokenAxis sequences, positions;
+  };
+
   int64_t staticSize(Value tensor, unsigned dim);
-  Placement place(Value tensor, const Placement &like, int batchDim, int sequenceDim);
-  Placement placeReshaped(Value to, Value from, const Placement &inFrom);
+  Axes getAxes(Value tensor, const Placement &placement);
+  Placement place(Value tensor, Batch &batch, const Axes &axes);
+  Placement place(Value tensor, Batch &batch, int batchDim, int sequenceDim, bool sequenceFirst);
 
-  std::optional<Tokenwise> matchLinalg(linalg::LinalgOp op, Value known, const Placement &at);
-  std::optional<Tokenwise> matchReshape(Operation *op, Value known, const Placement &at);
-  std::optional<Tokenwise> matchSlice(Operation *op, Value known, const Placement &at);
-  std::optional<Tokenwise> matchAlike(Operation *op, const Placement &at);
-  bool spansTokens(Operation *slice, Value whole, const Placement &inWhole);
-
-  ElementAnalysis elements;
+  TokenAnalysis tokens;
+  ElementAnalysis &elements;
 };
 
 } // namespace mlir::flash::unpad
 
-#endif // FLASH_TRANSFORMS_UNPAD_TOKENANALYSIS_H
+#endif // FLASH_TRANSFORMS_UNPAD_PACKINGANALYSIS_H

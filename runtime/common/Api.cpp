@@ -1,6 +1,7 @@
 // The C entry points: each validates, finds the backend, and turns the outcome into a status code.
 #include "common/Atoms.h"
 #include "common/Validation.h"
+#include "cuda/Variants.h"
 
 #include <algorithm>
 #include <exception>
@@ -97,8 +98,15 @@ struct Call {
   Status run(Buffers buffers) {
     const bool staged = buffers == Buffers::OnHost;
     FLASHRT_TRY(checkBuffers(problem));
-    if (staged || !onCard())
+    if (staged || !onCard()) {
       FLASHRT_TRY(checkTables(problem, nullptr));
+      return compute(staged);
+    }
+    FLASHRT_TRY(compute(staged));
+    return problem.hasTables() && problem.batch > 0 ? backend->deferTableCheck(problem) : Status{};
+  }
+
+  Status compute(bool staged) const {
     if (!hasWork())
       return {};
     if (problem.backward)
@@ -201,6 +209,14 @@ flashrt_status flashrt_attention_validate(const flashrt_attention_params *params
   });
 }
 
+flashrt_status flashrt_deferred_error(flashrt_device device, void *stream) {
+  return guarded([&] {
+    const Backend *backend = nullptr;
+    FLASHRT_TRY(findBackend(device, backend));
+    return backend->takeDeferredError(stream);
+  });
+}
+
 flashrt_status flashrt_plan_atoms(const flashrt_attention_params *params, int32_t max_queries,
                                   int32_t workers, flashrt_atom *atoms, int64_t capacity,
                                   int64_t *count) {
@@ -232,10 +248,14 @@ flashrt_status flashrt_preferred_block_sizes(const char *target, flashrt_dtype d
     if (key_width < 1 || value_width < 1)
       return invalid("widths must be positive, but are ", key_width, " and ", value_width);
     const ProblemKind kind{dtype, key_width, value_width, {Feature::Packed, Feature::Paged}};
-    const Kernel *kernel = findKernel(*parsed, kind);
-    if (!kernel)
+    if (!findKernel(*parsed, kind))
       return failure(FLASHRT_UNSUPPORTED, whyNoKernel(*parsed, kind));
-    *sizes = {kernel->queryTile, kernel->keyTile};
+    if (*parsed == Target::Cpu) {
+      *sizes = {256, 128};
+    } else {
+      const cuda::Tiling &tiling = cuda::tilingOnFullCard(*parsed, kind);
+      *sizes = {tiling.rows, tiling.keys};
+    }
     return Status{};
   });
 }

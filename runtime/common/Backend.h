@@ -44,6 +44,11 @@ public:
     return backward(problem, kernel);
   }
 
+  /// Follows a call whose tables the host could not check. The device is to check them in its turn,
+  /// make a bad sequence's results NaN, and keep the fault for takeDeferredError().
+  virtual Status deferTableCheck(const Problem &) const { return {}; }
+  virtual Status takeDeferredError(void * /*stream*/) const { return {}; }
+
   /// Copies from the device to the host, after the work that is queued on `stream`.
   virtual Status read(void *host, const void *device, size_t bytes, void * /*stream*/) const {
     std::memcpy(host, device, bytes);

@@ -22,6 +22,7 @@ struct Problem : flashrt_attention_params, flashrt_attention_gradients {
   FLASHRT_HOST_DEVICE bool packedQueries() const { return query_starts.data || atoms; }
   FLASHRT_HOST_DEVICE bool packedKeys() const { return key_starts.data != nullptr; }
   FLASHRT_HOST_DEVICE bool paged() const { return page_table.data || atoms; }
+  FLASHRT_HOST_DEVICE bool hasTables() const { return packedQueries() || packedKeys() || paged(); }
 
   FLASHRT_HOST_DEVICE bool roundsScores() const { return score_type != FLASHRT_F32; }
   /// Whether ALiBi and the bias count in a hidden key's score.
@@ -165,7 +166,7 @@ FLASHRT_HOST_DEVICE Sequence sequenceOf(const Problem &problem, int64_t b) {
     sequence.queries = packedTokens(atom.first_query, int64_t{atom.first_query} + atom.query_count,
                                     problem.query_tokens, problem.query_length);
     const int64_t slots = clampIndex(atom.page_count * problem.page_size, 0, problem.key_length);
-    sequence.keys.count = clampIndex(atom.key_count, 0, slots);
+    sequence.keys.count = atom.pages ? clampIndex(atom.key_count, 0, slots) : 0;
     sequence.offset = atom.position;
     sequence.band = bandAround(problem, sequence.offset);
     return sequence;

@@ -2,6 +2,7 @@
 #define FLASHRT_COMMON_VALIDATION_H
 
 #include "common/Backend.h"
+#include "common/TableFault.h"
 
 namespace flashrt {
 
@@ -16,6 +17,9 @@ Status makeBackwardProblem(const flashrt_attention_params *params,
 /// Checks that every view that is needed is there, aligned, and if written overlaps nothing, and
 /// that arithmetic on its strides cannot overflow. For that it may change strides that are unused.
 Status checkBuffers(Problem &problem);
+
+/// The error that a fault is, or success if it is none.
+Status describe(const TableFault &fault);
 
 /// Checks the lengths in tables that lie on the host.
 Status checkLengths(const Problem &problem);

@@ -1,6 +1,7 @@
 #include "cuda/BackwardPlan.h"
 
 #include "cuda/Images.h"
+#include "cuda/KeyNormPass.h"
 #include "cuda/Schedule.h"
 
 #include <algorithm>
@@ -24,11 +25,9 @@ Status countBlocks(const char *result, const std::array<int64_t, 4> &counts, int
 Status BackwardPlan::prepare(const Problem &problem, const CardProperties &card,
                              uint64_t available) {
   FLASHRT_TRY(chooseVariant(problem, card, variant));
-  args.problem = problem;
-  args.keyLayout = keyLayoutOf(problem);
-  args.groupSize = int(problem.groupSize());
+  args = {argumentsFor(problem, variant->family), int(problem.groupSize())};
   args.schedule.stackedHeads = Divisor::of(1);
-  if (problem.batch > 0 && problem.query_heads > 0 && problem.query_length > 0)
+  if (hasRows(problem))
     FLASHRT_TRY(scheduleTiles(problem, card, 1, kBackwardRows, args.schedule));
 
   const int64_t keyTiles = ceilDiv(problem.key_length, variant->tiling.keys);
@@ -41,13 +40,14 @@ Status BackwardPlan::prepare(const Problem &problem, const CardProperties &card,
     FLASHRT_TRY(countBlocks("grad_bias", counts, biasBlocks));
   }
 
-  if (available < workspaceSize())
-    return invalid("the backward pass needs a workspace of ", workspaceSize(), " bytes, but has ",
+  if (available < termBytes())
+    return invalid("the backward pass needs a workspace of ", termBytes(), " bytes, but has ",
                    available);
+  normBytes = keyNormBytes(problem) <= available - termBytes() ? keyNormBytes(problem) : 0;
   return {};
 }
 
-uint64_t BackwardPlan::workspaceSize() const {
+uint64_t BackwardPlan::termBytes() const {
   const Problem &problem = args.problem;
   return totalRows(problem) * (sizeof(RowTerms) + (problem.grad_sinks.data ? sizeof(float) : 0));
 }
@@ -56,8 +56,10 @@ Status BackwardPlan::run(const Card &card) {
   const Problem &problem = args.problem;
   args.terms = static_cast<RowTerms *>(problem.workspace);
   args.sinkTerms = reinterpret_cast<float *>(args.terms + totalRows(problem));
+  if (normBytes > 0)
+    FLASHRT_TRY(launchKeyNorms(card, static_cast<char *>(problem.workspace) + termBytes(), args));
 
-  const char *image = variant->family.image(problem.query.dtype);
+  const char *image = imageOf(*variant, problem.query.dtype);
   const int64_t keyPieces = ceilDiv(problem.key_width, variant->tiling.width);
   const int64_t pieces = std::max(keyPieces, ceilDiv(problem.value_width, variant->tiling.width));
   const int rowBytes = variant->rowSharedBytes(), keyBytes = variant->keySharedBytes();

@@ -2,7 +2,7 @@
 #ifndef FLASHRT_CUDA_BACKWARDPLAN_H
 #define FLASHRT_CUDA_BACKWARDPLAN_H
 
-#include "cuda/Variants.h"
+#include "cuda/Choice.h"
 #include "cuda/kernels/Arguments.h"
 
 namespace flashrt::cuda {
@@ -11,18 +11,21 @@ namespace flashrt::cuda {
 /// order. The kernel for dQ goes first, and leaves each row's terms in the workspace.
 class BackwardPlan {
 public:
-  /// Fails if `available` is less than workspaceSize().
+  /// Fails unless `available` bytes hold the rows' terms. The norms of the keys can do without.
   Status prepare(const Problem &problem, const CardProperties &card, uint64_t available);
 
-  uint64_t workspaceSize() const;
+  uint64_t workspaceSize() const { return termBytes() + normBytes; }
 
   Status run(const Card &card);
 
 private:
+  uint64_t termBytes() const;
+
   const BackwardVariant *variant = nullptr;
   BackwardArguments args{};
   int64_t keyBlocks = 0;
   int64_t biasBlocks = 0;
+  uint64_t normBytes = 0;
 };
 
 } // namespace flashrt::cuda

@@ -29,8 +29,9 @@ function(flashrt_add_image name source virtual)
       -c ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${source} -o ${stem}.o 2> ${stem}.log
       || ${CMAKE_COMMAND} -DLOG=${stem}.log -P ${CMAKE_CURRENT_SOURCE_DIR}/FailWithLog.cmake
     COMMAND ${CMAKE_OBJCOPY} -O binary --only-section=.nv_fatbin ${stem}.o ${stem}.fatbin
-    DEPENDS kernels/${source} ${headers} ../common/Problem.h ../include/flashrt/flashrt.h
-      ../include/flashrt/dropout.h
+    DEPENDS kernels/${source} ${headers} ../common/EmptyRows.h ../common/Problem.h
+      ../common/TableFault.h ../include/flashrt/dropout.h ../include/flashrt/flashrt.h
+      ../include/flashrt/thresholds.h
     COMMENT "Building CUDA kernels ${name}"
     VERBATIM)
 
@@ -52,6 +53,7 @@ if(FLASH_CUDA_SWEEP)
 endif()
 
 add_library(flashrt_cuda_images OBJECT)
+flashrt_add_image(tables Tables.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
 flashrt_add_image(plain Plain.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
 flashrt_add_image(plain_backward PlainBackward.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
 flashrt_add_image(turing_f16 TensorCore.cu 75 CARDS ${turing_cards}
@@ -66,7 +68,7 @@ foreach(element f16 bf16)
 endforeach()
 
 target_sources(flashrt PRIVATE
-  BackwardPlan.cpp Card.cpp CudaBackend.cpp Driver.cpp Plan.cpp Schedule.cpp Staging.cpp
-  TensorMaps.cpp Variants.cpp)
+  BackwardPlan.cpp Card.cpp Choice.cpp CudaBackend.cpp Driver.cpp Images.cpp KeyNormPass.cpp
+  Plan.cpp Schedule.cpp Staging.cpp Tables.cpp TensorMaps.cpp)
 target_include_directories(flashrt SYSTEM PRIVATE ${FLASH_CUDA_INCLUDE})
 target_link_libraries(flashrt PRIVATE flashrt_cuda_images ${CMAKE_DL_LIBS})

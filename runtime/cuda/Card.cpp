@@ -24,8 +24,8 @@ Status describeCurrentCard(CardProperties &card) {
       {&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
       {&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
       {&card.multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
-      {&card.sharedPerBlock, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN},
-      {&card.sharedPerMultiprocessor, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR},
+      {&card.shared.perBlock, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN},
+      {&card.shared.perMultiprocessor, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR},
       {&card.l2Cache, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE}};
   for (auto [value, attribute] : attributes)
     FLASHRT_TRY_DRIVER(cuDeviceGetAttribute, value, attribute, device);
@@ -63,13 +63,21 @@ struct Card::Context {
   std::map<const char *, CUmodule> modules;
   std::map<std::pair<const char *, std::string_view>, CUfunction> functions;
 
+  /// The caller holds the mutex.
+  Status load(const char *image, CUmodule &found) {
+    CUmodule &module = modules[image];
+    if (!module)
+      FLASHRT_TRY_DRIVER(cuModuleLoadData, &module, image);
+    found = module;
+    return {};
+  }
+
   Status find(const Launch &launch, CUfunction &found) {
     const std::lock_guard lock(mutex);
     CUfunction &function = functions[{launch.image, launch.kernel}];
     if (!function) {
-      CUmodule &module = modules[launch.image];
-      if (!module)
-        FLASHRT_TRY_DRIVER(cuModuleLoadData, &module, launch.image);
+      CUmodule module = nullptr;
+      FLASHRT_TRY(load(launch.image, module));
       FLASHRT_TRY_DRIVER(cuModuleGetFunction, &found, module, launch.kernel);
       FLASHRT_TRY_DRIVER(cuFuncSetAttribute, found, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                          launch.sharedBytes);
@@ -123,6 +131,14 @@ Status Card::launch(const Launch &launch, void *parameter, void *stream) const {
   const auto [x, y, z] = launch.grid;
   FLASHRT_TRY_DRIVER(cuLaunchKernel, function, x, y, z, 32 * launch.warps, 1, 1, launch.sharedBytes,
                      static_cast<CUstream>(stream), &parameter, nullptr);
+  return {};
+}
+
+Status Card::findVariable(const char *image, const char *name, CUdeviceptr &address) const {
+  const std::lock_guard lock(context->mutex);
+  CUmodule module = nullptr;
+  FLASHRT_TRY(context->load(image, module));
+  FLASHRT_TRY_DRIVER(cuModuleGetGlobal, &address, nullptr, module, name);
   return {};
 }
 

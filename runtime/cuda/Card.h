@@ -3,16 +3,15 @@
 #define FLASHRT_CUDA_CARD_H
 
 #include "cuda/Driver.h"
-#include "flashrt/capabilities.h"
+#include "cuda/Variants.h"
 
 namespace flashrt::cuda {
 
 struct CardProperties {
   Target target;
   int multiprocessors;
-  int sharedPerBlock; ///< Sizes are in bytes.
-  int sharedPerMultiprocessor;
-  int l2Cache;
+  SharedMemory shared;
+  int l2Cache; ///< In bytes.
 };
 
 struct Launch {
@@ -38,6 +37,9 @@ public:
 
   /// Launches a kernel that takes one parameter. The first use of an image in a context loads it.
   Status launch(const Launch &launch, void *parameter, void *stream) const;
+
+  /// The address of an image's variable in this context.
+  Status findVariable(const char *image, const char *name, CUdeviceptr &address) const;
 
 private:
   struct Context;

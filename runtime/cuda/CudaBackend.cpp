@@ -2,6 +2,7 @@
 #include "cuda/BackwardPlan.h"
 #include "cuda/Plan.h"
 #include "cuda/Staging.h"
+#include "cuda/Tables.h"
 
 namespace flashrt::cuda {
 namespace {
@@ -24,8 +25,7 @@ Status launch(const Problem &problem) {
   if (reinterpret_cast<uintptr_t>(problem.workspace) % 16 != 0)
     return invalid("workspace is not aligned to 16 bytes");
   Pass plan;
-  FLASHRT_TRY(
-      plan.prepare(problem, card.properties(), problem.workspace ? problem.workspace_size : 0));
+  FLASHRT_TRY(plan.prepare(problem, card.properties(), problem.workspace ? problem.workspace_size : 0));
   return plan.run(card);
 }
 
@@ -48,7 +48,7 @@ Status chooseFamily(const Problem &problem, const Kernel *&kernel) {
   FLASHRT_TRY(card.open(problem.stream));
   const Chosen *variant = nullptr;
   FLASHRT_TRY(chooseVariant(problem, card.properties(), variant));
-  kernel = &variant->family.capabilities;
+  kernel = &capabilitiesOf(variant->family);
   return {};
 }
 
@@ -80,6 +80,18 @@ class CudaBackend final : public Backend {
   }
   Status backwardStaged(const Problem &problem, const Kernel &) const override {
     return launchStaged<BackwardPlan>(problem);
+  }
+
+  Status deferTableCheck(const Problem &problem) const override {
+    Card card;
+    FLASHRT_TRY(card.open(problem.stream));
+    return launchTableCheck(card, problem);
+  }
+
+  Status takeDeferredError(void *stream) const override {
+    Card card;
+    FLASHRT_TRY(card.open(stream));
+    return takeTableFault(card, stream);
   }
 
   Status read(void *host, const void *device, size_t bytes, void *stream) const override {

@@ -22,6 +22,7 @@
   X(cuStreamSynchronize)                                                                           \
   X(cuModuleLoadData)                                                                              \
   X(cuModuleGetFunction)                                                                           \
+  X(cuModuleGetGlobal)                                                                             \
   X(cuFuncSetAttribute)                                                                            \
   X(cuLaunchKernel)                                                                                \
   X(cuTensorMapEncodeTiled)                                                                        \

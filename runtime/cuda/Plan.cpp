@@ -1,31 +1,67 @@
 #include "cuda/Plan.h"
 
 #include "cuda/Images.h"
+#include "cuda/KeyNormPass.h"
 #include "cuda/Schedule.h"
 #include "cuda/TensorMaps.h"
 
 #include <algorithm>
 
 namespace flashrt::cuda {
+namespace {
 
-Status Plan::prepare(const Problem &problem, const CardProperties &card, uint64_t workspaceSize) {
-  FLASHRT_TRY(chooseVariant(problem, card, variant));
-  args.problem = problem;
-  args.keyLayout = keyLayoutOf(problem);
-  const bool stacksHeads = !variant->isHopper() && problem.dropout == 0;
-  FLASHRT_TRY(scheduleTiles(problem, card, stacksHeads ? problem.groupSize() : 1,
-                            variant->tiling.rows, args.schedule));
+Status scheduleFor(const Variant &variant, const CardProperties &card, Arguments &args) {
+  const Problem &problem = args.problem;
+  const bool stacksHeads = variant.family != Family::Hopper && problem.dropout == 0;
+  return scheduleTiles(problem, card, stacksHeads ? problem.groupSize() : 1, variant.tiling.rows,
+                       args.schedule);
+}
 
-  if (variant->isHopper()) {
-    persistent = args.schedule.items() > card.multiprocessors && workspaceSize >= sizeof(int);
-    args.partials.splits = 1;
-    return {};
+/// `args` is the kernel's parameter, so it may be of a derived type.
+Status launchForward(const Card &card, const Variant &variant, int64_t blocks, Arguments &args) {
+  const Problem &problem = args.problem;
+  const std::array<int64_t, 3> grid{blocks, args.partials.splits,
+                                    ceilDiv(problem.value_width, variant.tiling.valueWidth)};
+  return card.launch({imageOf(variant, problem.query.dtype), variant.name, grid,
+                      variant.tiling.warps, variant.sharedBytes()},
+                     &args, problem.stream);
+}
+
+} // namespace
+
+Status Plan::choose(const Problem &problem, const CardProperties &card, Tilings among) {
+  FLASHRT_TRY(chooseVariant(problem, card, variant, among));
+  args = argumentsFor(problem, variant->family);
+  args.partials = {.splits = 1, .pitch = int(2 * ceilDiv(problem.value_width, 2))};
+  return scheduleFor(*variant, card, args);
+}
+
+Status Plan::prepare(const Problem &problem, const CardProperties &card, uint64_t available) {
+  FLASHRT_TRY(choose(problem, card, Tilings::Any));
+  normBytes = keyNormBytes(problem) <= available ? keyNormBytes(problem) : 0;
+  available -= normBytes;
+  const uint64_t ownLse = problem.lse.data ? 0 : 16 * ceilDiv(totalRows(problem), 4);
+  const bool canRecheck = ownLse <= available;
+  if (problem.hasSecondPass() && !canRecheck)
+    FLASHRT_TRY(choose(problem, card, Tilings::General));
+
+  // A general kernel rounds scores in its first pass, even over a part of the keys.
+  const bool general = variant->tiling.general;
+  const bool leavesRows = general ? problem.weighsHiddenKeys() : problem.hasSecondPass();
+  if (leavesRows)
+    available = canRecheck ? available - ownLse : 0;
+  if (variant->family == Family::Hopper) {
+    persistent = args.schedule.items() > card.multiprocessors && available >= sizeof(int);
+  } else {
+    args.partials.splits = chooseSplits(card);
+    while (scheduleBytes() > available)
+      --args.partials.splits;
   }
-  args.partials.pitch = 2 * ceilDiv(problem.value_width, 2);
-  args.partials.splits = chooseSplits(card);
-  while (this->workspaceSize() > workspaceSize)
-    --args.partials.splits;
-  return {};
+
+  if (!leavesRows || (general && args.partials.splits == 1))
+    return {};
+  lseBytes = ownLse;
+  return chooseVariant(problem, card, rechecker, Tilings::General);
 }
 
 /// With few work items, splitting aims at two rounds of two blocks on each multiprocessor. A part
@@ -44,46 +80,12 @@ int64_t Plan::rowsPerItem() const {
                            args.problem.query_length * schedule.stackedHeads.value);
 }
 
-uint64_t Plan::workspaceSize() const {
+uint64_t Plan::scheduleBytes() const {
   if (persistent)
     return sizeof(int);
   const Partials &partials = args.partials;
   const uint64_t perSplit = partials.pitch * sizeof(float) + sizeof(RowStats);
-  return partials.splits > 1
-             ? totalRows(args.problem) * (partials.splits * perSplit + sizeof(float))
-             : 0;
-}
-
-void Plan::layOutPartials() {
-  Partials &partials = args.partials;
-  const int64_t slots = totalRows(args.problem) * partials.splits;
-  partials.sums = static_cast<float *>(args.problem.workspace);
-  partials.stats = reinterpret_cast<RowStats *>(partials.sums + slots * partials.pitch);
-  partials.peaks = reinterpret_cast<float *>(partials.stats + slots);
-}
-
-Status Plan::launchForward(const Card &card, int64_t blocks, void *parameter) const {
-  const Problem &problem = args.problem;
-  const Tiling &tiling = variant->tiling;
-  const std::array<int64_t, 3> grid{blocks, args.partials.splits,
-                                    ceilDiv(problem.value_width, tiling.valueWidth)};
-  return card.launch({variant->family.image(problem.query.dtype), variant->name, grid, tiling.warps,
-                      variant->sharedBytes()},
-                     parameter, problem.stream);
-}
-
-/// Persistent blocks take their items from a counter in the workspace. Without one there is a block
-/// for each item, and the card's own scheduler balances them.
-Status Plan::runHopper(const Card &card) const {
-  const Problem &problem = args.problem;
-  HopperArguments hopper{args};
-  FLASHRT_TRY(encodeTensorMaps(hopper, variant->tiling));
-  if (!persistent)
-    return launchForward(card, args.schedule.items(), &hopper);
-  hopper.itemsTaken = static_cast<int *>(problem.workspace);
-  FLASHRT_TRY_DRIVER(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(problem.workspace), 0, 1,
-                     static_cast<CUstream>(problem.stream));
-  return launchForward(card, card.properties().multiprocessors, &hopper);
+  return partials.splits > 1 ? totalRows(args.problem) * partials.splits * perSplit : 0;
 }
 
 Status Plan::storeProbabilities(const Card &card) const {
@@ -98,29 +100,61 @@ Status Plan::storeProbabilities(const Card &card) const {
       problem.stream);
 }
 
-Status Plan::run(const Card &card) {
-  if (args.problem.probabilities.data)
-    FLASHRT_TRY(storeProbabilities(card));
-  if (variant->isHopper())
-    return runHopper(card);
-  const Problem &problem = args.problem;
-  const int64_t items = args.schedule.items();
-  if (args.partials.splits == 1)
-    return launchForward(card, items, &args);
+/// Persistent blocks take their items from a counter in `memory`. Without one there is a block for
+/// each item, and the card's own scheduler balances them.
+Status Plan::runHopper(const Card &card, char *memory) const {
+  HopperArguments hopper{args};
+  FLASHRT_TRY(encodeTensorMaps(hopper, variant->tiling));
+  if (!persistent)
+    return launchForward(card, *variant, args.schedule.items(), hopper);
+  hopper.itemsTaken = reinterpret_cast<int *>(memory);
+  FLASHRT_TRY_DRIVER(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(memory), 0, 1,
+                     static_cast<CUstream>(args.problem.stream));
+  return launchForward(card, *variant, card.properties().multiprocessors, hopper);
+}
 
-  layOutPartials();
-  FLASHRT_TRY(launchForward(card, items, &args));
+Status Plan::runSplit(const Card &card, char *memory) {
+  const Problem &problem = args.problem;
+  Partials &partials = args.partials;
+  partials.sums = reinterpret_cast<float *>(memory);
+  partials.stats = reinterpret_cast<RowStats *>(partials.sums + totalRows(problem) *
+                                                                    partials.splits * partials.pitch);
+  const int64_t items = args.schedule.items();
+  FLASHRT_TRY(launchForward(card, *variant, items, args));
   const std::array grid{items, ceilDiv(rowsPerItem(), kMergeWarps),
                         ceilDiv(problem.value_width, 32)};
-  FLASHRT_TRY(
-      card.launch({flashrt_image_plain, "merge", grid, kMergeWarps, 0}, &args, problem.stream));
-  if (problem.empty_rows == FLASHRT_EMPTY_ROWS_ZERO)
-    return {};
+  return card.launch({flashrt_image_plain, "merge", grid, kMergeWarps, 0}, &args, problem.stream);
+}
 
-  // Only now is it known which rows are starved.
-  args.partials.splits = 1;
-  args.onlyStarvedRows = true;
-  return launchForward(card, items, &args);
+Status Plan::recheck(const Card &card) const {
+  Arguments own = args;
+  own.partials.splits = 1;
+  own.rechecks = true;
+  FLASHRT_TRY(scheduleFor(*rechecker, card.properties(), own));
+  return launchForward(card, *rechecker, own.schedule.items(), own);
+}
+
+Status Plan::run(const Card &card) {
+  Problem &problem = args.problem;
+  char *memory = static_cast<char *>(problem.workspace);
+  if (normBytes > 0)
+    FLASHRT_TRY(launchKeyNorms(card, memory, args));
+  memory += normBytes;
+  if (lseBytes > 0) { // Rows lie in the order of WorkItem::serial.
+    const int64_t heads = problem.query_heads;
+    problem.lse = {memory, FLASHRT_F32, 0, {problem.query_length * heads, 1, heads, 0}};
+  }
+  memory += lseBytes;
+
+  if (problem.probabilities.data)
+    FLASHRT_TRY(storeProbabilities(card));
+  if (variant->family == Family::Hopper)
+    FLASHRT_TRY(runHopper(card, memory));
+  else if (args.partials.splits > 1)
+    FLASHRT_TRY(runSplit(card, memory));
+  else
+    FLASHRT_TRY(launchForward(card, *variant, args.schedule.items(), args));
+  return rechecker ? recheck(card) : Status{};
 }
 
 } // namespace flashrt::cuda

@@ -1,8 +1,10 @@
 #include "cuda/Schedule.h"
 
 #include <algorithm>
+#include <numbers>
 
 namespace flashrt::cuda {
+namespace {
 
 KeyLayout keyLayoutOf(const Problem &problem) {
   // The stride of an axis with one element may be any number, so this must not overflow.
@@ -16,6 +18,22 @@ KeyLayout keyLayoutOf(const Problem &problem) {
           Divisor::of(paged ? problem.page_size : 1),
           paged ? uint32_t(problem.page_count - 1) : 0,
           problem.atoms ? int64_t{sizeof(int32_t)} : inBytes(problem.page_table, 1)};
+}
+
+} // namespace
+
+Arguments argumentsFor(const Problem &problem, Family family) {
+  // A cap so small that its inverse is cut makes every score all but zero, either way.
+  const double inverseCap = 1 / std::max(double(problem.cap), 0x1p-120);
+  return {.problem = problem,
+          .keyLayout = keyLayoutOf(problem),
+          .capRate = float(2 * std::numbers::log2e * inverseCap),
+          .inverseCap = float(inverseCap),
+          .rowsAreAligned = family != Family::Plain};
+}
+
+bool hasRows(const Problem &problem) {
+  return problem.batch > 0 && problem.query_heads > 0 && problem.query_length > 0;
 }
 
 int64_t totalRows(const Problem &problem) {

@@ -7,7 +7,11 @@
 
 namespace flashrt::cuda {
 
-KeyLayout keyLayoutOf(const Problem &problem);
+/// All that does not depend on how the work is cut up.
+Arguments argumentsFor(const Problem &problem, Family family);
+
+/// Whether any sequence can have a row of output.
+bool hasRows(const Problem &problem);
 
 /// Of the output, over all heads and sequences.
 int64_t totalRows(const Problem &problem);

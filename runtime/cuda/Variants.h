@@ -1,53 +1,61 @@
-// The choice among the compiled kernels.
+// The compiled kernels, and what each can run. This part of the backend needs no CUDA toolkit, so
+// that every build can say which sizes suit a card.
 #ifndef FLASHRT_CUDA_VARIANTS_H
 #define FLASHRT_CUDA_VARIANTS_H
 
-#include "common/Problem.h"
-#include "cuda/Card.h"
 #include "cuda/kernels/Tilings.h"
+#include "flashrt/capabilities.h"
+
+#include <span>
 
 namespace flashrt::cuda {
 
-/// A row of the table of capabilities, with the code that serves it.
-struct Family {
-  const Kernel &capabilities;
-  const char *f16Image;
-  const char *bf16Image;
-
-  const char *image(flashrt_dtype dtype) const {
-    return dtype == FLASHRT_BF16 ? bf16Image : f16Image;
-  }
+/// In bytes.
+struct SharedMemory {
+  int perBlock;
+  int perMultiprocessor;
 };
+
+/// The CUDA rows of the table of capabilities.
+enum class Family { Hopper, Ampere, Turing, Plain };
+
+const Kernel &capabilitiesOf(Family family);
 
 struct Variant {
   const char *name;
-  const Family &family;
+  Family family;
+  Features features; ///< Some or all of its family's.
   Tiling tiling;
 
-  bool isPlain() const;
-  bool isHopper() const;
   int sharedBytes() const;
+
+  /// Whether it can run such a problem, given rows that are aligned as its family needs.
+  bool takes(const ProblemKind &kind, Target target, SharedMemory shared) const;
+
+  /// A tall tiling needs a second block on its multiprocessor, whose products hide its softmax.
+  bool lacksRoomToPay(SharedMemory shared) const;
 };
 
 struct BackwardVariant {
   const char *gradQuery; ///< The names of its kernels.
   const char *gradKeyValue;
   const char *gradBias;
-  const Family &family;
+  Family family;
   BackwardTiling tiling;
 
-  bool isPlain() const;
   int rowSharedBytes() const; ///< Of the kernels for dQ and the bias.
   int keySharedBytes() const;
+
+  bool takes(const ProblemKind &kind, Target target) const;
 };
 
-/// Picks the fastest kernel that can run the problem on the card. If the environment variable
-/// FLASHRT_CUDA_KERNEL is set, a kernel whose name contains its value wins whenever it can run.
-Status chooseVariant(const Problem &problem, const CardProperties &card, const Variant *&chosen);
+/// Both are in order of preference.
+std::span<const Variant> variants();
+std::span<const BackwardVariant> backwardVariants();
 
-/// The same for a backward problem, where the variable matters only if it is "plain".
-Status chooseVariant(const Problem &problem, const CardProperties &card,
-                     const BackwardVariant *&chosen);
+/// The tiling that runs such a problem on a card of `target`, if its rows are aligned and enough to
+/// fill the card. The table of capabilities must have a kernel for it.
+const Tiling &tilingOnFullCard(Target target, const ProblemKind &kind);
 
 } // namespace flashrt::cuda
 

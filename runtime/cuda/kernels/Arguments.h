@@ -61,7 +61,6 @@ struct Partials {
   int pitch;       ///< The value width, rounded up to be even.
   float *sums;     ///< [row, split, pitch]: not yet divided by the mass; unset where that is 0.
   RowStats *stats; ///< [row, split]
-  float *peaks;    ///< [row]: over all splits. The merge writes it.
 };
 
 constexpr int kMergeWarps = 4;
@@ -82,22 +81,40 @@ struct KeyLayout {
   int64_t pageIdStride;
 };
 
+/// Under a penalty: the greatest norm of a key that may be hidden, in each part of the keys.
+struct KeyNorms {
+  static constexpr int kMostParts = 32; ///< A lane reads each.
+  static constexpr int kWarps = 8;      ///< Of the kernel that writes them.
+
+  float *norms; ///< [b, KV head, part]; null if the workspace has no room.
+  int parts;
+};
+
 struct Arguments {
   Problem problem;
   Schedule schedule;
   Partials partials;
   KeyLayout keyLayout;
-  /// Redo only the rows that `partials.peaks` shows to be starved, as `empty_rows` asks.
-  bool onlyStarvedRows;
+  KeyNorms keyNorms;
+  float capRate; ///< 2 log2(e) / cap.
+  float inverseCap;    ///< Finite and not zero, whatever the cap.
+  bool rowsAreAligned; ///< Whether rows of Q and K can be read 16 bytes at a time.
+  /// Whether an earlier launch has left the output and lse, so that only work items with a row that
+  /// is not clear have anything to do.
+  bool rechecks;
 };
 
 /// What the first backward kernel learns of a row. A key whose score is s, in ScoreRule's unit, has
 /// the weight 2^((s - origin) * unit * log2(e) + exponent). One f32 lse could not say as much.
 struct alignas(16) RowTerms {
+  static constexpr uint32_t kOverAllKeys = 1; ///< Its hidden keys score as `empty_rows` says.
+  static constexpr uint32_t kIgnoresQuery = 2; ///< No key with a weight has a score that reads Q.
+  static constexpr uint32_t kWeightless = 4;   ///< No key has a weight.
+
   float origin;
   float exponent;
-  float delta;      ///< dO . O, less the gradient of lse.
-  uint32_t starved; ///< 1 if `empty_rows` decides its scores.
+  float delta; ///< dO . O, less the gradient of lse.
+  uint32_t flags;
 };
 
 constexpr int kSinkWarps = 8;

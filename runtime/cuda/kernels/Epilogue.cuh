@@ -2,7 +2,9 @@
 #ifndef FLASHRT_CUDA_KERNELS_EPILOGUE_CUH
 #define FLASHRT_CUDA_KERNELS_EPILOGUE_CUH
 
+#include "RowSet.cuh"
 #include "Softmax.cuh"
+#include "common/EmptyRows.h"
 
 namespace flashrt::cuda {
 
@@ -34,46 +36,9 @@ FLASHRT_DEVICE void storeLse(const WorkItem &work, Row row, float lse) {
     *reinterpret_cast<float *>(work.address(view, row, sizeof(float))) = lse;
 }
 
-/// A choice among a warp's rows. Bit r stands for a lane's row r.
-struct RowSet {
-  uint32_t bits = 0;
-
-  template <int kHeight, class Predicate>
-  static FLASHRT_DEVICE RowSet where(const WorkItem &work, int firstRow, Predicate predicate) {
-    RowSet set;
-#pragma unroll
-    for (int r = 0; r < kHeight / 8; ++r)
-      set.bits |= uint32_t{predicate(r) && firstRow + fragmentRow(r) < work.rows} << r;
-    return set;
-  }
-
-  template <int kHeight>
-  static FLASHRT_DEVICE RowSet all(const WorkItem &work, int firstRow) {
-    return where<kHeight>(work, firstRow, [](int) { return true; });
-  }
-
-  FLASHRT_DEVICE bool has(int r) const { return bits & 1U << r; }
-
-  /// Whether the warp's row number `laneIndex()` is chosen.
-  FLASHRT_DEVICE bool hasLaneRow() const {
-    return RowSet{__shfl_sync(kAllLanes, bits, laneIndex() % 8 * 4)}.has(laneIndex() / 8);
-  }
-};
-
-FLASHRT_DEVICE bool isStarved(const Problem &problem, float peak) {
-  return peak <=
-         (problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN ? -CUDART_INF_F : FLASHRT_STARVED_SCORE);
-}
-
-/// The rows to which `empty_rows` gives a meaning of its own.
-template <int kHeight>
-FLASHRT_DEVICE RowSet starvedRows(const Softmax<kHeight> &softmax, const WorkItem &work,
-                                  int firstRow) {
-  const Problem &problem = work.args.problem;
-  return RowSet::where<kHeight>(work, firstRow, [&](int r) {
-    return problem.empty_rows != FLASHRT_EMPTY_ROWS_ZERO &&
-           isStarved(problem, softmax.stats(r).peak);
-  });
+/// A row's element of lse or of its gradient. An absent view holds zeros.
+FLASHRT_DEVICE float rowValue(const WorkItem &work, const flashrt_view &view, Row row) {
+  return view.data ? *reinterpret_cast<const float *>(work.address(view, row, sizeof(float))) : 0;
 }
 
 /// Divides a warp's sums by their mass, and stores the lse of the chosen rows. A `mean` row has
@@ -89,10 +54,11 @@ FLASHRT_DEVICE void normalize(Fragment<kHeight, kWidth> &sums, const Softmax<kHe
     const RowResult result = finishRow(softmax.stats(r), mean ? -CUDART_INF_F : sink);
     if (chosen.has(r) && laneIndex() % 4 == 0)
       storeLse(work, row, mean ? sink : result.lse);
-    // A row that saw no key is zero even if the values that it did not see hold NaN.
+    // A row that weighs no key owes nothing to the values, even if they hold NaN.
+    const float weightless = weightlessOutput(work.args.problem, work.sequence, sink);
 #pragma unroll
     for (float &sum : sums.at[r])
-      sum = result.factor == 0 ? 0 : sum * result.factor;
+      sum = result.factor == 0 ? weightless : sum * result.factor;
   }
 }
 

@@ -1,6 +1,7 @@
 // The forward main loop. An engine supplies the two products and the copies that feed them:
 //
-//   start(keys)                  begins a pass over a span of keys;
+//   start(keys, readsPadding)    begins a pass over a span of keys; unless it reads padding, the
+//                                values that `key_valid` hides count as zeros;
 //   score(tile, key, active)     computes Q . K^T for the tile at `key`, if the warp is active,
 //                                and readies that tile of V; the whole block calls it;
 //   accumulate(sums, weights)    adds weights . V;
@@ -9,9 +10,9 @@
 #ifndef FLASHRT_CUDA_KERNELS_FORWARD_CUH
 #define FLASHRT_CUDA_KERNELS_FORWARD_CUH
 
+#include "Bounds.cuh"
 #include "Draws.cuh"
-#include "Epilogue.cuh"
-#include "Mask.cuh"
+#include "HiddenScores.cuh"
 #include "Tilings.h"
 
 namespace flashrt::cuda {
@@ -28,20 +29,18 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
   if (work.rows == 0)
     return;
   const int firstRow = warpIndex() * kRows;
-  const ScoreRule<kGeneral, Engine::kExact> rule(problem);
+  const bool finishesRows = kGeneral && args.partials.splits == 1;
+  const Bounds<kRows> bounds = finishesRows ? Bounds<kRows>(work, firstRow) : Bounds<kRows>();
+  if (kGeneral && args.rechecks && !bounds.doubtfulRows(work, firstRow).anyInBlock())
+    return;
   const Draws draws(problem);
   Engine engine(work, firstRow);
 
-  // Where `empty_rows` gives starved rows a meaning, a block that has one runs again over all the
-  // keys, and stores only those rows. After a split, that pass is a launch of its own.
-  bool again = kGeneral && args.onlyStarvedRows;
-  RowSet chosen = RowSet::where<kRows>(work, firstRow, [&](int r) {
-    return !again ||
-           isStarved(problem,
-                     args.partials.peaks[work.serial(work.row(firstRow + fragmentRow(r)))]);
-  });
-  while (!again || __syncthreads_or(chosen.bits)) {
-    KeySpan keys{0, int(work.sequence.keys.count)};
+  // A block with rows that are not clear runs again over all the keys, and stores only those rows.
+  // A tall tiling, or a block with a part of the keys, leaves that to a launch that rechecks.
+  RowSet chosen = RowSet::all<kRows>(work, firstRow);
+  for (bool again = false; !again || chosen.anyInBlock(); again = true) {
+    KeySpan keys = work.allKeys();
     if (!again) {
       keys = kGeneral ? draws.aligned(work.keysInSight()) : work.keysInSight();
       keys = keys.part(blockIdx.y, args.partials.splits, kKeys);
@@ -49,12 +48,14 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
     }
     const bool mean = again && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
     const bool drops = kGeneral && draws.on() && !mean;
-    const Mask<kRows, kKeys, kGeneral> mask(work, firstRow, keys, again);
+    const bool idle = again && !chosen.anyInWarp();
+    const ScoreRule<kGeneral, Engine::kExact> rule(args, again);
+    const Mask<kRows, kKeys, kGeneral> mask(work, firstRow, idle ? 0 : keys.end, again);
     Softmax<kRows> softmax(rule.unit());
     Fragment<kRows, Engine::kValueWidth> sums{};
 
     if (!keys.empty())
-      engine.start(keys);
+      engine.start(keys, again);
 #pragma unroll 1
     for (int key = keys.begin; key < keys.end; key += kKeys) {
       const bool active = mask.reaches(key);
@@ -62,8 +63,10 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
       engine.score(tile, key, active);
       if (!active)
         continue;
-      rule.apply(tile, work, firstRow, key);
-      if (mask.cuts(key))
+      rule.scaleAndCap(tile);
+      if constexpr (kGeneral)
+        finishScores(tile, rule, mask, work, key);
+      else if (mask.cuts(key))
         mask.apply(tile, engine.recallWork(), key);
       softmax.absorb(tile);
       softmax.rescale(sums);
@@ -86,10 +89,9 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
     char *target = done.address(problem.output, done.row(ownRow + laneIndex()), engine.bytes());
     engine.store(sums, chosen.hasLaneRow() ? target : nullptr);
 
-    if (!kGeneral || again || problem.empty_rows == FLASHRT_EMPTY_ROWS_ZERO)
+    if (!kGeneral || again || !problem.weighsHiddenKeys())
       return;
-    again = true;
-    chosen = starvedRows(softmax, work, ownRow);
+    chosen = bounds.rowsOverAllKeys(softmax, work, ownRow);
   }
 }
 

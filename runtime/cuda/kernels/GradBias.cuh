@@ -32,17 +32,17 @@ FLASHRT_DEVICE void addScoreGradients(Fragment<kGradientRows, Engine::kKeys> &su
                                       const BackwardArguments &args, const Gradients &gradients,
                                       const WorkItem &work, BiasAxis axis) {
   constexpr int kKeys = Engine::kKeys;
-  const KeySpan seen = args.problem.empty_rows >= FLASHRT_EMPTY_ROWS_FILL
-                           ? KeySpan{0, int(work.sequence.keys.count)}
-                           : work.keysInSight();
+  const int firstRow = warpIndex() * kGradientRows;
+  const LaneTerms terms = LaneTerms::load(args, work, firstRow);
+  const RowSet overAllKeys = terms.with(RowTerms::kOverAllKeys);
+  const bool reachesAll = args.problem.scoresHiddenKeys() && overAllKeys.anyInBlock();
+  const KeySpan seen = reachesAll ? work.allKeys() : work.keysInSight();
   const KeySpan keys = KeySpan{seen.begin / kKeys * kKeys, seen.end}.within({axis.begin, axis.end});
   if (keys.empty())
     return;
-  const int firstRow = warpIndex() * kGradientRows;
-  const LaneTerms terms = LaneTerms::load(args, work, firstRow);
-  const Mask<kGradientRows, kKeys, true> mask(work, firstRow, keys, terms.anyStarved());
+  const Mask<kGradientRows, kKeys, true> mask(work, firstRow, keys.end, overAllKeys.anyInWarp());
   Engine engine(work, firstRow);
-  engine.start(keys);
+  engine.start(keys, /*withPadding=*/true);
 #pragma unroll 1
   for (int key = keys.begin; key < keys.end; key += kKeys) {
     const bool active = mask.reaches(key);
@@ -70,11 +70,11 @@ FLASHRT_DEVICE void gradBias(const BackwardArguments &args) {
   const BiasAxis heads = BiasAxis::take(block, problem.query_heads, view.strides[1], 1);
   const BiasAxis batch = BiasAxis::take(block, problem.batch, view.strides[0], 1);
 
-  const ScoreGradients<kKeys, Engine::kExact, /*kPastCap=*/false> gradients{problem};
+  const ScoreGradients<kKeys, Engine::kExact, /*kPastCap=*/false> gradients{args};
   Fragment<kGradientRows, kKeys> sums{};
 #pragma unroll 1
   for (int b = batch.begin; b < batch.end; ++b) {
-    const Sequence sequence = sequenceOf(problem, b);
+    const Sequence sequence = narrowSequenceOf(problem, b);
     const int end = min(rows.end, int(sequence.queries.count));
 #pragma unroll 1
     for (int head = heads.begin; head < heads.end; ++head)

@@ -5,6 +5,7 @@
 //
 //   start(work)                          begins with the first tile of rows;
 //   multiply(tiles, work, active)        computes Q . K^T and dO . V^T, if the warp is active;
+//   ignore(queries, gradOutputs)         makes these of the warp's rows of Q and dO count as zeros;
 //   accumulate(sums, tiles, work, next)  adds P^T . dO and dS^T . Q;
 //   store(sums, keyRow, valueRow)        writes the warp's key l where lane l says, unless null.
 #ifndef FLASHRT_CUDA_KERNELS_GRADKEYVALUE_CUH
@@ -14,6 +15,19 @@
 
 namespace flashrt::cuda {
 
+/// Whether any row of a KV head's group is computed over all keys. The whole block calls this.
+FLASHRT_DEVICE bool anyRowIsOverAllKeys(const BackwardArguments &args, const WorkItem &work,
+                                        int kvHead) {
+  const int queries = work.sequence.queries.count;
+  uint32_t flags = 0;
+#pragma unroll 1
+  for (int head = kvHead * args.groupSize; head < (kvHead + 1) * args.groupSize; ++head)
+#pragma unroll 1
+    for (int first = 0; first < queries; first += blockDim.x)
+      flags |= args.terms[work.serial({min(first + int(threadIdx.x), queries - 1), head})].flags;
+  return anyThread(flags & RowTerms::kOverAllKeys);
+}
+
 /// A block's tile of keys.
 struct KeyTile {
   Sequence sequence;
@@ -21,25 +35,25 @@ struct KeyTile {
   int kvHead;
   int first;
   KeySpan live; ///< Those of its keys that a row may see. The others are not read.
+  bool weighsHidden = false; ///< Whether some row is computed over all keys.
 
   /// The first keys start first, since under a causal mask the most rows see them.
-  static FLASHRT_DEVICE KeyTile ofBlock(const Arguments &args, int size) {
+  static FLASHRT_DEVICE KeyTile ofBlock(const BackwardArguments &args, int size) {
     const Problem &problem = args.problem;
     const unsigned tiles = unsigned(problem.key_length + size - 1) / size;
     const unsigned stack = blockIdx.x / tiles;
     const int b = stack / unsigned(problem.kv_heads);
     const int first = blockIdx.x % tiles * size;
-    const WorkItem work(args, WorkPlace{sequenceOf(problem, b), b}.asUniform());
+    const WorkItem work(args, WorkPlace{narrowSequenceOf(problem, b), b}.asUniform());
     const Sequence &sequence = work.sequence;
     KeySpan live{first, min(first + size, int(sequence.keys.count))};
-    if (problem.empty_rows == FLASHRT_EMPTY_ROWS_ZERO)
+    const int kvHead = stack % unsigned(problem.kv_heads);
+    const bool weighsHidden =
+        problem.weighsHiddenKeys() && !live.empty() && anyRowIsOverAllKeys(args, work, kvHead);
+    if (!weighsHidden)
       live = withoutPadding(
-          work, live.within(KeySpan::of(keysSeenByAny(sequence, {0, sequence.queries.count}))));
-    return {sequence,
-            b,
-            int(stack % unsigned(problem.kv_heads)),
-            first,
-            {uniform(live.begin), uniform(live.end)}};
+          work, live.within(work.keysSeenBy(0, int(sequence.queries.count) - 1)));
+    return {sequence, b, kvHead, first, live.asUniform(), weighsHidden};
   }
 
   /// Where a key's row begins in K, V or their gradients; null unless the key is in `span`.
@@ -53,13 +67,12 @@ struct KeyTile {
 };
 
 /// The tiles of `kRows` rows that have a part in a tile of keys: those in sight of it, and those
-/// with a starved row. Every warp takes the same steps.
+/// with a row that is computed over all keys. Every warp takes the same steps.
 template <int kRows>
 class RowWalk {
 public:
   FLASHRT_DEVICE RowWalk(const BackwardArguments &args, const KeyTile &keys)
       : args(args), keys(keys) {
-    const Problem &problem = args.problem;
     const Range rows = queriesSeeingAny(keys.sequence, {keys.live.begin, keys.live.end});
     begin = uniform(int(rows.begin) & ~15); // See Draws.
     end = uniform(int(rows.end));
@@ -80,25 +93,24 @@ public:
       }
       const bool done = place.firstHead == (keys.kvHead + 1) * args.groupSize;
       place.rows = done ? 0 : min(lastRow() - place.firstRow, kRows);
-    } while (mayStarve() && place.rows > 0 && !takesPart(WorkItem(args, place)));
+    } while (keys.weighsHidden && place.rows > 0 && !takesPart(WorkItem(args, place)));
     return place;
   }
 
 private:
-  FLASHRT_DEVICE bool mayStarve() const {
-    return args.problem.empty_rows != FLASHRT_EMPTY_ROWS_ZERO;
+  FLASHRT_DEVICE int firstRow() const { return keys.weighsHidden ? 0 : begin; }
+  FLASHRT_DEVICE int lastRow() const {
+    return keys.weighsHidden ? int(keys.sequence.queries.count) : end;
   }
-  FLASHRT_DEVICE int firstRow() const { return mayStarve() ? 0 : begin; }
-  FLASHRT_DEVICE int lastRow() const { return mayStarve() ? args.problem.query_length : end; }
 
   FLASHRT_DEVICE bool takesPart(const WorkItem &work) const {
     if (work.firstRow < end && work.firstRow + kRows > begin)
       return true;
-    uint32_t starved = 0;
+    uint32_t flags = 0;
 #pragma unroll 1
     for (int index = laneIndex(); index < work.rows; index += 32)
-      starved |= args.terms[work.serial(work.row(index))].starved;
-    return __any_sync(kAllLanes, starved);
+      flags |= args.terms[work.serial(work.row(index))].flags;
+    return __any_sync(kAllLanes, flags & RowTerms::kOverAllKeys);
   }
 
   const BackwardArguments &args;
@@ -133,7 +145,7 @@ FLASHRT_DEVICE void gradKeyValue(const BackwardArguments &args) {
     return;
   const int warp = warpIndex();
   const int firstRow = warp * kGradientRows;
-  const ScoreGradients<kKeys, Engine::kExact, /*kPastCap=*/true> gradients{problem};
+  const ScoreGradients<kKeys, Engine::kExact, /*kPastCap=*/true> gradients{args};
   const RowWalk<Engine::kRows> walk(args, keys);
   Engine engine(problem, keys, warp);
   typename Engine::Sums sums{};
@@ -145,8 +157,8 @@ FLASHRT_DEVICE void gradKeyValue(const BackwardArguments &args) {
   while (place.rows > 0) {
     const WorkItem work(args, place);
     const LaneTerms terms = LaneTerms::load(args, work, firstRow);
-    const bool substitutes = problem.empty_rows != FLASHRT_EMPTY_ROWS_ZERO && terms.anyStarved();
-    const Mask<kGradientRows, kKeys, true> mask(work, firstRow, keys.live, substitutes);
+    const bool overAllKeys = problem.weighsHiddenKeys() && terms.with(RowTerms::kOverAllKeys).anyInWarp();
+    const Mask<kGradientRows, kKeys, true> mask(work, firstRow, keys.live.end, overAllKeys);
     const bool active = mask.reaches(keys.first);
     TilePair<kKeys> tiles{};
     engine.multiply(tiles, work, active);
@@ -156,12 +168,21 @@ FLASHRT_DEVICE void gradKeyValue(const BackwardArguments &args) {
       gradients.weigh(tiles, terms);
       gradients.dropWeights(tiles, terms, kept);
     }
+    // Even a factor of zero would pass on a NaN.
+    engine.ignore(terms.with(RowTerms::kIgnoresQuery), terms.with(RowTerms::kWeightless));
     place = walk.after(place);
     engine.accumulate(sums, tiles, work, WorkItem(args, place));
   }
 
-  sums.keys.transform([&](float sum, int, int) { return sum * gradients.rule.scale; });
-  const int key = keys.first + sums.firstKey(warp) + laneIndex();
+  // Padding that no row weighs has no gradient, even beside a row that holds NaN.
+  const WorkItem work(args, place);
+  const int firstKey = keys.first + sums.firstKey(warp);
+  const bool unused[] = {!keys.weighsHidden && work.isPadding(firstKey + fragmentRow(0)),
+                         !keys.weighsHidden && work.isPadding(firstKey + fragmentRow(1))};
+  const float scale = gradients.rule.scale;
+  sums.keys.transform([&](float sum, int r, int) { return unused[r] ? 0 : sum * scale; });
+  sums.values.transform([&](float sum, int r, int) { return unused[r] ? 0 : sum; });
+  const int key = firstKey + laneIndex();
   engine.store(sums, keys.address(problem.grad_key, key, present, engine.bytes()),
                keys.address(problem.grad_value, key, present, engine.bytes()));
 }

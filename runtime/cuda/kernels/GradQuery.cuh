@@ -2,7 +2,8 @@
 // loop with dS for weights and K for values. A row engine supplies:
 //
 //   dot(output, gradOutput)       this lane's part of the product of two rows in global memory;
-//   start(keys)                   begins a pass over a span of keys;
+//   start(keys, readsPadding)     begins a pass over a span of keys; unless it reads padding, the
+//                                 keys that `key_valid` hides count as zeros;
 //   multiply(tiles, key, active)  computes Q . K^T and dO . V^T for the tile at `key`, if the warp
 //                                 is active; the whole block calls it;
 //   accumulate(sums, grads)       adds dS . K;
@@ -10,14 +11,10 @@
 #ifndef FLASHRT_CUDA_KERNELS_GRADQUERY_CUH
 #define FLASHRT_CUDA_KERNELS_GRADQUERY_CUH
 
+#include "Bounds.cuh"
 #include "ScoreGradients.cuh"
 
 namespace flashrt::cuda {
-
-/// An absent view holds zeros.
-FLASHRT_DEVICE float rowValue(const WorkItem &work, const flashrt_view &view, Row row) {
-  return view.data ? *reinterpret_cast<const float *>(work.address(view, row, sizeof(float))) : 0;
-}
 
 /// Block x computes work item x.
 template <class Engine>
@@ -30,7 +27,8 @@ FLASHRT_DEVICE void gradQuery(const BackwardArguments &args) {
   if (work.rows == 0)
     return;
   const int firstRow = warpIndex() * kRows;
-  const ScoreGradients<kKeys, Engine::kExact, /*kPastCap=*/true> gradients{problem};
+  const ScoreGradients<kKeys, Engine::kExact, /*kPastCap=*/true> gradients{args};
+  const Bounds<kRows> bounds(work, firstRow);
   Engine engine(work, firstRow);
 
   LaneTerms terms;
@@ -42,24 +40,27 @@ FLASHRT_DEVICE void gradQuery(const BackwardArguments &args) {
     terms.at[r].delta = quadSum(part) - rowValue(work, problem.grad_lse, row);
   }
 
-  // As in the forward pass, a block with starved rows runs again, and stores only those.
+  // As in the forward pass, a block with rows that are not clear runs again, and stores only those.
+  const bool penalty = problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY;
   RowSet chosen = RowSet::all<kRows>(work, firstRow);
-  for (bool again = false; !again || __syncthreads_or(chosen.bits); again = true) {
-    const KeySpan keys = again ? KeySpan{0, int(work.sequence.keys.count)}
-                               : gradients.draws.aligned(withoutPadding(work, work.keysInSight()));
-    const Mask<kRows, kKeys, true> mask(work, firstRow, keys, again);
+  RowSet seesNoKey;
+  for (bool again = false; !again || chosen.anyInBlock(); again = true) {
+    const KeySpan keys =
+        again ? work.allKeys() : gradients.draws.aligned(withoutPadding(work, work.keysInSight()));
+    const bool idle = again && !chosen.anyInWarp();
+    const Mask<kRows, kKeys, true> mask(work, firstRow, idle ? 0 : keys.end, again);
     Softmax<kRows> softmax(gradients.rule.unit());
 #pragma unroll
     for (int r = 0; r < kRows / 8; ++r) {
-      terms.at[r].starved = again;
-      // Only the true peak tells whether a row starves.
-      if (problem.empty_rows == FLASHRT_EMPTY_ROWS_ZERO)
+      terms.at[r].flags = again ? RowTerms::kOverAllKeys : 0;
+      // Beside a large sink, the lse does not tell whether a row is the mean.
+      if (problem.empty_rows != FLASHRT_EMPTY_ROWS_MEAN)
         softmax.expect(r, rowValue(work, problem.lse, work.row(firstRow + fragmentRow(r))));
     }
     Fragment<kRows, Engine::kWidth> sums{};
 
     if (!keys.empty())
-      engine.start(keys);
+      engine.start(keys, again && penalty);
 #pragma unroll 1
     for (int key = keys.begin; key < keys.end; key += kKeys) {
       const bool active = mask.reaches(key);
@@ -80,25 +81,31 @@ FLASHRT_DEVICE void gradQuery(const BackwardArguments &args) {
       const Row row = work.row(unhoisted(firstRow) + fragmentRow(r));
       const float sink = sinkOf(problem, row);
       const RowResult result = finishRow(softmax.stats(r), mean ? -CUDART_INF_F : sink);
+      const bool weightless = result.factor == 0;
+      seesNoKey.bits |= uint32_t{weightless} << r;
       if (chosen.has(r) && laneIndex() % 4 == 0 && engine.firstColumn() == 0) {
-        const float delta = mean ? -rowValue(work, problem.grad_lse, row) : terms.at[r].delta;
+        const float delta =
+            mean || weightless ? -rowValue(work, problem.grad_lse, row) : terms.at[r].delta;
         const float sinkWeight = mean ? sink != -CUDART_INF_F : result.sinkWeight;
-        args.terms[work.serial(row)] = {softmax.origin(r), log2f(result.factor), delta, again};
+        const bool ignoresQuery = weightless || (seesNoKey.has(r) && !penalty);
+        const uint32_t flags = terms.at[r].flags | (ignoresQuery ? RowTerms::kIgnoresQuery : 0) |
+                               (weightless ? RowTerms::kWeightless : 0);
+        args.terms[work.serial(row)] = {softmax.origin(r), log2f(result.factor), delta, flags};
         if (problem.grad_sinks.data)
           args.sinkTerms[work.serial(row)] = sinkWeight == 0 ? 0 : -sinkWeight * delta;
       }
       const float factor = result.factor * gradients.rule.scale;
 #pragma unroll
       for (float &sum : sums.at[r])
-        sum = result.factor == 0 ? 0 : sum * factor;
+        sum = weightless ? 0 : sum * factor;
     }
     char *target =
         work.address(problem.grad_query, work.row(firstRow + laneIndex()), engine.bytes());
     engine.store(sums, chosen.hasLaneRow() ? target : nullptr);
 
-    if (again || problem.empty_rows == FLASHRT_EMPTY_ROWS_ZERO)
+    if (again || !problem.weighsHiddenKeys())
       return;
-    chosen = starvedRows(softmax, work, firstRow);
+    chosen = bounds.rowsOverAllKeys(softmax, work, unhoisted(firstRow));
   }
 }
 

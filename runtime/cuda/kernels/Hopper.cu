@@ -159,7 +159,7 @@ private:
 
   FLASHRT_DEVICE void consume(unsigned warp) {
     const Turns<kConsumers> turns(warp / 4);
-    const ScoreRule<false> rule(args.problem);
+    const ScoreRule<false> rule(args);
     const int firstRow = 16 * warp;
     while (true) {
       const QueryTile tile = queries.awaitFull();
@@ -169,7 +169,7 @@ private:
       const KeySpan span{uniform(given.keys.begin), uniform(given.keys.end)};
 
       // Only boundary tiles and the epilogue need the work item, so it stays in shared memory.
-      const Mask<16, kKeys, false> mask({args, given.place}, firstRow, span);
+      const Mask<16, kKeys, false> mask({args, given.place}, firstRow, span.end);
       Softmax<16> softmax(rule.unit());
       const auto weigh = [&](Scores &scores, int key) {
         rule.scaleAndCap(scores);
@@ -186,7 +186,7 @@ private:
               softmax, weigh);
 
       const WorkItem work(args, given.place);
-      const RowSet live = RowSet::where<16>(work, firstRow, [](int) { return true; });
+      const RowSet live = RowSet::all<16>(work, firstRow);
       normalize(sums, softmax, work, firstRow, live);
       store(sums.at[0], work, firstRow + fragmentRow(0));
       store(sums.at[1], work, firstRow + fragmentRow(1));

@@ -151,6 +151,7 @@ FLASHRT_DEVICE void awaitProducts(Registers &...registers) {
   if constexpr (E == Element::f16) {                                                               \
     FLASHRT_WGMMA_OF("f16", __VA_ARGS__);                                                          \
   } else {                                                                                         \
+    static_assert(E == Element::bf16);                                                             \
     FLASHRT_WGMMA_OF("bf16", __VA_ARGS__);                                                         \
   }
 // clang-format on

@@ -33,6 +33,13 @@ FLASHRT_DEVICE T uniform(T value) {
   return fromLane(value, 0);
 }
 
+/// The whole block calls this, and it is a barrier. The vote tells ptxas that all lanes have the same
+/// answer; a branch on one that it doubts would cost the kernel its uniform registers.
+FLASHRT_DEVICE bool anyThread(bool condition) {
+  __syncwarp();
+  return __any_sync(kAllLanes, __syncthreads_or(condition));
+}
+
 /// Keeps what follows from a value from being computed ahead of a loop and held through it, in
 /// registers that the loop needs more.
 FLASHRT_DEVICE int unhoisted(int value) {
@@ -61,13 +68,22 @@ FLASHRT_DEVICE float fastReciprocal(float x) {
   return x;
 }
 
-FLASHRT_DEVICE float widenF16(uint16_t bits) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-  return value;
+FLASHRT_DEVICE float fastSquareRoot(float x) {
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
-FLASHRT_DEVICE float widenBF16(uint16_t bits) { return __uint_as_float(uint32_t{bits} << 16); }
+template <Element E>
+FLASHRT_DEVICE float widenOne(uint16_t bits) {
+  if constexpr (E == Element::f16) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  } else {
+    static_assert(E == Element::bf16);
+    return __uint_as_float(uint32_t{bits} << 16);
+  }
+}
 
 /// Rounds to nearest even. This works on every architecture; `roundPair` is faster.
 template <Element E>
@@ -77,6 +93,7 @@ FLASHRT_DEVICE uint16_t roundOne(float value) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     return bits;
   } else {
+    static_assert(E == Element::bf16);
     const uint32_t bits = __float_as_uint(value);
     return isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   }
@@ -85,6 +102,7 @@ FLASHRT_DEVICE uint16_t roundOne(float value) {
 template <Element E>
 FLASHRT_DEVICE uint32_t roundPair(float low, float high) {
 #if __CUDA_ARCH__ >= 800
+  static_assert(E == Element::f16 || E == Element::bf16);
   uint32_t pair;
   if constexpr (E == Element::f16)
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -149,6 +167,7 @@ FLASHRT_DEVICE void multiplyAdd(float *upper, float *lower, const Matrices &a, u
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                            \
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])                             \
       : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1))
+  static_assert(E == Element::f16 || E == Element::bf16);
   if constexpr (E == Element::f16)
     FLASHRT_MMA("f16");
   else

@@ -23,6 +23,20 @@ struct KeyRows {
   }
 };
 
+/// Keys that a warp's copy replaces by zeros, because even a weight of zero would pass on a NaN.
+struct Gaps {
+  bool atLane = false;
+  bool inWarp = false;
+
+  /// The whole warp calls this, each lane with a key that the warp copies.
+  static FLASHRT_DEVICE Gaps ofPadding(const WorkItem &work, int laneKey) {
+    if (!work.args.problem.key_valid.data)
+      return {};
+    const bool padding = work.isPadding(laneKey);
+    return {padding, __any_sync(kAllLanes, padding) != 0};
+  }
+};
+
 struct KeySource {
   const char *keyOrigin;
   const char *valueOrigin;

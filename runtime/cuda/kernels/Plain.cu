@@ -1,5 +1,5 @@
 // The kernels that take any element type, width and strides, in f32 arithmetic: the plain forward
-// kernel, the probabilities, and the merge of split keys.
+// kernel, the probabilities, the norms of keys, and the merge of split keys.
 #include "KeyRows.cuh"
 #include "PlainTile.cuh"
 #include "Probabilities.cuh"
@@ -20,7 +20,10 @@ public:
 
   FLASHRT_DEVICE WorkItem recallWork() const { return work; }
 
-  FLASHRT_DEVICE void start(KeySpan span) { keys = span; }
+  FLASHRT_DEVICE void start(KeySpan span, bool withPadding) {
+    keys = span;
+    readsPadding = withPadding;
+  }
 
   FLASHRT_DEVICE void score(Tile &tile, int key, bool active) {
     const int page = source.pageOf(layout, laneKey(key), keys.end);
@@ -29,7 +32,8 @@ public:
     multiplyPieces(tile, {problem.query, query},
                    {problem.key, source.keys(layout).at(laneKey(key), keys.end, page)}, width,
                    firstRow < work.rows && (key == keys.begin || width > kWidth), active);
-    replaceKeys({problem.value, source.values(layout).at(laneKey(key), keys.end, page)}, piece());
+    const int end = !readsPadding && work.isPadding(laneKey(key)) ? 0 : keys.end;
+    replaceKeys({problem.value, source.values(layout).at(laneKey(key), end, page)}, piece());
   }
 
   FLASHRT_DEVICE void accumulate(Sums &sums, const Tile &weights) const {
@@ -48,6 +52,7 @@ private:
   const KeyLayout &layout;
   const KeySource source;
   KeySpan keys;
+  bool readsPadding;
 };
 
 extern "C" __global__ void __launch_bounds__(32 * kPlainTiling.warps, 1)
@@ -62,6 +67,19 @@ extern "C" __global__ void clear_probabilities(const __grid_constant__ Arguments
 extern "C" __global__ void __launch_bounds__(32 * kPlainTiling.warps, 1)
     probabilities(const __grid_constant__ Arguments args) {
   storeProbabilities<PlainEngine>(args);
+}
+
+/// Block (x, y) takes part y of the keys of sequence x / kv_heads and KV head x % kv_heads.
+extern "C" __global__ void __launch_bounds__(32 * KeyNorms::kWarps)
+    key_norms(const __grid_constant__ Arguments args) {
+  const Problem &problem = args.problem;
+  const unsigned kvHeads = problem.kv_heads;
+  const int b = blockIdx.x / kvHeads;
+  const int firstHead = blockIdx.x % kvHeads * (unsigned(problem.query_heads) / kvHeads);
+  const WorkItem work(args, {narrowSequenceOf(problem, b), b, firstHead});
+  const float norm = greatestKeyNorm(work, work.allKeys().part(blockIdx.y, gridDim.y, 1));
+  if (threadIdx.x == 0)
+    args.keyNorms.norms[int64_t{blockIdx.x} * gridDim.y + blockIdx.y] = norm;
 }
 
 /// Block (x, y, z) merges 32 columns from 32 z on, of work item x's rows from kMergeWarps * y on.
@@ -104,15 +122,18 @@ extern "C" __global__ void __launch_bounds__(32 * kMergeWarps)
   }
   total.mass = warpSum(total.mass);
 
-  const RowResult result = finishRow(total, sinkOf(problem, row));
+  const float sink = sinkOf(problem, row);
+  const RowResult result = finishRow(total, sink);
+  const float value =
+      result.factor == 0 ? weightlessOutput(problem, work.sequence, sink) : sum * result.factor;
   const flashrt_view &output = problem.output;
   if (column < problem.value_width)
-    storeReal(work.address(output, row, elementSize(output.dtype)), output.dtype,
-              column * output.strides[3], sum * result.factor);
-  if (column == 0) {
+    withFormat(output.dtype, [&](auto format) {
+      storeReal(format, work.address(output, row, elementSize(output.dtype)),
+                column * output.strides[3], value);
+    });
+  if (column == 0)
     storeLse(work, row, result.lse);
-    partials.peaks[work.serial(row)] = total.peak;
-  }
 }
 
 } // namespace flashrt::cuda

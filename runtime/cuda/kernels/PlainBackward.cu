@@ -20,12 +20,12 @@ protected:
     return {view, keys.address(view, laneKey(keys.first), keys.live, bytes())};
   }
 
-  FLASHRT_DEVICE void multiplyBoth(TilePair<kKeys> &tiles, const WorkItem &work,
-                                   const KeyTile &keys, bool active) const {
-    multiplyPieces(tiles.grads, rowsOf(work, problem.grad_output), keysOf(keys, problem.value),
-                   problem.value_width, active, active);
-    multiplyPieces(tiles.scores, rowsOf(work, problem.query), keysOf(keys, problem.key),
-                   problem.key_width, active, active);
+  FLASHRT_DEVICE void multiplyBoth(TilePair<kKeys> &tiles, const WorkItem &work, LaneRows keys,
+                                   LaneRows values, bool active) const {
+    multiplyPieces(tiles.grads, rowsOf(work, problem.grad_output), values, problem.value_width,
+                   active, active);
+    multiplyPieces(tiles.scores, rowsOf(work, problem.query), keys, problem.key_width, active,
+                   active);
   }
 };
 
@@ -37,22 +37,28 @@ public:
       : PlainProducts(work.args.problem, firstRow), work(work) {}
 
   FLASHRT_DEVICE float dot(const char *output, const char *gradOutput) const {
-    const flashrt_dtype dtype = problem.output.dtype;
     float sum = 0;
+    withFormat(problem.output.dtype, [&](auto format) {
 #pragma unroll 1
-    for (int d = laneIndex() % 4; d < int(problem.value_width); d += 4)
-      sum += loadReal(output, dtype, d * problem.output.strides[3]) *
-             loadReal(gradOutput, dtype, d * problem.grad_output.strides[3]);
+      for (int d = laneIndex() % 4; d < int(problem.value_width); d += 4)
+        sum += loadReal(format, output, d * problem.output.strides[3]) *
+               loadReal(format, gradOutput, d * problem.grad_output.strides[3]);
+    });
     return sum;
   }
 
-  FLASHRT_DEVICE void start(KeySpan span) { live = span; }
+  FLASHRT_DEVICE void start(KeySpan span, bool withPadding) {
+    live = span;
+    readsPadding = withPadding;
+  }
 
   FLASHRT_DEVICE void multiply(TilePair<kKeys> &tiles, int key, bool active) const {
-    const KeyTile keys{work.sequence, work.b, work.kvHead(), key, live};
-    multiplyBoth(tiles, work, keys, active);
+    const KeyTile tile{work.sequence, work.b, work.kvHead(), key, live};
+    const LaneRows keys =
+        keysOf(tile, problem.key).unless(!readsPadding && work.isPadding(laneKey(key)));
+    multiplyBoth(tiles, work, keys, keysOf(tile, problem.value), active);
     if (problem.key_width > kWidth) // Or the one piece of K is still there.
-      replaceKeys(keysOf(keys, problem.key), piece());
+      replaceKeys(keys, piece());
   }
 
   FLASHRT_DEVICE void accumulate(Sums &sums, const Tile &grads) const {
@@ -68,6 +74,7 @@ private:
 
   const WorkItem &work;
   KeySpan live;
+  bool readsPadding;
 };
 
 /// P and dS cross between the warps side by side, where the tile of keys was.
@@ -81,7 +88,12 @@ public:
   FLASHRT_DEVICE void start(const WorkItem &) const {}
 
   FLASHRT_DEVICE void multiply(TilePair<kKeys> &tiles, const WorkItem &work, bool active) const {
-    multiplyBoth(tiles, work, keys, active);
+    multiplyBoth(tiles, work, keysOf(keys, problem.key), keysOf(keys, problem.value), active);
+  }
+
+  FLASHRT_DEVICE void ignore(RowSet ofQueries, RowSet ofGradOutputs) {
+    ignoresQuery = ofQueries.hasLaneRow();
+    ignoresGradOutput = ofGradOutputs.hasLaneRow();
   }
 
   FLASHRT_DEVICE void accumulate(Sums &sums, const TilePair<kKeys> &tiles, const WorkItem &work,
@@ -90,8 +102,11 @@ public:
     __syncthreads(); // Every warp is done with K.
     tiles.scores.put(crossing + firstRow * kPitch, kPitch);
     tiles.grads.put(crossing + firstRow * kPitch + kKeys, kPitch);
-    addTransposedProduct(sums.values, crossing, work, problem.grad_output, problem.value_width);
-    addTransposedProduct(sums.keys, crossing + kKeys, work, problem.query, problem.key_width);
+    addTransposedProduct(sums.values, crossing, work,
+                         rowsOf(work, problem.grad_output).unless(ignoresGradOutput),
+                         problem.value_width);
+    addTransposedProduct(sums.keys, crossing + kKeys, work,
+                         rowsOf(work, problem.query).unless(ignoresQuery), problem.key_width);
   }
 
   FLASHRT_DEVICE void store(const Sums &sums, char *keyRow, char *valueRow) const {
@@ -107,12 +122,11 @@ private:
     return Piece::from(firstColumn() + Sums::firstColumn(warp), width, Sums::kColumns);
   }
 
-  /// sum += transpose(A) . (the work item's rows of `view`). The whole block calls this.
+  /// sum += transpose(A) . (the work item's rows of `source`). The whole block calls this.
   FLASHRT_DEVICE void addTransposedProduct(Fragment<16, Sums::kColumns> &sum, const float *a,
-                                           const WorkItem &work, const flashrt_view &view,
-                                           int width) const {
+                                           const WorkItem &work, LaneRows source, int width) const {
     if (firstRow < work.rows)
-      ownRows().load(kWarpRows, rowsOf(work, view), Piece::from(firstColumn(), width));
+      ownRows().load(kWarpRows, source, Piece::from(firstColumn(), width));
     __syncthreads();
     const int rows = ownPiece(width).count > 0 ? work.rows : 0;
     Fragment<16, Sums::kColumns> part{}; // Summing tile by tile keeps the rounding error low.
@@ -130,6 +144,8 @@ private:
 
   const KeyTile &keys;
   const int warp;
+  bool ignoresQuery; ///< Of the warp's row number `laneIndex()`.
+  bool ignoresGradOutput;
 };
 
 extern "C" __global__ void __launch_bounds__(32 * kBackwardWarps, 1)
@@ -154,7 +170,7 @@ extern "C" __global__ void __launch_bounds__(32 * kSinkWarps)
   float sum = 0;
 #pragma unroll 1
   for (int b = 0; b < problem.batch; ++b) {
-    const WorkItem work(args, {sequenceOf(problem, b)});
+    const WorkItem work(args, {narrowSequenceOf(problem, b)});
 #pragma unroll 1
     for (int query = threadIdx.x; query < work.sequence.queries.count; query += blockDim.x)
       sum += args.sinkTerms[work.serial({query, int(blockIdx.x)})];

@@ -4,25 +4,11 @@
 #define FLASHRT_CUDA_KERNELS_PLAINTILE_CUH
 
 #include "Arguments.h"
+#include "Formats.cuh"
 #include "Fragment.cuh"
 #include "Tilings.h"
 
 namespace flashrt::cuda {
-
-FLASHRT_DEVICE float loadReal(const char *row, flashrt_dtype dtype, int64_t offset) {
-  if (dtype == FLASHRT_F32)
-    return __ldg(reinterpret_cast<const float *>(row) + offset);
-  const uint16_t bits = __ldg(reinterpret_cast<const uint16_t *>(row) + offset);
-  return dtype == FLASHRT_F16 ? widenF16(bits) : widenBF16(bits);
-}
-
-FLASHRT_DEVICE void storeReal(char *row, flashrt_dtype dtype, int64_t offset, float value) {
-  if (dtype == FLASHRT_F32)
-    __stwb(reinterpret_cast<float *>(row) + offset, value);
-  else
-    __stwb(reinterpret_cast<uint16_t *>(row) + offset,
-           dtype == FLASHRT_F16 ? roundOne<Element::f16>(value) : roundOne<Element::bf16>(value));
-}
 
 /// Some columns of a view. `count` may be zero or less.
 struct Piece {
@@ -41,6 +27,9 @@ struct Piece {
 struct LaneRows {
   const flashrt_view &view;
   const char *row;
+
+  /// The lane's row counts as zeros if it is `leftOut`.
+  FLASHRT_DEVICE LaneRows unless(bool leftOut) const { return {view, leftOut ? nullptr : row}; }
 };
 
 /// A warp's rows of a tile, or all of them.
@@ -56,17 +45,18 @@ struct PlainTile {
 
   /// Null rows, and the rest of the last group, become zero.
   FLASHRT_DEVICE void load(int rows, LaneRows source, Piece piece) const {
+    withFormat(source.view.dtype, [&](auto format) {
 #pragma unroll 1
-    for (int group = 0; group < piece.count; group += Piece::kGroup) {
-      const int column = group + laneIndex();
-      const int64_t offset = (piece.first + column) * source.view.strides[3];
+      for (int group = 0; group < piece.count; group += Piece::kGroup) {
+        const int column = group + laneIndex();
+        const int64_t offset = (piece.first + column) * source.view.strides[3];
 #pragma unroll 8
-      for (int r = 0; r < rows; ++r) {
-        const char *theirs = fromLane(source.row, r);
-        row(r)[column] =
-            theirs && column < piece.count ? loadReal(theirs, source.view.dtype, offset) : 0;
+        for (int r = 0; r < rows; ++r) {
+          const char *theirs = fromLane(source.row, r);
+          row(r)[column] = theirs && column < piece.count ? loadReal(format, theirs, offset) : 0;
+        }
       }
-    }
+    });
   }
 
   /// Writes a fragment to global memory by way of these rows. Lane l gives the target of row l, or
@@ -77,13 +67,15 @@ struct PlainTile {
     __syncwarp();
     values.put(base, kPlainPitch);
     __syncwarp();
+    withFormat(view.dtype, [&](auto format) {
 #pragma unroll 1
-    for (int r = 0; r < kRows; ++r) {
-      char *theirs = fromLane(target, r);
+      for (int r = 0; r < kRows; ++r) {
+        char *theirs = fromLane(target, r);
 #pragma unroll 1
-      for (int column = laneIndex(); theirs && column < piece.count; column += 32)
-        storeReal(theirs, view.dtype, (piece.first + column) * view.strides[3], row(r)[column]);
-    }
+        for (int column = laneIndex(); theirs && column < piece.count; column += 32)
+          storeReal(format, theirs, (piece.first + column) * view.strides[3], row(r)[column]);
+      }
+    });
   }
 };
 
@@ -150,9 +142,9 @@ public:
   using Tile = Fragment<kWarpRows, kKeys>;
 
   FLASHRT_DEVICE PlainWarp(const Problem &problem, int firstRow)
-      : problem(problem), firstRow(firstRow) {}
+      : problem(problem), firstRow(firstRow), elementBytes(elementSize(problem.query.dtype)) {}
 
-  FLASHRT_DEVICE int bytes() const { return problem.query.dtype == FLASHRT_F32 ? 4 : 2; }
+  FLASHRT_DEVICE int bytes() const { return elementBytes; }
 
   /// Block z takes piece z of its results' width.
   static FLASHRT_DEVICE int firstColumn() { return blockIdx.z * kWidth; }
@@ -194,6 +186,7 @@ protected:
 
   const Problem &problem;
   const int firstRow;
+  const int elementBytes;
 };
 
 } // namespace flashrt::cuda

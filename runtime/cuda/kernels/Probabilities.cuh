@@ -24,7 +24,7 @@ FLASHRT_DEVICE void clearProbabilities(const Problem &problem) {
 }
 
 /// Block x goes over work item x's keys once for the rows' statistics, and once more to store. It
-/// does both again if it has starved rows.
+/// does both again if it has rows that are not clear.
 template <class Engine>
 FLASHRT_DEVICE void storeProbabilities(const Arguments &args) {
   constexpr int kRows = Engine::kWarpRows;
@@ -35,16 +35,17 @@ FLASHRT_DEVICE void storeProbabilities(const Arguments &args) {
   if (work.rows == 0)
     return;
   const int firstRow = warpIndex() * kRows;
-  const ScoreRule<true, Engine::kExact> rule(problem);
+  const Bounds<kRows> bounds(work, firstRow);
   const Draws draws(problem);
-  const KeySpan keys{0, int(work.sequence.keys.count)};
+  const KeySpan keys = work.allKeys();
   Engine engine(work, firstRow);
-  engine.start(keys);
+  engine.start(keys, /*withPadding=*/true);
 
   RowSet chosen = RowSet::all<kRows>(work, firstRow);
-  for (bool again = false; __syncthreads_or(chosen.bits); again = true) {
+  for (bool again = false; chosen.anyInBlock(); again = true) {
     const bool mean = again && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
-    const Mask<kRows, kKeys, true> mask(work, firstRow, keys, again);
+    const ScoreRule<true, Engine::kExact> rule(args, again);
+    const Mask<kRows, kKeys, true> mask(work, firstRow, keys.end, again);
     Softmax<kRows> softmax(rule.unit());
 #pragma unroll 1
     for (int stores = 0; stores < 2; ++stores) {
@@ -53,8 +54,8 @@ FLASHRT_DEVICE void storeProbabilities(const Arguments &args) {
       for (int key = 0; key < keys.end; key += kKeys) {
         Fragment<kRows, kKeys> tile;
         engine.score(tile, key, firstRow < work.rows);
-        rule.apply(tile, work, firstRow, key);
-        mask.apply(tile, work, key);
+        rule.scaleAndCap(tile);
+        finishScores(tile, rule, mask, work, key);
         softmax.absorb(tile); // The second time, no peak moves.
         if (!stores)
           continue;
@@ -72,7 +73,9 @@ FLASHRT_DEVICE void storeProbabilities(const Arguments &args) {
         }
       }
     }
-    chosen = again ? RowSet{} : starvedRows(softmax, work, firstRow);
+    if (again || !problem.weighsHiddenKeys())
+      return;
+    chosen = bounds.rowsOverAllKeys(softmax, work, firstRow);
   }
 }
 

@@ -7,7 +7,7 @@
 
 #include "Draws.cuh"
 #include "Epilogue.cuh"
-#include "Mask.cuh"
+#include "HiddenScores.cuh"
 
 namespace flashrt::cuda {
 
@@ -25,13 +25,15 @@ struct LaneTerms {
     for (int r = 0; r < kGradientRows / 8; ++r) {
       const int index = firstRow + fragmentRow(r);
       terms.at[r] = index < work.rows ? args.terms[work.serial(work.row(index))]
-                                      : RowTerms{CUDART_INF_F, 0, 0, false};
+                                      : RowTerms{0, 0, 0, RowTerms::kWeightless};
     }
     return terms;
   }
 
-  FLASHRT_DEVICE RowSet starved() const { return {at[0].starved | at[1].starved << 1}; }
-  FLASHRT_DEVICE bool anyStarved() const { return __any_sync(kAllLanes, starved().bits); }
+  /// The rows that have one of RowTerms' flags.
+  FLASHRT_DEVICE RowSet with(uint32_t flag) const {
+    return {uint32_t{(at[0].flags & flag) != 0} | uint32_t{(at[1].flags & flag) != 0} << 1};
+  }
 };
 
 template <int kKeys>
@@ -49,11 +51,12 @@ template <int kKeys, bool kExact, bool kPastCap>
 struct ScoreGradients {
   using TileMask = Mask<kGradientRows, kKeys, true>;
 
-  const Problem &problem;
-  const ScoreRule<true, kExact> rule{problem};
+  const Arguments &args;
+  const Problem &problem = args.problem;
+  const ScoreRule<true, kExact> rule{args, problem.scoresHiddenKeys()};
   const Draws draws{problem};
 
-  /// From the products to the scores and dS / P. Of `terms` it reads only `delta` and `starved`.
+  /// From the products to the scores and dS / P. Of `terms` it reads only `delta` and `flags`.
   FLASHRT_DEVICE Kept differentiate(TilePair<kKeys> &tiles, const LaneTerms &terms,
                                     const TileMask &mask, const WorkItem &work, int firstRow,
                                     int firstKey) const {
@@ -66,15 +69,21 @@ struct ScoreGradients {
 
     rule.scaleAndCap(tiles.scores);
     if (kPastCap && problem.cap != 0) {
-      const float inverse = fastReciprocal(problem.cap);
+      const float inverse = args.inverseCap;
       tiles.grads.transform([&](float grad, int r, int c) {
         const float score = tiles.scores.at[r][c];
         return grad * ((problem.cap - score) * inverse) * ((problem.cap + score) * inverse);
       });
     }
-    rule.addTerms(tiles.scores, work, firstRow, firstKey);
-    if (mask.cuts(firstKey))
-      mask.apply(tiles.scores, work, firstKey, terms.starved().bits, &tiles.grads);
+
+    // A score that is a constant has no gradient, even where the key or the value holds NaN.
+    const bool hiddenScoresVary =
+        problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY ||
+        (!kPastCap && problem.empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS);
+    finishScores(tiles.scores, rule, mask, work, firstKey, terms.with(RowTerms::kOverAllKeys),
+                 [&](int r, Columns visible, Columns hidden) {
+                   keepColumns(tiles.grads.at[r], hiddenScoresVary ? visible | hidden : visible, 0);
+                 });
     return kept;
   }
 
@@ -85,6 +94,13 @@ struct ScoreGradients {
       return fastExp2((score - terms.at[r].origin) * rate + terms.at[r].exponent);
     });
     tiles.weighGrads();
+
+    // The output of such a row may be NaN, and then so is likely to be its gradient.
+    if (const RowSet weightless = terms.with(RowTerms::kWeightless); weightless.anyInWarp()) {
+      const auto clear = [&](float x, int r, int) { return weightless.has(r) ? 0 : x; };
+      tiles.scores.transform(clear);
+      tiles.grads.transform(clear);
+    }
   }
 
   /// From P to Z * P. The mean that an empty row gives is not dropped.
@@ -93,7 +109,7 @@ struct ScoreGradients {
       return;
     const float scale = draws.keptScale();
     tiles.scores.transform([&](float weight, int r, int c) {
-      const bool mean = terms.at[r].starved && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
+      const bool mean = terms.at[r].flags & RowTerms::kOverAllKeys && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
       return weight * (mean ? 1 : kept.has(r, c) ? scale : 0);
     });
   }

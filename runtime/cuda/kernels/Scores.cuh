@@ -1,49 +1,72 @@
-// From products to scores: scale, cap, ALiBi and bias.
+// From products to scores: scale, cap, ALiBi, bias and rounding.
 #ifndef FLASHRT_CUDA_KERNELS_SCORES_CUH
 #define FLASHRT_CUDA_KERNELS_SCORES_CUH
 
+#include "Formats.cuh"
 #include "Fragment.cuh"
+#include "Tilings.h"
 #include "WorkItem.cuh"
+#include "flashrt/thresholds.h"
 
 namespace flashrt::cuda {
 
 constexpr float kLog2E = 1.4426950408889634F;
 
+FLASHRT_DEVICE float scaleOf(const Problem &problem) {
+  const auto *given = static_cast<const float *>(problem.runtime_scale.data);
+  return given ? *given : problem.scale;
+}
+
+FLASHRT_DEVICE float slopeOf(const WorkItem &work, Row row) {
+  const flashrt_view &slopes = work.args.problem.slopes;
+  return static_cast<const float *>(slopes.data)[offsetOf(slopes, work.b, row.head)];
+}
+
+template <class Format>
+FLASHRT_DEVICE float roundScore(Format, float score) {
+  return score <= roundedScore ? Format::widen(Format::narrow(score)) : score;
+}
+
+/// What `score_type` makes of a final score.
+FLASHRT_DEVICE float roundScore(const Problem &problem, float score) {
+  withFormat(problem.score_type, [&](auto format) { score = roundScore(format, score); });
+  return score;
+}
+
 /// `kGeneral` is Tiling::general. With `kExact` the cap is computed to f32's full precision.
 template <bool kGeneral, bool kExact = false>
 class ScoreRule {
 public:
-  FLASHRT_DEVICE explicit ScoreRule(const Problem &problem)
-      : scale(uniform(problem.runtime_scale.data
-                          ? *static_cast<const float *>(problem.runtime_scale.data)
-                          : problem.scale)),
-        problem(problem) {}
+  /// `overAllKeys` says whether some hidden key will be given a score.
+  FLASHRT_DEVICE explicit ScoreRule(const Arguments &args, bool overAllKeys = false)
+      : scale(uniform(scaleOf(args.problem))), args(args), problem(args.problem),
+        overAllKeys(overAllKeys) {}
 
   const float scale;
 
-  /// What `apply` leaves must be multiplied by this positive number to give scores. Usually it
-  /// leaves the products alone, and the scale rides for free on the softmax's change of base.
+  /// Usually there is nothing to do, and the scale rides for free on the softmax's change of base.
+  /// One that is far from 1 could overflow there, or the products could in their difference.
+  FLASHRT_DEVICE bool leavesProducts() const {
+    const bool needsScores = kGeneral && (problem.slopes.data || problem.bias.data ||
+                                          problem.roundsScores() || overAllKeys);
+    return scale > 0x1p-60F && scale < 0x1p60F && problem.cap == 0 && !needsScores;
+  }
+
+  /// What this rule leaves must be multiplied by this positive number to give scores.
   FLASHRT_DEVICE float unit() const { return leavesProducts() ? scale : 1; }
 
   template <class Tile>
   FLASHRT_DEVICE void scaleAndCap(Tile &tile) const {
     if (leavesProducts())
       return;
-    const float factor = problem.cap == 0 ? scale
-                         : kExact         ? scale / problem.cap
-                                          : scale * fastReciprocal(problem.cap);
-    tile.transform([&](float product, int, int) { return product * factor; });
-    if (problem.cap != 0)
-      tile.transform([&](float x, int, int) { return problem.cap * hyperbolicTangent(x); });
+    tile.transform([&](float product, int, int) { return product * scale; });
+    if (kGeneral && problem.cap > (kExact ? 0 : kLargeCap))
+      tile.transform([&](float score, int, int) { return cappedFinely(score); });
+    else if (!kExact && problem.cap != 0)
+      tile.transform([&](float score, int, int) { return cappedCoarsely(score); });
   }
 
-  /// `tile` holds a warp's rows from `firstRow`, and the keys from `firstKey`.
-  template <class Tile>
-  FLASHRT_DEVICE void apply(Tile &tile, const WorkItem &work, int firstRow, int firstKey) const {
-    scaleAndCap(tile);
-    addTerms(tile, work, firstRow, firstKey);
-  }
-
+  /// ALiBi and bias. `tile` holds a warp's rows from `firstRow`, and the keys from `firstKey`.
   template <class Tile>
   FLASHRT_DEVICE void addTerms(Tile &tile, const WorkItem &work, int firstRow, int firstKey) const {
     if (kGeneral && (problem.slopes.data || problem.bias.data)) {
@@ -58,27 +81,44 @@ public:
     }
   }
 
-private:
-  FLASHRT_DEVICE bool leavesProducts() const {
-    const bool addsTerms = kGeneral && (problem.slopes.data || problem.bias.data ||
-                                        problem.empty_rows >= FLASHRT_EMPTY_ROWS_FILL);
-    return scale > 0 && problem.cap == 0 && !addsTerms;
+  /// Applies `score_type`. Only tiles with a low score pay for more than finding their lowest.
+  template <class Tile>
+  FLASHRT_DEVICE void round(Tile &tile) const {
+    if (!problem.roundsScores())
+      return;
+    float lowest = 0;
+    tile.transform([&](float score, int, int) {
+      lowest = fminf(lowest, score);
+      return score;
+    });
+    if (__any_sync(kAllLanes, lowest <= roundedScore))
+      withFormat(problem.score_type, [&](auto format) {
+        tile.transform([&](float score, int, int) { return roundScore(format, score); });
+      });
   }
 
-  /// tanh.approx is off by up to 2^-11, which a cap of 50 makes 2% of a probability. This takes one
-  /// more special-function instruction and is off by about 2^-22.
-  static FLASHRT_DEVICE float hyperbolicTangent(float x) {
-    if constexpr (kExact)
-      return tanhf(x);
-    else
-      return 1 - 2 * fastReciprocal(1 + fastExp2(2 * kLog2E * x));
+private:
+  /// cap * tanh(score / cap), off by about 2^-22 of the cap. tanh.approx would save one special-
+  /// function instruction, but is off by 2^-11, which a cap of 50 makes 2% of a probability.
+  FLASHRT_DEVICE float cappedCoarsely(float score) const {
+    const float power = fastExp2(score * args.capRate);
+    return problem.cap * (1 - 2 * fastReciprocal(1 + power));
+  }
+
+  /// The same, off by about 2^-20 of the result, however far the score is below the cap. There it
+  /// is the score times Taylor's series for tanh(x) / x, whose next term is below 2^-26.
+  FLASHRT_DEVICE float cappedFinely(float score) const {
+    const float x = score * args.inverseCap, y = x * x;
+    const float series =
+        1 + y * (-1.0F / 3 + y * (2.0F / 15 + y * (-17.0F / 315 + y * (62.0F / 2835))));
+    const float far = kExact ? problem.cap * tanhf(x) : cappedCoarsely(score);
+    return fabsf(x) < 0.25F ? score * series : far;
   }
 
   template <int kColumns>
   FLASHRT_DEVICE void addAlibi(float (&scores)[kColumns], const WorkItem &work, Row row,
                                int firstKey) const {
-    const float slope =
-        static_cast<const float *>(problem.slopes.data)[offsetOf(problem.slopes, work.b, row.head)];
+    const float slope = slopeOf(work, row);
     const float distance = distanceAhead(work.sequence, row.query, firstKey + fragmentColumn(0));
 #pragma unroll
     for (int c = 0; c < kColumns; ++c)
@@ -91,23 +131,20 @@ private:
     const flashrt_view &bias = problem.bias;
     const int key = firstKey + fragmentColumn(0);
     const int remaining = int(work.sequence.keys.count) - key;
-    const int64_t first = offsetOf(bias, work.b, row.head, row.query, key);
-    const auto add = [&](const auto *element, auto widen) {
+    withFormat(bias.dtype, [&](auto format) {
+      const auto *element = static_cast<const typename decltype(format)::Bits *>(bias.data) +
+                            offsetOf(bias, work.b, row.head, row.query, key);
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) {
-        scores[c] += widen(columnStep(c) < remaining ? __ldg(element) : 0);
+        scores[c] += format.widen(columnStep(c) < remaining ? __ldg(element) : 0);
         element += (columnStep(c + 1) - columnStep(c)) * bias.strides[3];
       }
-    };
-    if (bias.dtype == FLASHRT_F32)
-      add(static_cast<const float *>(bias.data) + first, [](float value) { return value; });
-    else
-      add(static_cast<const uint16_t *>(bias.data) + first, [&](uint16_t bits) {
-        return bias.dtype == FLASHRT_F16 ? widenF16(bits) : widenBF16(bits);
-      });
+    });
   }
 
+  const Arguments &args;
   const Problem &problem;
+  const bool overAllKeys;
 };
 
 } // namespace flashrt::cuda

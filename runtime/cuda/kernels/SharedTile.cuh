@@ -58,6 +58,13 @@ struct SharedTile {
             roundPair<E>(values.at[r][2 * chunk], values.at[r][2 * chunk + 1]);
   }
 
+  /// Fills a row with zeros. A quad shares the work.
+  FLASHRT_DEVICE void clear(int row) const {
+#pragma unroll
+    for (int chunk = 0; chunk < 8 * kPanels; chunk += 4)
+      sharedAt<uint4>(moved(address(row, laneIndex() % 4), 0, chunk)) = {};
+  }
+
   /// Writes a warp's fragment to global memory, by way of its own rows of this tile, so that each
   /// store is 16 bytes. Lane l gives the target of row `firstRow + l`, or null to leave it out.
   template <Element E, int kRows>

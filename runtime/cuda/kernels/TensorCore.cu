@@ -33,8 +33,9 @@ public:
     return kGeneral ? work : WorkItem(work.args, parked().place);
   }
 
-  FLASHRT_DEVICE void start(KeySpan span) {
+  FLASHRT_DEVICE void start(KeySpan span, bool withPadding) {
     end = span.end;
+    readsPadding = withPadding;
     page = source().pageOf(layout, laneKey(span.begin), end);
     const int index = firstRow + laneIndex();
     const char *query = work.address(problem.query, work.row(index), bytes());
@@ -44,9 +45,10 @@ public:
   }
 
   FLASHRT_DEVICE void score(Fragment<kWarpRows, kKeys> &tile, int key, bool active) {
+    const Gaps gaps = kGeneral && !readsPadding ? Gaps::ofPadding(work, laneKey(key)) : Gaps{};
     awaitCopies();
     __syncthreads(); // K is here, and every warp is done with the previous V.
-    startLoad(values, source().values(layout), key, problem.value_width);
+    startLoad(values, source().values(layout), key, problem.value_width, gaps);
     page = source().pageOf(layout, laneKey(key + kKeys), end);
     if (active) {
       tile = {};
@@ -92,12 +94,13 @@ private:
     return firstKey + firstKeyRow() + laneIndex() % kWarpKeys;
   }
 
-  /// Keys from `end` on are never read, so they may hold anything.
+  /// Keys from `end` on are never read, so they may hold anything. Nor are the gaps.
   template <class Tile>
-  FLASHRT_DEVICE void startLoad(Tile tile, const KeyRows &rows, int firstKey, int width) const {
-    if (layout.paged || firstKey + kKeys > end)
-      tile.template startGather<kWarpKeys>(firstKeyRow(), rows.at(laneKey(firstKey), end, page),
-                                           width);
+  FLASHRT_DEVICE void startLoad(Tile tile, const KeyRows &rows, int firstKey, int width,
+                                Gaps gaps = {}) const {
+    if (layout.paged || firstKey + kKeys > end || gaps.inWarp)
+      tile.template startGather<kWarpKeys>(
+          firstKeyRow(), rows.at(laneKey(firstKey), gaps.atLane ? 0 : end, page), width);
     else
       tile.template startLoad<kWarpKeys>(firstKeyRow(), rows.unpaged(firstKey + firstKeyRow()),
                                          rows.strides.row, width);
@@ -112,11 +115,12 @@ private:
   const SharedTile<kKeys, kKeyWidth> keys{queries.base + queries.kBytes};
   const SharedTile<kKeys, kValueWidth> values{keys.base + keys.kBytes};
   int end;
+  bool readsPadding;
   int page; ///< Of this lane's key, in the tile that is loaded next.
 };
 
 #define FLASHRT_DEFINE_KERNEL(NAME, ...)                                                           \
-  extern "C" __global__ void __launch_bounds__(32 * Tiling{__VA_ARGS__}.warps)                     \
+  extern "C" __global__ void __launch_bounds__(32 * Tiling{__VA_ARGS__}.warps, Tiling{__VA_ARGS__}.blocks) \
       NAME(const __grid_constant__ Arguments args) {                                               \
     forward<TensorCoreEngine<Element::FLASHRT_ELEMENT, Tiling{__VA_ARGS__}>>(args);                \
   }

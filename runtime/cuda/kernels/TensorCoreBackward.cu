@@ -59,33 +59,32 @@ public:
   static FLASHRT_DEVICE int firstColumn() { return 0; }
 
   FLASHRT_DEVICE float dot(const char *left, const char *right) const {
-    const auto widen = [](uint16_t bits) {
-      return E == Element::f16 ? widenF16(bits) : widenBF16(bits);
-    };
     float sum = 0;
 #pragma unroll 2
     for (int chunk = laneIndex() % 4; 8 * chunk < int(problem.value_width); chunk += 4) {
       const uint4 x = __ldg(reinterpret_cast<const uint4 *>(left) + chunk);
       const uint4 y = __ldg(reinterpret_cast<const uint4 *>(right) + chunk);
       const auto pair = [&](uint32_t a, uint32_t b) {
-        return widen(a) * widen(b) + widen(a >> 16) * widen(b >> 16);
+        return widenOne<E>(a) * widenOne<E>(b) + widenOne<E>(a >> 16) * widenOne<E>(b >> 16);
       };
       sum += pair(x.x, y.x) + pair(x.y, y.y) + pair(x.z, y.z) + pair(x.w, y.w);
     }
     return sum;
   }
 
-  FLASHRT_DEVICE void start(KeySpan span) {
+  FLASHRT_DEVICE void start(KeySpan span, bool withPadding) {
     end = span.end;
+    readsPadding = withPadding;
     Tiles::startRows(queries, work, problem.query, firstRow, problem.key_width);
     Tiles::startRows(gradOutputs, work, problem.grad_output, firstRow, problem.value_width);
     startKeys(values, source.values(layout), span.begin, problem.value_width);
   }
 
   FLASHRT_DEVICE void multiply(TilePair<kKeys> &tiles, int key, bool active) const {
+    const Gaps gaps = readsPadding ? Gaps{} : Gaps::ofPadding(work, laneKey(key));
     awaitCopies();
     __syncthreads(); // V is here, and every warp is done with the previous K.
-    startKeys(keys, source.keys(layout), key, problem.key_width);
+    startKeys(keys, source.keys(layout), key, problem.key_width, gaps);
     tiles = {};
     if (active)
       addProductTransposed<E>(tiles.grads, gradOutputs, firstRow, values);
@@ -108,12 +107,18 @@ public:
   }
 
 private:
+  FLASHRT_DEVICE int firstKeyRow() const { return unsigned(firstRow) / kGradientRows * kWarpKeys; }
+  FLASHRT_DEVICE int laneKey(int firstKey) const {
+    return firstKey + firstKeyRow() + laneIndex() % kWarpKeys;
+  }
+
   template <class Tile>
-  FLASHRT_DEVICE void startKeys(Tile tile, const KeyRows &rows, int firstKey, int width) const {
-    const int first = unsigned(firstRow) / kGradientRows * kWarpKeys;
-    const int key = firstKey + first + laneIndex();
-    if (firstKey + kKeys > end)
-      tile.template startGather<kWarpKeys>(first, key < end ? rows.unpaged(key) : nullptr, width);
+  FLASHRT_DEVICE void startKeys(Tile tile, const KeyRows &rows, int firstKey, int width,
+                                Gaps gaps = {}) const {
+    const int first = firstKeyRow(), key = laneKey(firstKey);
+    if (firstKey + kKeys > end || gaps.inWarp)
+      tile.template startGather<kWarpKeys>(
+          first, key < end && !gaps.atLane ? rows.unpaged(key) : nullptr, width);
     else
       tile.template startLoad<kWarpKeys>(first, rows.unpaged(firstKey + first), rows.strides.row,
                                          width);
@@ -125,6 +130,7 @@ private:
   const KeySource source;
   const int firstRow;
   int end;
+  bool readsPadding;
 };
 
 /// K and V stay. Q arrives during dO . V^T, and the next dO during dS^T . Q.
@@ -161,6 +167,21 @@ public:
     __syncthreads(); // Q is here.
     if (active)
       addProductTransposed<E>(tiles.scores, queries, firstRow(), keys);
+  }
+
+  /// So far only this warp has read its rows. A row whose dO is ignored has its Q ignored too,
+  /// unless it lies past the last and is zeros already.
+  FLASHRT_DEVICE void ignore(RowSet ofQueries, RowSet ofGradOutputs) const {
+    if (!ofQueries.anyInWarp())
+      return;
+    __syncwarp();
+#pragma unroll 1
+    for (int r = 0; r < kGradientRows / 8; ++r) {
+      if (ofQueries.has(r))
+        queries.clear(unhoisted(firstRow()) + fragmentRow(r));
+      if (ofQueries.has(r) && ofGradOutputs.has(r))
+        gradOutputs.clear(unhoisted(firstRow()) + fragmentRow(r));
+    }
   }
 
   FLASHRT_DEVICE void accumulate(Sums &sums, const TilePair<kKeys> &tiles, const WorkItem &,

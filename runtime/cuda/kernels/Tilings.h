@@ -13,10 +13,15 @@ struct Tiling {
   int keys; ///< Per step of the main loop.
   int warps;
   /// Whether it reads the operands that vary within a tile: ALiBi, bias, padding, segments and
-  /// mask, and with them `empty_rows` and dropout. With 32 rows a warp, no registers are left.
+  /// mask; and whether it has dropout, large caps and the pass over all keys. With 32 rows a warp,
+  /// no registers are left for these.
   bool general;
   int stages = 1; ///< Tiles of K, and of V, in shared memory.
+  int blocks = 0; ///< So many must fit a multiprocessor's registers; 0 leaves that to ptxas.
 };
+
+/// Up to here, the quick form of a cap is off by at most 2^-16, far less than a weight's rounding.
+constexpr float kLargeCap = 64;
 
 /// The plain kernel takes any widths, in pieces of these.
 constexpr Tiling kPlainTiling{128, 128, 64, 32, 4, true};
@@ -47,7 +52,7 @@ constexpr int kBackwardWarps = kPlainTiling.warps;
 // other's products.
 #define FLASHRT_AMPERE_TILINGS(X)                                 \
   X(ampere_64_tall,          64,  64, 128, 128,  4, false)        \
-  X(ampere_64,               64,  64,  64,  64,  4, true)         \
+  X(ampere_64,               64,  64,  64,  64,  4, true, 1, 3)   \
   X(ampere_96_tall,          96,  96, 128,  64,  4, false)        \
   X(ampere_128_tall,        128, 128, 128,  64,  4, false)        \
   X(ampere_128,             128, 128,  64,  64,  4, true)         \

@@ -12,8 +12,8 @@ struct KeySpan {
   int begin;
   int end;
 
-  static FLASHRT_DEVICE KeySpan of(Range range) { return {int(range.begin), int(range.end)}; }
   FLASHRT_DEVICE bool empty() const { return end <= begin; }
+  FLASHRT_DEVICE KeySpan asUniform() const { return {uniform(begin), uniform(end)}; }
   FLASHRT_DEVICE KeySpan within(KeySpan other) const {
     return {max(begin, other.begin), min(end, other.end)};
   }
@@ -26,6 +26,15 @@ struct KeySpan {
   }
 };
 
+/// sequenceOf(), with a band whose ends fit 32 bits even beside a query. Queries and keys are
+/// numbered in 30 bits, so cutting it there hides no key and shows none.
+FLASHRT_DEVICE Sequence narrowSequenceOf(const Problem &problem, int b) {
+  Sequence sequence = sequenceOf(problem, b);
+  const auto narrow = [](int64_t end) { return clampIndex(end, -(1 << 30), 1 << 30); };
+  sequence.band = {narrow(sequence.band.low), narrow(sequence.band.high)};
+  return sequence;
+}
+
 /// A row of the output, within its sequence.
 struct Row {
   int query;
@@ -34,7 +43,7 @@ struct Row {
 
 /// Where a tile of rows lies. See Schedule.
 struct WorkPlace {
-  Sequence sequence;
+  Sequence sequence; ///< From narrowSequenceOf().
   int b;
   int firstHead;
   int firstRow; ///< Within the stack.
@@ -55,7 +64,7 @@ struct WorkPlace {
       b = sequenceOfTile(args, tile);
       tile -= firstTileOf(args, b);
     }
-    const Sequence sequence = sequenceOf(args.problem, b);
+    const Sequence sequence = narrowSequenceOf(args.problem, b);
     const int64_t firstRow = int64_t{tile} * schedule.tileRows;
     const int64_t rows = sequence.queries.count * schedule.stackedHeads.value - firstRow;
     return {sequence, b, firstHead, int(firstRow),
@@ -71,7 +80,7 @@ struct WorkPlace {
     return {{ofTokens(sequence.queries),
              ofTokens(sequence.keys),
              uniform(sequence.offset),
-             {uniform(sequence.band.low), uniform(sequence.band.high)}},
+             {uniform(int(sequence.band.low)), uniform(int(sequence.band.high))}},
             uniform(b),
             uniform(firstHead),
             uniform(firstRow),
@@ -121,13 +130,24 @@ struct WorkItem : WorkPlace {
     return {query, firstHead + inStack - query * heads.value};
   }
 
-  FLASHRT_DEVICE Range queries(int first, int count) const {
-    return {row(first).query, row(first + count - 1).query + 1};
+  FLASHRT_DEVICE KeySpan allKeys() const { return {0, int(sequence.keys.count)}; }
+
+  /// Whether `key_valid` hides one of the sequence's keys.
+  FLASHRT_DEVICE bool isPadding(int key) const {
+    const flashrt_view &valid = args.problem.key_valid;
+    return valid.data && key < allKeys().end && !loadFlag(valid, b, key);
+  }
+
+  /// keysSeenByAny() in 32 bits, for the queries from `first` to `last`, both included. With the two
+  /// swapped it is keysSeenByAll().
+  FLASHRT_DEVICE KeySpan keysSeenBy(int first, int last) const {
+    const auto cut = [&](int key) { return min(max(key, 0), allKeys().end); };
+    return {cut(first + int(sequence.band.low)), cut(last + 1 + int(sequence.band.high))};
   }
 
   /// The keys that the causal mask and the window let some row see.
   FLASHRT_DEVICE KeySpan keysInSight() const {
-    return KeySpan::of(keysSeenByAny(sequence, queries(0, rows)));
+    return keysSeenBy(row(0).query, row(rows - 1).query);
   }
 
   /// Where a row begins in the query, the output or the lse.

@@ -185,8 +185,6 @@ struct Kernel {
   int64_t maxKeyWidth;
   int64_t maxValueWidth;
   int64_t widthMultiple; // Of both widths.
-  int64_t queryTile;     // Rows that one work item handles at full efficiency.
-  int64_t keyTile;       // Keys in one step of the main loop.
   Features features;
 };
 
@@ -224,18 +222,18 @@ inline constexpr Features plainFeatures = turingFeatures.with({Feature::Backward
 inline constexpr Features hopperFeatures = {
     Feature::GroupedHeads, Feature::Causal,      Feature::Window, Feature::Offsets,
     Feature::RuntimeScale, Feature::Cap,         Feature::Sinks,  Feature::Lse,
-    Feature::Packed,       Feature::EmptyRowsNan};
+    Feature::Packed, Feature::EmptyRowsNan, Feature::EmptyRowsMean, Feature::EmptyRowsFinite, Feature::ScoreType};
 
 /// In order of preference: a problem gets the first row that covers it. On CUDA, rows of Q, K, V or
 /// the output that are not contiguous and aligned to 16 bytes go to cuda_plain.
 inline constexpr Kernel kernels[] = {
-    {"cpu_tiled", {Target::Cpu}, floatDtypes, 256, 256, 1, 256, 128, cpuFeatures},
-    {"cuda_ampere", ampereAndLater, halfDtypes, 256, 256, 8, 128, 64, ampereFeatures},
+    {"cpu_tiled", {Target::Cpu}, floatDtypes, 256, 256, 1, cpuFeatures},
+    {"cuda_ampere", ampereAndLater, halfDtypes, 256, 256, 8, ampereFeatures},
     // Until it has passed tools/gpu-check on a card, this runs only if FLASHRT_CUDA_HOPPER is 1.
     // Moving it above cuda_ampere makes it the default.
-    {"cuda_hopper", {Target::Sm90}, halfDtypes, 256, 256, 8, 128, 128, hopperFeatures},
-    {"cuda_turing", {Target::Sm75}, {FLASHRT_F16}, 256, 256, 8, 64, 32, turingFeatures},
-    {"cuda_plain", cudaTargets, floatDtypes, 1 << 20, 1 << 20, 1, 64, 32, plainFeatures},
+    {"cuda_hopper", {Target::Sm90}, halfDtypes, 256, 256, 8, hopperFeatures},
+    {"cuda_turing", {Target::Sm75}, {FLASHRT_F16}, 256, 256, 8, turingFeatures},
+    {"cuda_plain", cudaTargets, floatDtypes, 1 << 20, 1 << 20, 1, plainFeatures},
 };
 
 /// All that the choice of a kernel depends on.

@@ -265,10 +265,15 @@ FLASHRT_API flashrt_status flashrt_attention_backward_workspace_size(
     uint64_t *bytes);
 
 /* Checks the contents of the tables of lengths and pages, or of `atoms` unless that is null. Calls
- * on host memory do so themselves. A CUDA launch stays in bounds but cannot report a fault; this
- * waits for `stream` and reads the tables back. */
+ * on host memory do so themselves. On CUDA this waits for `stream` and reads the tables back. */
 FLASHRT_API flashrt_status flashrt_attention_validate(const flashrt_attention_params *params,
                                                       const flashrt_atom *atoms);
+
+/* A CUDA launch cannot fail on a bad table, which it would have to wait for. It stays in bounds,
+ * makes that sequence's part of every result NaN, and leaves the reason on the card. This waits for
+ * `stream`, fails with the first such reason that any launch in its context has left since the last
+ * time, and forgets it. On other devices calls fail at once, so this succeeds. */
+FLASHRT_API flashrt_status flashrt_deferred_error(flashrt_device device, void *stream);
 
 /* Splits a batch of packed queries over a paged cache into atoms of similar cost, dearest sequence
  * first, of at most `max_queries` queries each. query_starts, key_lengths and offsets must lie in
@@ -287,7 +292,8 @@ typedef struct flashrt_block_sizes {
 } flashrt_block_sizes;
 
 /* Stores the sizes that suit paged attention on `target`, which is "cpu" or a name such as "sm_80",
- * and need not be present. */
+ * and need not be present. On CUDA they are the tile of the kernel that runs a call with enough
+ * queries to fill the card, and no ALiBi, bias, padding, segments or mask. */
 FLASHRT_API flashrt_status flashrt_preferred_block_sizes(const char *target, flashrt_dtype dtype,
                                                          int64_t key_width, int64_t value_width,
                                                          flashrt_block_sizes *sizes);

@@ -176,6 +176,20 @@ FLASH_SIM_API cuModuleGetFunction(Kernel **kernel, LoadedModule *module, const c
   });
 }
 
+FLASH_SIM_API cuModuleGetGlobal_v2(DevicePointer *address, size_t *bytes, LoadedModule *loaded,
+                                   const char *name) {
+  return enter([&] {
+    require(loaded, InvalidHandle);
+    require(name);
+    const auto found = loaded->module->addresses.find(name);
+    require(found != loaded->module->addresses.end(), NotFound);
+    if (address)
+      *address = found->second;
+    if (bytes)
+      *bytes = globalMemory().find(found->second)->size;
+  });
+}
+
 FLASH_SIM_API cuFuncGetAttribute(int *value, int attribute, Kernel *kernel) {
   return enter([&] {
     require(kernel, InvalidHandle);

@@ -12,10 +12,16 @@ target_include_directories(FlashHeaders INTERFACE $<BUILD_INTERFACE:${PROJECT_SO
 target_link_libraries(FlashHeaders INTERFACE MLIR LLVM)
 target_compile_features(FlashHeaders INTERFACE cxx_std_20)
 flash_export(FlashHeaders Headers Development)
-install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/ TYPE INCLUDE COMPONENT Development
-        FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN *.td
-        PATTERN CMakeFiles EXCLUDE PATTERN flashhost.h EXCLUDE)
 add_custom_target(FlashGenerated)
+
+# Users get the dialect, the C API, and what makes passes and pipelines. The rest is internal. The
+# runner installs its own.
+install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/ TYPE INCLUDE COMPONENT Development
+        FILES_MATCHING
+        REGEX "/flash(-c|/Dialect)/[^/]*[.](h|h[.]inc|td)$"
+        REGEX "/(InitAll[.]h|Pipelines/Pipeline[.]h|Passes[.](h|h[.]inc|td))$"
+        REGEX "/Dialect/(Emitter|ProblemKind|RunTimeChecks)[.]h$" EXCLUDE
+        REGEX "/include/flash/(CMakeFiles|Analysis|Support|Runner|Host)$" EXCLUDE)
 
 # flash_tablegen(FILE.td OUTPUT "OPTIONS" [OUTPUT "OPTIONS"]...)
 function(flash_tablegen source)

@@ -31,14 +31,10 @@ config.substitutions += [
     ("%libs", str(build / "lib")),
 ]
 
-config.available_features.add("runner")
-
 # The levels of x86-64 whose code this machine can run, as its dynamic loader sees them.
 if platform.machine() == "x86_64":
     loader = subprocess.check_output(["/lib64/ld-linux-x86-64.so.2", "--help"], text=True)
     config.available_features.update(["x86-64", *re.findall(r"(x86-64-v\d) \(supported", loader)])
 
-if config.flash_cuda:
-    config.available_features.add("cuda")
-elif os.environ.get("FLASH_REQUIRE_CUDA") == "1":
+if os.environ.get("FLASH_REQUIRE_CUDA") == "1" and "cuda" not in config.available_features:
     lit_config.fatal("FLASH_REQUIRE_CUDA is 1, but the CUDA backend was not built")

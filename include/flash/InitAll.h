@@ -1,4 +1,4 @@
-// Registration, for tools and for compilers that embed Flash. Link FlashPipelines.
+// Registration, for tools and for compilers that embed Flash. Link Flash::Passes.
 #ifndef FLASH_INITALL_H
 #define FLASH_INITALL_H
 
@@ -9,6 +9,9 @@ namespace flash {
 
 /// Registers the flash dialect and the interfaces of its ops.
 void registerFlashDialect(DialectRegistry &registry);
+
+/// Registers the upstream dialects and interfaces that Flash's pipelines need.
+void registerHostDialects(DialectRegistry &registry);
 
 /// Registers Flash's passes and pipelines.
 void registerFlashPasses();

@@ -1,7 +1,7 @@
 # libMLIR leaves out the C API, so this library carries its core: a host in another language loads
 # one file. Naming the archive's file keeps the rest of MLIR from being linked in a second time.
 add_library(FlashCAPI SHARED Dialect.cpp Passes.cpp)
-target_link_libraries(FlashCAPI PRIVATE FlashPipelines
+target_link_libraries(FlashCAPI PRIVATE FlashPasses
   -Wl,--whole-archive $<TARGET_FILE:MLIRCAPIIR> -Wl,--no-whole-archive)
 flash_use_mlir(FlashCAPI)
 target_include_directories(FlashCAPI INTERFACE

@@ -1,6 +1,5 @@
 #include "flash-c/Passes.h"
 
-#include "flash/Host/Pipeline.h"
 #include "flash/InitAll.h"
 #include "flash/Pipelines/Pipeline.h"
 #include "flash/Recognition/Passes.h"

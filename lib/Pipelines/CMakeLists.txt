@@ -1,9 +1,11 @@
 flash_add_library(FlashPipelines
+  Dialects.cpp
+  Import.cpp
   InitAll.cpp
   Pipeline.cpp
-  LINK FlashConversion FlashHostPipeline FlashParallel FlashRecognition FlashTransforms)
+  LINK FlashConversion FlashParallel FlashRecognition FlashTransforms)
 
-# The one name under which a host gets every pass and pipeline.
+# The one name under which a host gets every pass and pipeline. Optional parts add themselves.
 add_library(FlashPasses INTERFACE)
 target_link_libraries(FlashPasses INTERFACE FlashPipelines)
 flash_export(FlashPasses Passes Development)

@@ -2,8 +2,9 @@
 
 #include "flash/Conversion/Passes.h"
 #include "flash/Dialect/FlashDialect.h"
-#include "flash/Host/Pipeline.h"
 #include "flash/Parallel/Passes.h"
+#include "flash/Pipelines/Lowering.h"
+#include "flash/Pipelines/Passes.h"
 #include "flash/Pipelines/Pipeline.h"
 #include "flash/Recognition/Passes.h"
 #include "flash/Transforms/Passes.h"
@@ -40,8 +41,10 @@ void flash::registerFlashPasses() {
   registerFlashTransformsPasses();
   registerFlashParallelPasses();
   registerFlashConversionPasses();
-  registerHostPasses();
+  registerFlashPipelinesPasses();
   registerFlashPipeline();
+  if (&flash_lowering)
+    flash_lowering.registerPasses();
 }
 
 void flash::registerEverything(DialectRegistry &registry) {

@@ -68,6 +68,19 @@ class Routes(unittest.TestCase):
         self.install("Runtime", "Development")
         self.follow("find-package")
 
+    def test_headers(self):
+        """What the docs name is installed with all that it includes, and our internals are not."""
+        self.install("Runtime", "Development")
+        include = self.prefix / "include"
+        wanted = {"flash/InitAll.h", "flash/Pipelines/Pipeline.h", "flash/Conversion/Passes.h"}
+        if (self.prefix / "lib/libflashhost.so").exists():
+            wanted |= {f"flash/Host/{name}.h" for name in ("Executable", "Pipeline", "flashhost")}
+        for file in filter(Path.is_file, include.rglob("*")):
+            wanted.update(re.findall(r'^#?include "(flash[^"]*)"', file.read_text(), re.MULTILINE))
+        self.assertEqual([name for name in wanted if not (include / name).exists()], [])
+        for name in "flash/Analysis", "flash/Support", "flash/Runner/Driver.h":
+            self.assertFalse((include / name).exists(), name)
+
     def test_fetch_content(self):
         # The working tree, rather than its last commit, is what is being tested.
         origin = self.scratch / "origin"

@@ -1,1 +1,1 @@
-flash_add_tool(flash-lsp-server flash-lsp-server.cpp LINK FlashPipelines)
+flash_add_tool(flash-lsp-server flash-lsp-server.cpp LINK FlashPasses)

@@ -1,1 +1,1 @@
-flash_add_tool(flash-opt flash-opt.cpp LINK FlashPipelines FlashSupport)
+flash_add_tool(flash-opt flash-opt.cpp LINK FlashPasses FlashSupport)

@@ -1,6 +1,6 @@
 // Compiles a graph and runs it on .npy files.
-#include "flash/Host/Driver.h"
 #include "flash/InitAll.h"
+#include "flash/Runner/Driver.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/Timing.h"

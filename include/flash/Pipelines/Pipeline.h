@@ -36,6 +36,10 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
                         llvm::cl::init(true)};
 };
 
+/// Turns TOSA, and arithmetic on whole tensors, into linalg.
+void buildHostImportPipeline(OpPassManager &pm);
+
+/// Unless `lower` is false, this needs a build of Flash that has the CPU runner.
 void buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options);
 void registerFlashPipeline();
 

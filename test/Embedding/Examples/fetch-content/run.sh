@@ -1,5 +1,6 @@
-# To be quick, this leaves out the fast kernels.
-cmake -S . -B build -G Ninja -DFLASH_URL="$FLASH_URL" -DFLASH_CPU=OFF -DFLASH_CUDA=OFF
+# To be quick, this leaves out the fast kernels and the CPU runner.
+cmake -S . -B build -G Ninja -DFLASH_URL="$FLASH_URL" -DFLASH_CPU=OFF -DFLASH_CUDA=OFF \
+    -DFLASH_BUILD_RUNNER=OFF
 cmake --build build --parallel 2 --target attend build-op compile
 build/attend
 build/build-op

@@ -1,6 +1,5 @@
 // A compiler that runs Flash's pipeline on a file, which may hold ops that Flash does not know.
 #include "flash/Conversion/Passes.h"
-#include "flash/Host/Pipeline.h"
 #include "flash/InitAll.h"
 #include "flash/Pipelines/Pipeline.h"
 #include "mlir/Dialect/Bufferization/Transforms/Passes.h"

@@ -1,5 +1,0 @@
-add_subdirectory(Arrays)
-add_subdirectory(Support)
-add_subdirectory(Transforms)
-add_subdirectory(Runner)
-add_subdirectory(Driver)

@@ -1,4 +1,0 @@
-flash_add_library(FlashRunner
-  AheadOfTime.cpp CHeader.cpp CodeGenerator.cpp Entry.cpp Executable.cpp SelfContained.cpp
-  Weights.cpp
-  LINK FlashArrays FlashPipelines flashhost flashrt)

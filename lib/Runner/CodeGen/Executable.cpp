@@ -1,0 +1,130 @@
+#include "flash/Runner/Executable.h"
+
+#include "CodeGenerator.h"
+#include "Entry.h"
+#include "Weights.h"
+
+#include "flash/Parallel/Passes.h"
+#include "flash/Runner/flashhost.h"
+#include "flashrt/flashrt.h"
+#include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
+#include "llvm/ExecutionEngine/Orc/LLJIT.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <dlfcn.h>
+
+namespace mlir::flash {
+
+static llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>>
+load(llvm::Module &module, ArrayRef<host::Weight> weights, const CompileOptions &options) {
+  auto object = host::generateObject(module, options.cpu, options.optimize);
+  if (!object)
+    return object.takeError();
+  auto jit = llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create();
+  if (!jit)
+    return jit;
+
+  llvm::orc::SymbolMap symbols;
+  for (const auto &[name, bytes] : weights)
+    symbols[(*jit)->mangleAndIntern(name)] = llvm::orc::ExecutorSymbolDef::fromPtr(bytes.data());
+  llvm::orc::JITDylib &library = (*jit)->getMainJITDylib();
+  library.addToLinkOrder(*(*jit)->getProcessSymbolsJITDylib());
+  if (llvm::Error error = library.define(llvm::orc::absoluteSymbols(std::move(symbols))))
+    return error;
+  if (llvm::Error error = (*jit)->addObjectFile(std::move(*object)))
+    return error;
+  return jit;
+}
+
+FailureOr<Executable> Executable::compile(ModuleOp module, const CompileOptions &options) {
+  const Location loc = module.getLoc();
+  if (options.device == "cuda" && flashrt_device_available(FLASHRT_DEVICE_CUDA) != FLASHRT_OK)
+    return emitError(UnknownLoc::get(module.getContext()))
+           << "cannot use the device 'cuda': " << flashrt_last_error();
+  if (llvm::Error error = host::checkRunsHere(options.cpu))
+    return emitError(UnknownLoc::get(module.getContext())) << toString(std::move(error));
+
+  FailureOr<Signature> signature = Signature::of(module, options.entry);
+  if (failed(signature))
+    return failure();
+  const OwningOpRef<ModuleOp> lowered = host::lowerGraph(module, options);
+  if (!lowered)
+    return failure();
+  const auto ranks = (*lowered)->getAttrOfType<IntegerAttr>(kRanksAttrName);
+  void *conclude = ranks ? dlsym(RTLD_DEFAULT, "flashmpi_conclude") : nullptr;
+  if (ranks && !conclude)
+    return emitError(UnknownLoc::get(module.getContext()))
+           << "the program was compiled for " << ranks.getInt()
+           << " ranks, so start it with mpirun -n " << ranks.getInt();
+
+  Executable executable;
+  executable.conclude = reinterpret_cast<int32_t (*)(int32_t)>(conclude);
+  executable.signature = std::move(*signature);
+  const auto weights = host::detachWeights(*lowered);
+  llvm::LLVMContext context;
+  const std::unique_ptr<llvm::Module> translated = host::translateGraph(*lowered, context);
+  if (!translated)
+    return failure();
+  auto jit = load(*translated, weights, options);
+  auto address = jit ? (*jit)->lookup(host::kWordsEntryName) : jit.takeError();
+  if (!address)
+    return emitError(loc) << "cannot load the compiled graph: " << toString(address.takeError());
+  executable.jit = std::move(*jit);
+  executable.function = address->toPtr<void (*)(void *)>();
+  return executable;
+}
+
+static void appendDescriptor(SmallVectorImpl<int64_t> &words, const Array &array) {
+  const auto address = reinterpret_cast<int64_t>(array.data());
+  words.append({address, address, 0});
+  llvm::append_range(words, array.getShape());
+  const size_t firstStride = words.size();
+  int64_t stride = 1;
+  for (const int64_t size : llvm::reverse(array.getShape())) {
+    words.insert(words.begin() + firstStride, stride);
+    stride *= size;
+  }
+}
+
+llvm::Expected<SmallVector<Array>> Executable::run(ArrayRef<Array> inputs) const {
+  if (inputs.size() != signature.arguments.size())
+    return llvm::createStringError("the graph takes %zu inputs, not %zu",
+                                   signature.arguments.size(), inputs.size());
+  SmallVector<int64_t, 64> words;
+  for (auto [number, input, type] : llvm::enumerate(inputs, signature.arguments)) {
+    if (input.getElementType() != type.element || !type.admits(input.getShape()))
+      return llvm::createStringError(llvm::formatv("input {0} is {1}, but the graph takes {2}",
+                                                   number, input.getType().str(), type.str()));
+    appendDescriptor(words, input);
+  }
+  size_t next = words.size();
+  for (const ArrayType &type : signature.results)
+    words.append(host::descriptorWords(type.shape.size()), 0);
+
+  if (const char *failure = flash_host_call(function, words.data())) {
+    if (conclude)
+      conclude(/*failed=*/1);
+    return llvm::createStringError(Twine(failure));
+  }
+
+  // Several results may be views of one buffer.
+  llvm::SmallDenseMap<int64_t, std::shared_ptr<void>> buffers;
+  SmallVector<Array> results;
+  for (ArrayType type : signature.results) {
+    const int64_t *descriptor = &words[next];
+    next += host::descriptorWords(type.shape.size());
+    std::shared_ptr<void> &buffer = buffers[descriptor[0]];
+    if (!buffer)
+      buffer.reset(reinterpret_cast<void *>(descriptor[0]), flash_host_free);
+    std::copy_n(descriptor + 3, type.shape.size(), type.shape.begin());
+    results.emplace_back(type,
+                         std::shared_ptr<void>(buffer, reinterpret_cast<void *>(descriptor[1])));
+  }
+  for (auto [number, result] : llvm::enumerate(results))
+    if (!result.getType().bytes())
+      return llvm::createStringError(
+          llvm::formatv("result {0} has the impossible shape {1}", number, result.getType().str()));
+  return results;
+}
+
+} // namespace mlir::flash

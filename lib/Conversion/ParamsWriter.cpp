@@ -2,7 +2,6 @@
 
 #include "flash/Dialect/ProblemKind.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "llvm/ADT/StringSwitch.h"
 
 #include <cstddef>
 
@@ -33,7 +32,7 @@ static flashrt_empty_rows toRuntime(EmptyRows kind) {
   case EmptyRows::Fill:
     return FLASHRT_EMPTY_ROWS_FILL;
   case EmptyRows::FillThenBias:
-    return FLASHRT_EMPTY_ROWS_NAN + 1;
+    return FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS;
   case EmptyRows::Penalty:
     return FLASHRT_EMPTY_ROWS_PENALTY;
   }
@@ -93,7 +92,8 @@ public:
   }
 
   /// Layouts and broadcasts both become strides.
-  void setView(Field<flashrt_view> field, const View &view) {
+  void setView(const View &view) {
+    const Field<flashrt_view> field{view.row->offset};
     const SmallVector<OpFoldResult> strides =
         setBuffer({field.offset + offsetof(flashrt_view, data)}, view.value);
     set(Field<decltype(flashrt_view::dtype)>{field.offset + offsetof(flashrt_view, dtype)},
@@ -121,45 +121,67 @@ private:
 
 } // namespace
 
-static Field<flashrt_view> getViewField(StringRef name) {
-  return llvm::StringSwitch<Field<flashrt_view>>(name)
-      .Case("query", FIELD(query))
-      .Case("key", FIELD(key))
-      .Case("value", FIELD(value))
-      .Case("output", FIELD(output))
-      .Case("lse", FIELD(lse))
-      .Case("runtime_scale", FIELD(runtime_scale))
-      .Case("slopes", FIELD(slopes))
-      .Case("bias", FIELD(bias))
-      .Case("sinks", FIELD(sinks))
-      .Case("offsets", FIELD(offsets))
-      .Case("query_valid", FIELD(query_valid))
-      .Case("key_valid", FIELD(key_valid))
-      .Case("query_segments", FIELD(query_segments))
-      .Case("key_segments", FIELD(key_segments))
-      .Case("boolean_mask", FIELD(mask))
-      .Case("query_starts", FIELD(query_starts))
-      .Case("key_starts", FIELD(key_starts))
-      .Case("page_table", FIELD(page_table))
-      .Case("key_lengths", FIELD(key_lengths))
-      .Case("dropout_seed", FIELD(dropout_seed))
-      .Case("probabilities", FIELD(probabilities))
-      .Case("grad_output", GRADIENT(grad_output))
-      .Case("grad_lse", GRADIENT(grad_lse))
-      .Case("grad_query", GRADIENT(grad_query))
-      .Case("grad_key", GRADIENT(grad_key))
-      .Case("grad_value", GRADIENT(grad_value))
-      .Case("grad_bias", GRADIENT(grad_bias))
-      .Case("grad_sinks", GRADIENT(grad_sinks));
+/// The field that holds a size, if one does.
+static std::optional<Field<int64_t>> getSizeField(Extent extent) {
+  // clang-format off
+  switch (extent) {
+  case Extent::Batch: return FIELD(batch);
+  case Extent::QueryHeads: return FIELD(query_heads);
+  case Extent::KeyHeads: return FIELD(kv_heads);
+  case Extent::Queries: return FIELD(query_length);
+  case Extent::Keys: return FIELD(key_length);
+  case Extent::KeyWidth: return FIELD(key_width);
+  case Extent::ValueWidth: return FIELD(value_width);
+  case Extent::QueryTokens: return FIELD(query_tokens);
+  case Extent::KeyTokens: return FIELD(key_tokens);
+  case Extent::Pages: return FIELD(page_count);
+  case Extent::PageSize: return FIELD(page_size);
+  case Extent::PagesPerSequence:
+  case Extent::SeedWords: return std::nullopt;
+  }
+  // clang-format on
+  llvm_unreachable("unknown extent");
 }
 
-static bool isGradient(const View &view) { return view.name.starts_with("grad_"); }
+/// Every size that an array decides. Bounds on packed lengths are operands of their own.
+static void setSizes(Emitter &emit, ParamsWriter &params, const AttentionCall &call) {
+  const auto set = [&](Extent extent) {
+    if (const std::optional<Field<int64_t>> field = getSizeField(extent))
+      params.setIndex(*field, call.shape.createSize(emit, emit.getLoc(), extent));
+  };
+  for (const View &view : call.shape.getViews())
+    for (const View::Axis &axis : view.axes)
+      if (call.shape.getSource(axis.extent).second == &axis)
+        set(axis.extent);
+  if (call.operands.pageTable)
+    set(Extent::Keys);
+}
+
+static void setOptions(ParamsWriter &params, const AttentionOptions &options,
+                       const Params &defaults) {
+  // Every option is named, so that a new one does not compile until it is considered here. Layouts
+  // are in the strides, and what is returned has a view.
+  [[maybe_unused]] const auto &[layouts, mask, alignment, windowLeft, windowRight, scale, cap,
+                                emptyRows, hiddenScore, returnsLse, dropout, returnsProbabilities,
+                                scoreType] = options;
+  params.set(FIELD(scale), scale.value_or(defaults.scale));
+  params.set(FIELD(cap), cap.value_or(defaults.cap));
+  params.set(FIELD(causal), mask == Mask::Causal);
+  params.set(FIELD(alignment), toRuntime(alignment));
+  params.set(FIELD(window_left), windowLeft.value_or(defaults.window_left));
+  params.set(FIELD(window_right), windowRight.value_or(defaults.window_right));
+  params.set(FIELD(empty_rows), toRuntime(emptyRows));
+  params.set(FIELD(hidden_score), hiddenScore);
+  params.set(FIELD(dropout), dropout.value_or(defaults.dropout));
+  params.set(FIELD(score_type), scoreType ? getDtype(scoreType) : defaults.score_type);
+}
 
 static Value emitGradients(Emitter &emit, const AttentionShape &shape) {
   ParamsWriter gradients(emit, sizeof(Gradients));
   gradients.set(GRADIENT(struct_size), sizeof(Gradients));
-  for (const View &view : llvm::make_filter_range(shape.getViews(), isGradient))
-    gradients.setView(getViewField(view.name), view);
+  for (const View &view : shape.getViews())
+    if (view.row->isInGradients())
+      gradients.setView(view);
   return gradients.getPointer();
 }
 
@@ -171,38 +193,15 @@ SmallVector<Value, 2> flash::emitParams(Emitter &emit, Operation *op, const Laun
   params.set(FIELD(device), launch.device);
 
   const AttentionCall call(op);
-  const AttentionShape &shape = call.shape;
-  for (auto [field, extent] : {std::pair(FIELD(batch), Extent::Batch),
-                               {FIELD(query_heads), Extent::QueryHeads},
-                               {FIELD(kv_heads), Extent::KeyHeads},
-                               {FIELD(query_length), Extent::Queries},
-                               {FIELD(key_length), Extent::Keys},
-                               {FIELD(key_width), Extent::KeyWidth},
-                               {FIELD(value_width), Extent::ValueWidth},
-                               {FIELD(query_tokens), Extent::QueryTokens},
-                               {FIELD(key_tokens), Extent::KeyTokens},
-                               {FIELD(page_size), Extent::PageSize},
-                               {FIELD(page_count), Extent::Pages}})
-    if (extent == Extent::Queries || extent == Extent::Keys || shape.getSource(extent).first)
-      params.setIndex(field, shape.createSize(emit, op->getLoc(), extent));
-  for (const View &view : shape.getViews())
-    if (!isGradient(view))
-      params.setView(getViewField(view.name), view);
-
-  const AttentionOptions &options = call.options;
-  params.set(FIELD(scale), options.scale.value_or(defaults.scale));
-  params.set(FIELD(cap), options.cap.value_or(defaults.cap));
-  params.set(FIELD(causal), options.mask == Mask::Causal);
-  params.set(FIELD(alignment), toRuntime(options.alignment));
-  params.set(FIELD(window_left), options.windowLeft.value_or(defaults.window_left));
-  params.set(FIELD(window_right), options.windowRight.value_or(defaults.window_right));
-  params.set(FIELD(empty_rows), toRuntime(options.emptyRows));
-  params.set(FIELD(hidden_score), options.hiddenScore);
-  if (options.scoreType)
-    params.set(FIELD(score_type), getDtype(options.scoreType));
-  params.set(FIELD(dropout), options.dropout.value_or(0));
-  if (call.operands.firstHead)
-    params.setIndex(FIELD(first_head), call.operands.firstHead);
+  setSizes(emit, params, call);
+  for (const View &view : call.shape.getViews())
+    if (!view.row->isInGradients())
+      params.setView(view);
+#define FLASHRT_INDEX(field, member)                                                               \
+  if (call.operands.member)                                                                        \
+    params.setIndex(FIELD(field), call.operands.member);
+#include "flashrt/operands.def"
+  setOptions(params, call.options, defaults);
 
   if (launch.stream)
     params.setPointer(FIELD(stream), launch.stream);
@@ -211,6 +210,6 @@ SmallVector<Value, 2> flash::emitParams(Emitter &emit, Operation *op, const Laun
     params.setIndex(FIELD(workspace_size), emit.dim(launch.workspace, 0));
   }
   if (call.gradients)
-    return {params.getPointer(), emitGradients(emit, shape)};
+    return {params.getPointer(), emitGradients(emit, call.shape)};
   return {params.getPointer()};
 }

@@ -1,5 +1,6 @@
 #include "flash/Dialect/AttentionOps.h"
 
+#include "OperandSlots.h"
 #include "StoredForms.h"
 #include "flash/Dialect/AttentionShape.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
@@ -15,38 +16,39 @@ using namespace mlir::flash;
 // Between ops and plain structs
 //===----------------------------------------------------------------------===//
 
-/// The fields that hold an op's operands, in the order of AttentionOps.td.
 template <typename OpTy>
-static SmallVector<Value AttentionOperands::*, 24> getOperandFields() {
-  using O = AttentionOperands;
-  SmallVector<Value O::*, 24> fields = {
-      &O::query,         &O::key,         &O::value,       &O::runtimeScale, &O::slopes,
-      &O::bias,          &O::sinks,       &O::offsets,     &O::queryValid,   &O::keyValid,
-      &O::querySegments, &O::keySegments, &O::booleanMask, &O::dropoutSeed,  &O::firstHead};
-  if constexpr (!std::is_same_v<OpTy, AttentionGradOp>)
-    fields.append({&O::outputDestination, &O::lseDestination, &O::probabilitiesDestination});
-  if constexpr (llvm::is_one_of<OpTy, VarlenAttentionOp, AttentionGradOp>::value)
-    fields.append({&O::queryStarts, &O::maxQueryLength, &O::keyStarts, &O::maxKeyLength});
-  if constexpr (std::is_same_v<OpTy, PagedAttentionOp>)
-    fields.append({&O::queryStarts, &O::maxQueryLength, &O::pageTable, &O::keyLengths});
-  return fields;
+static std::pair<AttentionOperands, GradientOperands> readOperands(OpTy op) {
+  AttentionOperands operands;
+  GradientOperands gradients;
+  unsigned next = 0;
+  for (auto [slot, count] :
+       llvm::zip_equal(op.getOperandSlots(), op.getProperties().operandSegmentSizes))
+    if (count != 0)
+      slot->in(operands, gradients) = op->getOperand(next++);
+  return {operands, gradients};
 }
 
-/// Those that follow them in flash.attention_grad.
-static constexpr std::array kGradientFields = {
-    &GradientOperands::output,           &GradientOperands::lse,
-    &GradientOperands::gradOutput,       &GradientOperands::gradLse,
-    &GradientOperands::queryDestination, &GradientOperands::keyDestination,
-    &GradientOperands::valueDestination, &GradientOperands::biasDestination,
-    &GradientOperands::sinksDestination};
-
 template <typename OpTy>
-static AttentionOperands readOperands(OpTy op) {
-  AttentionOperands operands;
-  for (auto [index, field] : llvm::enumerate(getOperandFields<OpTy>()))
-    if (OperandRange group = op.getODSOperands(index); !group.empty())
-      operands.*field = group.front();
-  return operands;
+static OpOperand *findOpOperand(OpTy op, const OperandRow &row) {
+  unsigned next = 0;
+  for (auto [slot, count] :
+       llvm::zip_equal(op.getOperandSlots(), op.getProperties().operandSegmentSizes)) {
+    if (count != 0 && slot->row == &row)
+      return &op->getOpOperand(next);
+    next += count;
+  }
+  return nullptr;
+}
+
+static void addOperands(OperationState &state, ArrayRef<const OperandSlot *> slots,
+                        MutableArrayRef<int32_t> counts, const AttentionOperands &operands,
+                        const GradientOperands &gradients) {
+  for (auto [slot, count] : llvm::zip_equal(slots, counts)) {
+    const Value value = slot->in(operands, gradients);
+    count = value ? 1 : 0;
+    if (value)
+      state.addOperands(value);
+  }
 }
 
 static std::optional<float> readFloat(FloatAttr attr) {
@@ -82,31 +84,29 @@ static SmallVector<Type, 2> inferResultTypes(Builder &builder, const AttentionOp
   if (isa<MemRefType>(operands.query.getType()))
     return {};
   const AttentionShape shape(operands, options.layouts);
-  auto infer = [&](unsigned index, Value destination, Type element) -> Type {
-    if (destination)
-      return destination.getType();
+  auto infer = [&](StringRef field) -> Type {
+    if (const View *destination = shape.find(field))
+      return destination->getType();
+    const OperandRow &row = *flashrt::operand::find(field);
     auto sizeOf = [&](Extent extent) { return shape.getStaticSize(extent); };
-    return RankedTensorType::get(llvm::map_to_vector(shape.getResultExtents(index), sizeOf),
-                                 element);
+    return RankedTensorType::get(llvm::map_to_vector(shape.getExtents(row), sizeOf),
+                                 row.types.likeQuery ? getElementTypeOrSelf(operands.query)
+                                                     : builder.getF32Type());
   };
-  SmallVector<Type, 2> types = {
-      infer(0, operands.outputDestination, getElementTypeOrSelf(operands.query))};
+  SmallVector<Type, 2> types = {infer("output")};
   if (options.returnsLse || options.returnsProbabilities)
-    types.push_back(infer(1, operands.lseDestination, builder.getF32Type()));
+    types.push_back(infer("lse"));
   if (options.returnsProbabilities)
-    types.push_back(infer(2, operands.probabilitiesDestination, builder.getF32Type()));
+    types.push_back(infer("probabilities"));
   return types;
 }
 
 template <typename OpTy>
 static void buildAttention(OpBuilder &builder, OperationState &state,
-                           const AttentionOperands &operands, const AttentionOptions &options) {
+                           const AttentionOperands &operands, const AttentionOptions &options,
+                           const GradientOperands &gradients = {}) {
   auto &properties = state.getOrAddProperties<typename OpTy::Properties>();
-  for (auto [index, field] : llvm::enumerate(getOperandFields<OpTy>())) {
-    properties.operandSegmentSizes[index] = operands.*field ? 1 : 0;
-    if (operands.*field)
-      state.addOperands(operands.*field);
-  }
+  addOperands(state, OpTy::getOperandSlots(), properties.operandSegmentSizes, operands, gradients);
   if constexpr (!std::is_same_v<OpTy, AttentionGradOp>)
     state.addTypes(inferResultTypes(builder, operands, options));
 
@@ -149,13 +149,7 @@ AttentionOpInterface flash::createAttention(OpBuilder &builder, Location loc,
 void AttentionGradOp::build(OpBuilder &builder, OperationState &state,
                             const AttentionOperands &operands, const AttentionOptions &options,
                             const GradientOperands &gradients) {
-  buildAttention<AttentionGradOp>(builder, state, operands, options);
-  size_t index = getOperandFields<AttentionGradOp>().size();
-  for (auto field : kGradientFields) {
-    state.getOrAddProperties<Properties>().operandSegmentSizes[index++] = gradients.*field ? 1 : 0;
-    if (gradients.*field)
-      state.addOperands(gradients.*field);
-  }
+  buildAttention<AttentionGradOp>(builder, state, operands, options, gradients);
   if (isa<MemRefType>(operands.query.getType()))
     return;
   state.addTypes({operands.query.getType(), operands.key.getType(), operands.value.getType()});
@@ -165,16 +159,10 @@ void AttentionGradOp::build(OpBuilder &builder, OperationState &state,
     state.addTypes(operands.sinks.getType());
 }
 
-AttentionOperands AttentionGradOp::getAttentionOperands() { return readOperands(*this); }
-AttentionOptions AttentionGradOp::getOptions() { return readOptions(*this); }
-
 GradientOperands AttentionGradOp::getGradientOperands() {
-  GradientOperands gradients{.returnsGradBias = getGradBias() || getBiasDestination(),
-                             .returnsGradSinks = getGradSinks() || getSinksDestination()};
-  size_t index = getOperandFields<AttentionGradOp>().size();
-  for (auto field : kGradientFields)
-    if (OperandRange group = getODSOperands(index++); !group.empty())
-      gradients.*field = group.front();
+  GradientOperands gradients = readOperands(*this).second;
+  gradients.returnsGradBias = getGradBias() || getBiasDestination();
+  gradients.returnsGradSinks = getGradSinks() || getSinksDestination();
   return gradients;
 }
 
@@ -189,12 +177,20 @@ Value AttentionGradOp::getGradSinks() {
 }
 
 Value AttentionGradOp::getDifferentiated(OpResult result) {
-  if (result.getResultNumber() < 3)
-    return getOperand(result.getResultNumber());
-  return isVector(result) ? getSinks() : getBias();
+  return findOperand(flashrt::operand::primalOf(*getResultRow(result)))->get();
 }
 
-LogicalResult AttentionGradOp::verify() { return detail::verifyAttention(*this); }
+const OperandRow *flash::getResultRow(OpResult result) {
+  auto gradient = dyn_cast<AttentionGradOp>(result.getOwner());
+  // Either optional gradient may come without the other, and their ranks tell them apart.
+  if (gradient && result.getResultNumber() >= 3)
+    return flashrt::operand::find(isVector(result) ? "grad_sinks" : "grad_bias");
+  unsigned number = 0;
+  for (const OperandRow &row : flashrt::operand::rows)
+    if (row.isWritten(/*backward=*/gradient) && number++ == result.getResultNumber())
+      return &row;
+  return nullptr;
+}
 
 //===----------------------------------------------------------------------===//
 // Syntax
@@ -215,41 +211,36 @@ static void printStripped(OpAsmPrinter &printer, Operation *, AttrTy attr) {
 // Interfaces
 //===----------------------------------------------------------------------===//
 
-static void getAttentionEffects(Operation *op,
+static void getAttentionEffects(AttentionCallOpInterface op,
                                 SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
-  if (!isa<MemRefType>(op->getOperand(0).getType()))
+  if (!op.hasBufferSemantics())
     return;
-  const AttentionShape shape(op);
-  for (OpOperand &operand : op->getOpOperands()) {
-    auto isWritten = [&](const View &view) { return view.isResult && view.value == operand.get(); };
-    if (llvm::any_of(shape.getViews(), isWritten))
-      effects.emplace_back(MemoryEffects::Write::get(), &operand);
-    else if (isa<MemRefType>(operand.get().getType()))
-      effects.emplace_back(MemoryEffects::Read::get(), &operand);
+  for (const OperandRow &row : flashrt::operand::rows) {
+    OpOperand *operand = op.findOperand(row);
+    if (operand && row.isWritten(/*backward=*/isa<AttentionGradOp>(*op)))
+      effects.emplace_back(MemoryEffects::Write::get(), operand);
+    else if (operand)
+      effects.emplace_back(MemoryEffects::Read::get(), operand);
   }
 }
 
-void AttentionGradOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
-  getAttentionEffects(*this, effects);
-}
-
-LogicalResult AttentionGradOp::reifyResultShapes(OpBuilder &builder,
-                                                 ReifiedRankedShapedTypeDims &shapes) {
-  for (OpResult result : getResults()) {
-    const Value operand = getDifferentiated(result);
+static LogicalResult reifyShapes(AttentionGradOp op, OpBuilder &builder,
+                                 ReifiedRankedShapedTypeDims &shapes) {
+  for (OpResult result : op.getResults()) {
+    const Value operand = op.getDifferentiated(result);
     SmallVector<OpFoldResult> &sizes = shapes.emplace_back();
     for (int64_t dim : llvm::seq(cast<ShapedType>(operand.getType()).getRank()))
-      sizes.push_back(linalg::createFoldedDimOp(builder, getLoc(), operand, dim));
+      sizes.push_back(linalg::createFoldedDimOp(builder, op.getLoc(), operand, dim));
   }
   return success();
 }
 
-static LogicalResult reifyAttentionShapes(AttentionOpInterface op, OpBuilder &builder,
-                                          ReifiedRankedShapedTypeDims &shapes) {
+static LogicalResult reifyShapes(AttentionOpInterface op, OpBuilder &builder,
+                                 ReifiedRankedShapedTypeDims &shapes) {
   const AttentionShape shape(op.getAttentionOperands(), op.getOptions().layouts);
   for (OpResult result : op->getResults()) {
     SmallVector<OpFoldResult> &sizes = shapes.emplace_back();
-    for (auto [extent, size] : llvm::zip_equal(shape.getResultExtents(result.getResultNumber()),
+    for (auto [extent, size] : llvm::zip_equal(shape.getExtents(*getResultRow(result)),
                                                cast<ShapedType>(result.getType()).getShape())) {
       if (ShapedType::isStatic(size))
         sizes.push_back(builder.getIndexAttr(size));

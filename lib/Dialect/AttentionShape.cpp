@@ -1,132 +1,128 @@
 #include "flash/Dialect/AttentionShape.h"
 
+#include "OperandSlots.h"
 #include "flash/Dialect/AttentionOps.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/ADT/StringExtras.h"
+
+#include <limits>
 
 using namespace mlir;
 using namespace mlir::flash;
 
 StringRef flash::getName(Extent extent) {
-  static constexpr StringLiteral kNames[] = {
-      "batch size", "query head count", "key head count",    "query count",     "key count",
-      "key width",  "value width",      "query token count", "key token count", "page count",
-      "page size",  "page table width", "seed length"};
-  return kNames[llvm::to_underlying(extent)];
+  // clang-format off
+  switch (extent) {
+  case Extent::Batch: return "batch size";
+  case Extent::QueryHeads: return "query head count";
+  case Extent::KeyHeads: return "key head count";
+  case Extent::Queries: return "query count";
+  case Extent::Keys: return "key count";
+  case Extent::KeyWidth: return "key width";
+  case Extent::ValueWidth: return "value width";
+  case Extent::QueryTokens: return "query token count";
+  case Extent::KeyTokens: return "key token count";
+  case Extent::Pages: return "page count";
+  case Extent::PageSize: return "page size";
+  case Extent::PagesPerSequence: return "page table width";
+  case Extent::SeedWords: return "seed length";
+  }
+  // clang-format on
+  llvm_unreachable("unknown extent");
 }
 
-static constexpr std::array<View::Axis, 4> kMatrixAxes = {
-    {{Extent::Batch, 0}, {Extent::QueryHeads, 1}, {Extent::Queries, 2}, {Extent::Keys, 3}}};
-
-static AttentionOperands getOperands(Operation *op) {
-  if (auto gradient = dyn_cast<AttentionGradOp>(op))
-    return gradient.getAttentionOperands();
-  return cast<AttentionOpInterface>(op).getAttentionOperands();
+/// An input goes by the name of its operand, and a result by that of its field.
+static StringRef getViewName(const OperandRow &row) {
+  static const auto kNames = llvm::map_to_vector(flashrt::operand::rows, [](const OperandRow &row) {
+    const bool isResult = row.isWritten(/*backward=*/false) || row.isWritten(/*backward=*/true);
+    return isResult ? std::string(row.field) : llvm::convertToSnakeFromCamelCase(row.member);
+  });
+  return kNames[&row - flashrt::operand::rows.data()];
 }
 
-static AttentionOptions getOptions(Operation *op) {
-  if (auto gradient = dyn_cast<AttentionGradOp>(op))
-    return gradient.getOptions();
-  return cast<AttentionOpInterface>(op).getOptions();
+const View::Axis *View::findAxis(ArrayRef<Extent> extents) const {
+  const Axis *found = llvm::find_if(axes, [&](const Axis &axis) {
+    return llvm::is_contained(extents, axis.extent) && !broadcasts(axis);
+  });
+  return found == axes.end() ? nullptr : found;
 }
+
+float View::getBlank() const { return name == "lse" ? -std::numeric_limits<float>::infinity() : 0; }
 
 AttentionShape::AttentionShape(const AttentionOperands &operands, const Layouts &layouts)
-    : operands(operands) {
-  using enum Extent;
-  using Axes = SmallVector<View::Axis, 4>;
-  auto add = [&](StringRef name, Value value, const Axes &axes) {
-    if (value)
-      views.push_back({name, value, axes});
-  };
-  auto addOptional = [&](StringRef name, Value value, ArrayRef<Extent> extents) {
-    if (!value)
-      return;
-    views.push_back({name, value, {}, /*mayBroadcast=*/true});
-    for (auto [dim, extent] : llvm::enumerate(extents))
-      views.back().axes.push_back({extent, static_cast<int>(dim)});
-  };
-
-  const Extent rows = operands.queryStarts ? QueryTokens : Queries;
-  auto queryAxes = [&](Layout layout, Extent width) -> Axes {
-    return {{Batch, layout.batch},
-            {QueryHeads, layout.head},
-            {rows, layout.sequence},
-            {width, layout.width}};
-  };
-  auto keyAxes = [&](Layout layout, Extent width) -> Axes {
-    const Extent tokens = operands.keyStarts ? KeyTokens : Keys;
-    return {{operands.pageTable ? Pages : Batch, layout.batch},
-            {KeyHeads, layout.head},
-            {operands.pageTable ? PageSize : tokens, layout.sequence},
-            {width, layout.width}};
-  };
-  outputAxes = queryAxes(layouts.result, ValueWidth);
-  const int lseBatch = operands.queryStarts ? Layout::kAbsent : 0;
-  lseAxes = {{Batch, lseBatch}, {QueryHeads, lseBatch + 1}, {rows, lseBatch + 2}};
-
-  add("query", operands.query, queryAxes(layouts.query, KeyWidth));
-  add("key", operands.key, keyAxes(layouts.key, KeyWidth));
-  add("value", operands.value, keyAxes(layouts.value, ValueWidth));
-  add("query_starts", operands.queryStarts, {{Batch, 0, /*surplus=*/1}});
-  add("key_starts", operands.keyStarts, {{Batch, 0, /*surplus=*/1}});
-  add("page_table", operands.pageTable, {{Batch, 0}, {PagesPerSequence, 1}});
-  add("key_lengths", operands.keyLengths, {{Batch, 0}});
-  addOptional("runtime_scale", operands.runtimeScale, {});
-  addOptional("slopes", operands.slopes, {Batch, QueryHeads});
-  addOptional("bias", operands.bias, {Batch, QueryHeads, Queries, Keys});
-  addOptional("sinks", operands.sinks, {QueryHeads});
-  addOptional("offsets", operands.offsets, {Batch});
-  addOptional("query_valid", operands.queryValid, {Batch, Queries});
-  addOptional("key_valid", operands.keyValid, {Batch, Keys});
-  addOptional("query_segments", operands.querySegments, {Batch, Queries});
-  addOptional("key_segments", operands.keySegments, {Batch, Keys});
-  addOptional("boolean_mask", operands.booleanMask, {Batch, QueryHeads, Queries, Keys});
-  add("dropout_seed", operands.dropoutSeed, {{SeedWords, 0}});
-  addResult("output", operands.outputDestination, outputAxes);
-  addResult("lse", operands.lseDestination, lseAxes);
-  addResult("probabilities", operands.probabilitiesDestination, kMatrixAxes);
+    : operands(operands), layouts(layouts) {
+  addViews(nullptr, {});
 }
 
 AttentionShape::AttentionShape(Operation *op)
-    : AttentionShape(getOperands(op), getOptions(op).layouts) {
-  auto forward = dyn_cast<AttentionOpInterface>(op);
-  if (!forward) {
-    addGradients(op);
-    return;
+    : operands(cast<AttentionCallOpInterface>(op).getAttentionOperands()),
+      layouts(cast<AttentionCallOpInterface>(op).getOptions().layouts) {
+  auto gradient = dyn_cast<AttentionGradOp>(op);
+  const GradientOperands gradients = gradient ? gradient.getGradientOperands() : GradientOperands();
+  addViews(gradient ? &gradients : nullptr, op->getResults());
+}
+
+void AttentionShape::addViews(const GradientOperands *gradients, ValueRange results) {
+  const bool backward = gradients != nullptr;
+  for (const OperandSlot &slot : kOperandSlots) {
+    if (!slot.row || !slot.belongsTo(backward))
+      continue;
+    const OperandRow &row = *slot.row;
+    Value value = slot.inOperands ? operands.*slot.inOperands : gradients->*slot.inGradients;
+    for (Value result : results)
+      if (!value && row.isWritten(backward) && getResultRow(cast<OpResult>(result)) == &row)
+        value = result;
+    if (value)
+      views.push_back({&row, getViewName(row), value, getAxes(row), row.mayBroadcast(),
+                       row.isWritten(backward)});
   }
-  addResult("output", forward.getOutput(), outputAxes);
-  addResult("lse", forward.getLse(), lseAxes);
-  addResult("probabilities", forward.getProbabilities(), kMatrixAxes);
 }
 
-void AttentionShape::addResult(StringRef name, Value value, ArrayRef<View::Axis> axes) {
-  if (value && !find(name))
-    views.push_back(
-        {.name = name, .value = value, .axes = llvm::to_vector<4>(axes), .isResult = true});
-}
-
-void AttentionShape::addGradients(Operation *op) {
-  auto gradient = cast<AttentionGradOp>(op);
-  const GradientOperands given = gradient.getGradientOperands();
-  views.push_back({"output", given.output, outputAxes});
-  views.push_back({"lse", given.lse, lseAxes});
-  views.push_back({"grad_output", given.gradOutput, outputAxes});
-  if (given.gradLse)
-    views.push_back({"grad_lse", given.gradLse, lseAxes});
-
-  auto add = [&](StringRef name, Value destination, Value result) {
-    const View *operand = find(name.drop_front(StringRef("grad_").size()));
-    if (operand && (destination || result))
-      views.push_back({name, destination ? destination : result, operand->axes,
-                       operand->mayBroadcast, /*isResult=*/true});
+SmallVector<View::Axis, 4> AttentionShape::getAxes(const OperandRow &row) const {
+  using flashrt::operand::Axis;
+  const bool holdsQueries = row.axes.contains(Axis::QueryTokens);
+  const bool holdsKeys = row.axes.contains(Axis::KeyTokens);
+  const bool isPacked = (holdsQueries && operands.queryStarts) || (holdsKeys && operands.keyStarts);
+  const bool isPaged = holdsKeys && operands.pageTable;
+  const Extent keyTokens = isPacked ? Extent::KeyTokens : Extent::Keys;
+  const auto resolve = [&](Axis axis) {
+    // clang-format off
+    switch (axis) {
+    case Axis::Batch: return isPaged ? Extent::Pages : Extent::Batch;
+    case Axis::QueryHeads: return Extent::QueryHeads;
+    case Axis::KeyHeads: return Extent::KeyHeads;
+    case Axis::QueryTokens: return isPacked ? Extent::QueryTokens : Extent::Queries;
+    case Axis::KeyTokens: return isPaged ? Extent::PageSize : keyTokens;
+    case Axis::Queries: return Extent::Queries;
+    case Axis::Keys: return Extent::Keys;
+    case Axis::KeyWidth: return Extent::KeyWidth;
+    case Axis::ValueWidth: return Extent::ValueWidth;
+    case Axis::Starts: return Extent::Batch;
+    case Axis::Pages: return Extent::PagesPerSequence;
+    case Axis::SeedWords: return Extent::SeedWords;
+    }
+    // clang-format on
+    llvm_unreachable("unknown axis");
   };
-  auto resultAt = [&](unsigned n) { return n < op->getNumResults() ? op->getResult(n) : Value(); };
-  add("grad_query", given.queryDestination, resultAt(0));
-  add("grad_key", given.keyDestination, resultAt(1));
-  add("grad_value", given.valueDestination, resultAt(2));
-  add("grad_bias", given.biasDestination, gradient.getGradBias());
-  add("grad_sinks", given.sinksDestination, gradient.getGradSinks());
+
+  // Only tokens with a width have a layout. Other arrays are in the table's order.
+  Layout order = isPacked ? Layout{Layout::kAbsent, 0, 1, 2} : Layout::bhsd();
+  if (row.axes.contains(Axis::KeyWidth))
+    order = holdsQueries ? layouts.query : layouts.key;
+  if (row.axes.contains(Axis::ValueWidth))
+    order = holdsQueries ? layouts.result : layouts.value;
+  const std::array dims = {order.batch, order.head, order.sequence, order.width};
+  SmallVector<View::Axis, 4> axes;
+  for (auto [axis, dim] : llvm::zip(row.axes, dims))
+    axes.push_back({resolve(axis), dim, /*surplus=*/axis == Axis::Starts ? 1 : 0});
+  return axes;
+}
+
+const View *AttentionShape::find(const OperandRow &row) const {
+  const View *view = llvm::find_if(views, [&](const View &view) { return view.row == &row; });
+  return view == views.end() ? nullptr : view;
 }
 
 const View *AttentionShape::find(StringRef name) const {
@@ -182,48 +178,11 @@ OpFoldResult AttentionShape::createSize(OpBuilder &builder, Location loc, Extent
   return builder.createOrFold<arith::MulIOp>(loc, pages, pageSize);
 }
 
-SmallVector<Extent, 4> AttentionShape::getResultExtents(unsigned index) const {
-  ArrayRef<View::Axis> axes = kMatrixAxes;
-  if (index < 2)
-    axes = index == 0 ? outputAxes : lseAxes;
-  if (axes.front().dim == Layout::kAbsent)
-    axes = axes.drop_front();
+SmallVector<Extent, 4> AttentionShape::getExtents(const OperandRow &row) const {
+  SmallVector<View::Axis, 4> axes = getAxes(row);
+  llvm::erase_if(axes, [](const View::Axis &axis) { return axis.dim == Layout::kAbsent; });
   SmallVector<Extent, 4> extents(axes.size());
   for (const View::Axis &axis : axes)
     extents[axis.dim] = axis.extent;
   return extents;
-}
-
-bool flash::isAttentionCall(Operation *op) {
-  return isa<AttentionOpInterface, AttentionGradOp>(op);
-}
-
-SmallVector<Operation *> flash::findAttentionCalls(Operation *root) {
-  SmallVector<Operation *> calls;
-  root->walk([&](Operation *op) {
-    if (isAttentionCall(op))
-      calls.push_back(op);
-  });
-  return calls;
-}
-
-AttentionCall::AttentionCall(Operation *op)
-    : op(op), operands(getOperands(op)), options(getOptions(op)), shape(op) {
-  if (auto gradient = dyn_cast<AttentionGradOp>(op))
-    gradients = gradient.getGradientOperands();
-}
-
-bool AttentionCall::hasMask() const {
-  return options.mask == Mask::Causal || options.windowLeft || options.windowRight ||
-         operands.queryValid || operands.keyValid || operands.keySegments || operands.booleanMask;
-}
-
-Operation *AttentionCall::rebuild(OpBuilder &builder) const {
-  Operation *rebuilt = nullptr;
-  if (gradients)
-    rebuilt = AttentionGradOp::create(builder, op->getLoc(), operands, options, *gradients);
-  else
-    rebuilt = createAttention(builder, op->getLoc(), operands, options);
-  rebuilt->setDiscardableAttrs(op->getDiscardableAttrDictionary());
-  return rebuilt;
 }

@@ -1,6 +1,6 @@
 // The constraints that AttentionOps.td labels. test/Dialect/invalid.mlir uses the same labels.
 #include "flash/Dialect/AttentionOps.h"
-#include "flash/Dialect/AttentionShape.h"
+#include "flash/Dialect/ProblemKind.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -90,13 +90,6 @@ LogicalResult Verifier::verifyResults(AttentionOpInterface forward) {
     return op->emitOpError("has 'lse_into', but returns no lse");
   if (operands.probabilitiesDestination && !forward.getProbabilities())
     return op->emitOpError("has 'probabilities_into', but returns no probabilities");
-  for (auto [destination, result] :
-       {std::pair(operands.outputDestination, forward.getOutput()),
-        std::pair(operands.lseDestination, forward.getLse()),
-        std::pair(operands.probabilitiesDestination, forward.getProbabilities())})
-    if (destination && destination.getType() != result.getType())
-      return op->emitOpError() << "returns " << result.getType() << " in a destination of type "
-                               << destination.getType();
   return success();
 }
 
@@ -108,7 +101,9 @@ LogicalResult Verifier::verifyGradients(AttentionGradOp gradient) {
     if (count != 0 || !given.queryDestination || !given.keyDestination || !given.valueDestination)
       return op->emitOpError(
           "on memrefs needs 'query_into', 'key_into' and 'value_into', and has no results");
-  } else if (count != 3U + given.returnsGradBias + given.returnsGradSinks) {
+  } else if (count != 3U + given.returnsGradBias + given.returnsGradSinks ||
+             given.returnsGradBias != static_cast<bool>(gradient.getGradBias()) ||
+             given.returnsGradSinks != static_cast<bool>(gradient.getGradSinks())) {
     return op->emitOpError() << "returns the gradients of query, key and value, and then perhaps "
                              << "of bias and of sinks, not these " << count << " results";
   }
@@ -123,35 +118,41 @@ LogicalResult Verifier::verifyGradients(AttentionGradOp gradient) {
     return op->emitOpError() << "needs a sink for each head to return their gradient, but has "
                              << operands.sinks.getType();
   // (gradients)
-  unsigned number = 0;
   for (const View &view : shape.getViews()) {
     if (!view.isResult)
       continue;
-    const View &operand = *shape.find(view.name.drop_front(StringRef("grad_").size()));
+    const View &operand = *shape.find(flashrt::operand::primalOf(*view.row));
     if (view.getType().getShape() != operand.getType().getShape())
       return op->emitOpError() << operand.name << " is " << operand.getType() << ", but "
                                << view.name << " is " << view.getType();
-    if (hasBufferSemantics())
-      continue;
-    if (const Type result = op->getResult(number++).getType(); result != view.getType())
-      return op->emitOpError() << "returns " << result << " in a destination of type "
-                               << view.getType();
   }
   return success();
 }
 
 LogicalResult Verifier::verifyTypes() {
+  // (results)
+  for (OpResult result : op->getResults())
+    if (const Type type = shape.getResultView(result).getType(); type != result.getType())
+      return op->emitOpError() << "returns " << result.getType() << " in a destination of type "
+                               << type;
+
   // (element-type)
-  const Type element = getElementTypeOrSelf(operands.query);
-  for (StringRef name :
-       {"key", "value", "output", "grad_output", "grad_query", "grad_key", "grad_value"})
-    if (const View *view = shape.find(name); view && view->getType().getElementType() != element)
-      return op->emitOpError() << "query holds " << element << ", but " << name << " holds "
-                               << view->getType().getElementType();
-  for (StringRef name : {"lse", "probabilities", "grad_bias", "grad_sinks"})
-    if (const View *view = shape.find(name); view && !view->getType().getElementType().isF32())
-      return op->emitOpError() << name << " must hold 'f32', not "
-                               << view->getType().getElementType();
+  const Type query = getElementTypeOrSelf(operands.query);
+  for (const View &view : shape.getViews()) {
+    const Type element = view.getType().getElementType();
+    const flashrt::operand::Types types = view.row->types;
+    if (types.likeQuery && element != query)
+      return op->emitOpError() << "query holds " << query << ", but " << view.name << " holds "
+                               << element;
+    if (types.dtypes.contains(getDtype(element)))
+      continue;
+    SmallVector<StringRef> allowed;
+    for (auto [dtype, name] : llvm::enumerate(flashrt::dtypeNames))
+      if (types.dtypes.contains(dtype))
+        allowed.push_back(name);
+    return op->emitOpError() << view.name << " must hold '" << llvm::join(allowed, "' or '")
+                             << "', not " << element;
+  }
 
   // (layout-rank)
   for (const View &view : shape.getViews()) {

@@ -1,4 +1,5 @@
 flash_add_library(FlashDialect
+  AttentionCall.cpp
   AttentionOps.cpp
   AttentionShape.cpp
   AttentionVerifier.cpp

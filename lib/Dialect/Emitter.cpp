@@ -20,6 +20,12 @@ Emitter::Emitter(const OpBuilder &builder, Operation *op)
   setInsertionPoint(op);
 }
 
+void Emitter::loadDialects(MLIRContext *context) {
+  context->loadDialect<arith::ArithDialect, cf::ControlFlowDialect, linalg::LinalgDialect,
+                       math::MathDialect, memref::MemRefDialect, scf::SCFDialect,
+                       tensor::TensorDialect>();
+}
+
 //===----------------------------------------------------------------------===//
 // Scalars
 //===----------------------------------------------------------------------===//

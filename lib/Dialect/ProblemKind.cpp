@@ -23,46 +23,56 @@ flashrt_dtype flash::getDtype(Type element) {
   llvm::report_fatal_error("an attention op admits a type that the runtime has no name for");
 }
 
+static std::optional<Feature> getFeature(EmptyRows kind) {
+  switch (kind) {
+  case EmptyRows::Zero:
+    return std::nullopt;
+  case EmptyRows::Nan:
+    return Feature::EmptyRowsNan;
+  case EmptyRows::Mean:
+    return Feature::EmptyRowsMean;
+  case EmptyRows::Fill:
+  case EmptyRows::FillThenBias:
+  case EmptyRows::Penalty:
+    return Feature::EmptyRowsFinite;
+  }
+  llvm_unreachable("unknown kind of empty rows");
+}
+
 ProblemKind flash::getProblemKind(Operation *op) { return getProblemKind(AttentionCall(op)); }
 
 ProblemKind flash::getProblemKind(const AttentionCall &call) {
-  const AttentionOperands &operands = call.operands;
-  const AttentionOptions &options = call.options;
-  const AttentionShape &shape = call.shape;
-  const int64_t heads = shape.getStaticSize(Extent::QueryHeads);
-
   flashrt::Features features;
   auto needs = [&](Feature feature, const auto &condition) {
     features.insert(feature, static_cast<bool>(condition));
   };
+  const AttentionShape &shape = call.shape;
+  const int64_t heads = shape.getStaticSize(Extent::QueryHeads);
   needs(Feature::GroupedHeads,
         ShapedType::isDynamic(heads) || heads != shape.getStaticSize(Extent::KeyHeads));
-  needs(Feature::Causal, options.mask == Mask::Causal);
-  needs(Feature::Window, options.windowLeft || options.windowRight);
-  needs(Feature::Offsets, operands.offsets);
-  needs(Feature::RuntimeScale, operands.runtimeScale);
-  needs(Feature::Cap, options.cap);
-  needs(Feature::Alibi, operands.slopes);
-  needs(Feature::Bias, operands.bias);
-  needs(Feature::Sinks, operands.sinks);
-  needs(Feature::Padding, operands.queryValid || operands.keyValid);
-  needs(Feature::Segments, operands.querySegments);
-  needs(Feature::Mask, operands.booleanMask);
-  needs(Feature::EmptyRowsMean, options.emptyRows == EmptyRows::Mean);
-  needs(Feature::EmptyRowsFinite, options.scoresHiddenKeys());
-  needs(Feature::EmptyRowsNan, options.emptyRows == EmptyRows::Nan);
-  needs(Feature::ScoreType, options.scoreType);
-  needs(Feature::Lse, options.returnsLse);
-  needs(Feature::Packed, operands.queryStarts || operands.keyStarts);
-  needs(Feature::Paged, operands.pageTable);
-  needs(Feature::Dropout, options.dropout.value_or(0) > 0);
-  needs(Feature::Probabilities, options.returnsProbabilities);
   needs(Feature::Backward, call.gradients);
+  for (const View &view : shape.getViews())
+    if (view.row->feature && !view.row->isRequired(call.gradients.has_value()))
+      needs(*view.row->feature, view.row->role != OperandRole::Seed);
+
+  // Every option is named, so that a new one does not compile until it is considered here.
+  [[maybe_unused]] const auto &[layouts, mask, alignment, windowLeft, windowRight, scale, cap,
+                                emptyRows, hiddenScore, returnsLse, dropout, returnsProbabilities,
+                                scoreType] = call.options;
+  needs(Feature::Causal, mask == Mask::Causal);
+  needs(Feature::Window, windowLeft || windowRight);
+  needs(Feature::Cap, cap);
+  needs(Feature::Lse, returnsLse);
+  needs(Feature::Dropout, dropout.value_or(0) > 0);
+  needs(Feature::Probabilities, returnsProbabilities);
+  needs(Feature::ScoreType, scoreType);
+  if (const std::optional<Feature> feature = getFeature(emptyRows))
+    features.insert(*feature);
 
   auto widthOf = [&](Extent extent) {
     const int64_t width = shape.getStaticSize(extent);
     return ShapedType::isDynamic(width) ? 1 : width;
   };
-  return {getDtype(getElementTypeOrSelf(operands.query)), widthOf(Extent::KeyWidth),
+  return {getDtype(getElementTypeOrSelf(call.operands.query)), widthOf(Extent::KeyWidth),
           widthOf(Extent::ValueWidth), features};
 }

@@ -33,6 +33,7 @@ struct TorchTensorDialect : Dialect {
 void flash::registerFlashDialect(DialectRegistry &registry) {
   registry.insert<FlashDialect>();
   registerBufferizationModels(registry);
+  registerDecompositionModels(registry);
 }
 
 void flash::registerFlashPasses() {

@@ -7,6 +7,7 @@
 #include "flash/Support/OutputFiles.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 
@@ -46,11 +47,23 @@ std::string describe(Location loc) {
   return parts.empty() ? "unknown" : llvm::join(parts, " at ");
 }
 
-std::string describeShape(StringRef name, Value tensor) {
-  const auto sizes = llvm::map_range(cast<ShapedType>(tensor.getType()).getShape(), [](int64_t n) {
+/// An optional input goes by the name of its feature, unless there is a plainer one. One that is as
+/// large as the scores also shows its shape.
+std::string describe(const View &view) {
+  const std::string label = llvm::StringSwitch<StringRef>(view.name)
+                                .Case("runtime_scale", "run-time scale")
+                                .Case("query_valid", "query padding")
+                                .Case("key_valid", "key padding")
+                                .Case("boolean_mask", "dense")
+                                .Default(flashrt::nameOf(*view.row->feature))
+                                .str();
+  using flashrt::operand::Axis;
+  if (!view.row->axes.contains(Axis::Queries) || !view.row->axes.contains(Axis::Keys))
+    return label;
+  const auto sizes = llvm::map_range(view.getType().getShape(), [](int64_t n) {
     return ShapedType::isStatic(n) ? std::to_string(n) : "?";
   });
-  return (name + " " + llvm::join(sizes, "x")).str();
+  return label + " " + llvm::join(sizes, "x");
 }
 
 Row describe(Operation *op, flashrt::Target target) {
@@ -84,22 +97,22 @@ Row describe(Operation *op, flashrt::Target target) {
   note(row.mask, options.windowLeft || options.windowRight,
        "window " + side(options.windowLeft) + "/" + side(causal ? 0 : options.windowRight));
   note(row.mask, options.alignment == Alignment::BottomRight, "bottom right");
-  note(row.mask, operands.offsets, "offsets");
-  note(row.mask, operands.queryValid, "query padding");
-  note(row.mask, operands.keyValid, "key padding");
-  note(row.mask, operands.querySegments, "segments");
-  if (operands.booleanMask)
-    row.mask.push_back(describeShape("dense", operands.booleanMask));
 
-  note(row.features, operands.queryStarts || operands.keyStarts, "packed");
-  note(row.features, operands.pageTable, "paged");
-  note(row.features, operands.runtimeScale, "run-time scale");
+  // Offsets move the mask, and so are listed with it.
+  const auto listInputs = [&](OperandRole role) {
+    for (const View &view : shape.getViews()) {
+      const bool masks =
+          role == OperandRole::Mask || view.row->feature == flashrt::Feature::Offsets;
+      SmallVectorImpl<std::string> &list = masks ? row.mask : row.features;
+      if (view.row->role == role && !llvm::is_contained(list, describe(view)))
+        list.push_back(describe(view));
+    }
+  };
+  listInputs(OperandRole::Table);
   note(row.features, options.cap,
        llvm::formatv("cap {0}", llvm::format("%g", options.cap.value_or(0))));
-  note(row.features, operands.slopes, "alibi");
-  if (operands.bias)
-    row.features.push_back(describeShape("bias", operands.bias));
-  note(row.features, operands.sinks, "sinks");
+  listInputs(OperandRole::Term);
+  listInputs(OperandRole::Mask);
   note(row.features, options.dropout,
        llvm::formatv("dropout {0}", llvm::format("%g", options.dropout.value_or(0))));
   note(row.features, options.returnsProbabilities, "probabilities");

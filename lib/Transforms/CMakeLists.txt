@@ -9,6 +9,7 @@ flash_add_library(FlashTransforms
   Decompose/Draws.cpp
   Decompose/Gradient.cpp
   Decompose/Merge.cpp
+  Decompose/Scores.cpp
   ExpandKv.cpp
   Legalize/Legalize.cpp
   Legalize/PadWidths.cpp

@@ -17,29 +17,38 @@ using namespace mlir::flash;
 //
 // The gradients of the repeats are summed.
 LogicalResult flash::expandKv(RewriterBase &rewriter, Operation *op) {
-  const AttentionCall call(op);
+  AttentionCall call(op);
   const int64_t heads = call.shape.getStaticSize(Extent::QueryHeads);
   const int64_t keyHeads = call.shape.getStaticSize(Extent::KeyHeads);
   if (call.hasBufferSemantics() || !ShapedType::isStaticShape({heads, keyHeads}) || heads == 0)
     return failure();
   if (heads == keyHeads)
     return success();
-  if (call.gradients && (call.gradients->keyDestination || call.gradients->valueDestination))
+  auto grouped = llvm::make_filter_range(call.shape.getViews(), [](const View &view) {
+    return view.findAxis(Extent::KeyHeads) != nullptr;
+  });
+  if (llvm::any_of(grouped, [&](const View &view) { return view.isResult && call[view]; }))
     return failure();
-  const Layouts &layouts = call.options.layouts;
-  for (auto [index, layout] : {std::pair(1, layouts.key), std::pair(2, layouts.value)}) {
+
+  // Inputs come before their gradients.
+  auto attention = cast<AttentionCallOpInterface>(op);
+  for (const View &view : grouped) {
     Emitter emit(rewriter, op);
-    const Value grouped = op->getOperand(index);
-    const Value repeated = RepeatKvOp::create(emit, grouped, layout.head, heads / keyHeads);
-    rewriter.modifyOpInPlace(op, [&] { op->setOperand(index, repeated); });
-    if (!call.gradients)
+    const int64_t dim = view.findAxis(Extent::KeyHeads)->dim;
+    if (!view.isResult) {
+      const Value repeated = RepeatKvOp::create(emit, view.value, dim, heads / keyHeads);
+      rewriter.modifyOpInPlace(op, [&] { attention.findOperand(*view.row)->set(repeated); });
       continue;
-    Value gradient = op->getResult(index);
+    }
+    const OperandRow &primal = flashrt::operand::primalOf(*view.row);
+    Value gradient = view.value;
     const auto uses = llvm::to_vector(llvm::make_pointer_range(gradient.getUses()));
-    rewriter.modifyOpInPlace(op, [&] { gradient.setType(repeated.getType()); });
+    rewriter.modifyOpInPlace(
+        op, [&] { gradient.setType(attention.findOperand(primal)->get().getType()); });
     emit.setInsertionPointAfter(op);
-    const Value sum = emit.sumRuns(gradient, layout.head, emit.index(heads / keyHeads),
-                                   tensor::getMixedSizes(emit, op->getLoc(), grouped));
+    const SmallVector<OpFoldResult> sizes =
+        tensor::getMixedSizes(emit, op->getLoc(), call.shape.find(primal)->value);
+    const Value sum = emit.sumRuns(gradient, dim, emit.index(heads / keyHeads), sizes);
     for (OpOperand *use : uses)
       rewriter.modifyOpInPlace(use->getOwner(), [&] { use->set(sum); });
   }

@@ -1,43 +1,30 @@
-// What dense, packed and paged attention have in common.
+// What dense, packed and paged attention and their gradient have in common.
 #ifndef FLASH_DIALECT_ATTENTIONINTERFACE_H
 #define FLASH_DIALECT_ATTENTIONINTERFACE_H
 
 #include "flash/Dialect/FlashDialect.h"
-#include "flashrt/thresholds.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/OpDefinition.h"
 
+namespace flashrt::operand {
+struct Row;
+} // namespace flashrt::operand
+
 namespace mlir::flash {
 
-/// The operands of an attention op. All but the first three may be null.
+/// A row of the table of operands, flashrt/operands.def.
+using OperandRow = flashrt::operand::Row;
+struct OperandSlot;
+
+/// The operands of an attention op: `query`, `key` and `value`, and then the other members that
+/// the table names, such as `keyValid`, `outputDestination` and `maxKeyLength`. Those may be null.
 struct AttentionOperands {
-  Value query, key, value;
+#define FLASHRT_VIEW(field, member, ...) Value member;
+#define FLASHRT_INDEX(field, member) Value member;
+#include "flashrt/operands.def"
 
-  // Scores. From here to `booleanMask`, an axis of static size 1 broadcasts.
-  Value runtimeScale; ///< [] f32
-  Value slopes;       ///< [B, H] f32
-  Value bias;         ///< [B, H, Sq, Sk] f32, f16 or bf16
-  Value sinks;        ///< [H] f32
-
-  // Visibility.
-  Value offsets;       ///< [B] i32 or i64
-  Value queryValid;    ///< [B, Sq] i1
-  Value keyValid;      ///< [B, Sk] i1
-  Value querySegments; ///< [B, Sq] i32 or i64
-  Value keySegments;   ///< [B, Sk] of the same type
-  Value booleanMask;   ///< [B, H, Sq, Sk] i1
-
-  // Dropout.
-  Value dropoutSeed; ///< [2] i64: the seed, then the offset.
-  Value firstHead;   ///< An index: the number that head 0 has in the draws.
-
-  // Where the results go.
-  Value outputDestination, lseDestination, probabilitiesDestination;
-
-  // Packed and paged addressing. The tables are i32 or i64, and the bounds are indices.
-  Value queryStarts, maxQueryLength; ///< [B + 1]
-  Value keyStarts, maxKeyLength;     ///< [B + 1]
-  Value pageTable, keyLengths;       ///< [B, pages per sequence] and [B]
+  /// The member for a row of flashrt_attention_params.
+  Value &operator[](const OperandRow &row);
 };
 
 /// The attributes of an attention op.
@@ -58,20 +45,18 @@ struct AttentionOptions {
   bool scoresHiddenKeys() const { return takesHiddenScore(emptyRows); }
 
   /// `emptyRows`, but a penalty so low that it swallows the product counts as replacing it.
-  EmptyRows getEffectiveEmptyRows() const {
-    const bool swallows = emptyRows == EmptyRows::Penalty && hiddenScore <= flashrt::swallowingTerm;
-    return swallows ? EmptyRows::FillThenBias : emptyRows;
-  }
+  EmptyRows getEffectiveEmptyRows() const;
 };
 
 /// What flash.attention_grad has beyond the operands of the forward op.
 struct GradientOperands {
-  Value output, lse;         ///< What the forward op returned.
-  Value gradOutput, gradLse; ///< The second may be null.
-  bool returnsGradBias = false, returnsGradSinks = false;
+  Value output, lse; ///< What the forward op returned.
 
-  // Where the results go; any may be null.
-  Value queryDestination, keyDestination, valueDestination, biasDestination, sinksDestination;
+  // `gradOutput`, and optionally `gradLse` and destinations such as `queryDestination`.
+#define FLASHRT_GRADIENT(field, member, ...) Value member;
+#include "flashrt/operands.def"
+
+  bool returnsGradBias = false, returnsGradSinks = false;
 };
 
 namespace detail {

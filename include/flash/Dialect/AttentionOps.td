@@ -1,10 +1,7 @@
 #ifndef FLASH_DIALECT_ATTENTIONOPS_TD
 #define FLASH_DIALECT_ATTENTIONOPS_TD
 
-include "flash/Dialect/AttentionInterface.td"
-include "flash/Dialect/FlashDialect.td"
-include "mlir/Interfaces/InferTypeOpInterface.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
+include "flash/Dialect/AttentionBase.td"
 
 // What attention and its gradient share: the terms of the formula, and their syntax.
 defvar Flash_FormulaOperands = (ins
@@ -24,6 +21,9 @@ defvar Flash_FormulaOperands = (ins
   Optional<Flash_Array<[I64], [1]>>:$dropout_seed,
   Optional<Index>:$first_head
 );
+
+// Stored IR counts operands by position, so a new one goes here, at the end of every op.
+defvar Flash_LaterOperands = (ins);
 
 defvar Flash_FormulaAttributes = (ins
   Flash_LayoutAttr:$layout,
@@ -59,42 +59,14 @@ defvar Flash_FormulaFormat = [{
   | `first_head` `(` $first_head `)`
 }];
 
-// An op whose stored form outlives additions to it; see lib/Dialect/StoredForms.h.
-class Flash_GrowingOp<string mnemonic, list<Trait> traits> :
-    Flash_Op<mnemonic, !listconcat([AttrSizedOperandSegments], traits)> {
-  let useCustomPropertiesEncoding = 1;
-  code storageDeclaration = [{
-    static void populateDefaultAttrs(const ::mlir::OperationName &, ::mlir::NamedAttrList &attrs);
-  }];
-  code storageDefinition = [{
-    LogicalResult $cppClass::readProperties(DialectBytecodeReader &reader, OperationState &state) {
-      return readStoredProperties<$cppClass>(reader, state);
-    }
-
-    void $cppClass::writeProperties(DialectBytecodeWriter &writer) {
-      writer.writeAttribute(getPropertiesAsAttr(getContext(), getProperties()));
-    }
-
-    void $cppClass::populateDefaultAttrs(const OperationName &, NamedAttrList &attrs) {
-      extendSegmentSizes(attrs, Properties().operandSegmentSizes.size());
-    }
-  }];
-}
-
 // The three forward ops differ only in how they address tokens. `addressing` holds the operands for
 // that, and `addressingFormat` their syntax.
-class Flash_AttentionBase<string mnemonic, dag addressing, string addressingFormat> :
-    Flash_GrowingOp<mnemonic, [
-      DeclareOpInterfaceMethods<Flash_AttentionOpInterface>,
-      DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
-      DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>]> {
-  let arguments = !con(Flash_FormulaOperands, (ins
-    Optional<Flash_Array<Flash_Floats, [3, 4]>>:$output_destination,
-    Optional<Flash_Array<[F32], [2, 3]>>:$lse_destination,
-    Optional<Flash_Array<[F32], [4]>>:$probabilities_destination
-  ), addressing, Flash_FormulaAttributes);
-  let results = (outs Variadic<RankedTensorOf<Flash_Floats>>:$results);
-
+class Flash_ForwardOp<string mnemonic, dag addressing, string addressingFormat> :
+    Flash_CallOp<mnemonic, !con(Flash_FormulaOperands, (ins
+      Optional<Flash_Array<Flash_Floats, [3, 4]>>:$output_destination,
+      Optional<Flash_Array<[F32], [2, 3]>>:$lse_destination,
+      Optional<Flash_Array<[F32], [4]>>:$probabilities_destination
+    ), addressing, Flash_LaterOperands), Flash_FormulaAttributes, [Flash_AttentionOpInterface]> {
   let assemblyFormat = !strconcat([{
     $query `,` $key `,` $value `layout` `` $layout
     oilist(}], addressingFormat, Flash_FormulaFormat, [{
@@ -105,28 +77,12 @@ class Flash_AttentionBase<string mnemonic, dag addressing, string addressingForm
     attr-dict `:` type($query) `,` type($key) `,` type($value) (`->` type($results)^)?
   }]);
 
-  let skipDefaultBuilders = 1;
   let builders = [OpBuilder<(ins "const ::mlir::flash::AttentionOperands &":$operands,
                                  CArg<"const ::mlir::flash::AttentionOptions &", "{}">:$options),
     [{ buildAttention<}] # !subst("Flash_", "", NAME) # [{>($_builder, $_state, operands, options); }]>];
-
-  let extraClassDeclaration = storageDeclaration;
-  let extraClassDefinition = storageDefinition # [{
-    AttentionOperands $cppClass::getAttentionOperands() { return readOperands(*this); }
-    AttentionOptions $cppClass::getOptions() { return readOptions(*this); }
-
-    void $cppClass::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
-      getAttentionEffects(*this, effects);
-    }
-
-    LogicalResult $cppClass::reifyResultShapes(OpBuilder &builder,
-                                               ReifiedRankedShapedTypeDims &shapes) {
-      return reifyAttentionShapes(*this, builder, shapes);
-    }
-  }];
 }
 
-def Flash_AttentionOp : Flash_AttentionBase<"attention", (ins), ""> {
+def Flash_AttentionOp : Flash_ForwardOp<"attention", (ins), ""> {
   let summary = "Averages values by query-key similarity, over a dense batch";
   let description = [{
     With B sequences, H query heads, G key heads, Sq queries and Sk keys, and in the order that
@@ -202,7 +158,7 @@ defvar Flash_PackedTokensFormat = Flash_PackedQueriesFormat # [{
 }];
 
 def Flash_VarlenAttentionOp :
-    Flash_AttentionBase<"varlen_attention", Flash_PackedTokens, Flash_PackedTokensFormat> {
+    Flash_ForwardOp<"varlen_attention", Flash_PackedTokens, Flash_PackedTokensFormat> {
   let summary = "Attention over sequences that are packed end to end";
   let description = [{
     As `flash.attention`, but sequence b owns the tokens from `starts[b]` up to `starts[b + 1]`,
@@ -232,7 +188,7 @@ def Flash_VarlenAttentionOp :
   }];
 }
 
-def Flash_PagedAttentionOp : Flash_AttentionBase<"paged_attention",
+def Flash_PagedAttentionOp : Flash_ForwardOp<"paged_attention",
     !con(Flash_PackedQueries, (ins Optional<Flash_Array<Flash_Integers, [2]>>:$page_table,
                                    Optional<Flash_Array<Flash_Integers, [1]>>:$key_lengths)),
     Flash_PackedQueriesFormat # [{
@@ -263,9 +219,21 @@ def Flash_PagedAttentionOp : Flash_AttentionBase<"paged_attention",
   }];
 }
 
-def Flash_AttentionGradOp : Flash_GrowingOp<"attention_grad", [
-    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
-    DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>]> {
+defvar Flash_GradientOperands = (ins
+  Flash_Array<Flash_Floats, [3, 4]>:$output,
+  Flash_Array<[F32], [2, 3]>:$lse,
+  Flash_Array<Flash_Floats, [3, 4]>:$grad_output,
+  Optional<Flash_Array<[F32], [2, 3]>>:$grad_lse,
+  Optional<Flash_Array<Flash_Floats, [3, 4]>>:$query_destination,
+  Optional<Flash_Array<Flash_Floats, [3, 4]>>:$key_destination,
+  Optional<Flash_Array<Flash_Floats, [3, 4]>>:$value_destination,
+  Optional<Flash_Array<[F32], [4]>>:$bias_destination,
+  Optional<Flash_Array<[F32], [1]>>:$sinks_destination
+);
+
+def Flash_AttentionGradOp : Flash_CallOp<"attention_grad",
+    !con(Flash_FormulaOperands, Flash_PackedTokens, Flash_GradientOperands, Flash_LaterOperands),
+    Flash_FormulaAttributes> {
   let summary = "The gradients of dense or packed attention";
   let description = [{
     Takes the operands and clauses of a `flash.attention` or `flash.varlen_attention`, what that op
@@ -303,18 +271,6 @@ def Flash_AttentionGradOp : Flash_GrowingOp<"attention_grad", [
     }
     ```
   }];
-  let arguments = !con(Flash_FormulaOperands, Flash_PackedTokens, (ins
-    Flash_Array<Flash_Floats, [3, 4]>:$output,
-    Flash_Array<[F32], [2, 3]>:$lse,
-    Flash_Array<Flash_Floats, [3, 4]>:$grad_output,
-    Optional<Flash_Array<[F32], [2, 3]>>:$grad_lse,
-    Optional<Flash_Array<Flash_Floats, [3, 4]>>:$query_destination,
-    Optional<Flash_Array<Flash_Floats, [3, 4]>>:$key_destination,
-    Optional<Flash_Array<Flash_Floats, [3, 4]>>:$value_destination,
-    Optional<Flash_Array<[F32], [4]>>:$bias_destination,
-    Optional<Flash_Array<[F32], [1]>>:$sinks_destination
-  ), Flash_FormulaAttributes);
-  let results = (outs Variadic<RankedTensorOf<Flash_Floats>>:$results);
 
   let assemblyFormat = !strconcat([{
     $query `,` $key `,` $value `layout` `` $layout
@@ -331,16 +287,10 @@ def Flash_AttentionGradOp : Flash_GrowingOp<"attention_grad", [
     attr-dict `:` type($query) `,` type($key) `,` type($value) (`->` type($results)^)?
   }]);
 
-  let skipDefaultBuilders = 1;
   let builders = [OpBuilder<(ins "const ::mlir::flash::AttentionOperands &":$operands,
                                  "const ::mlir::flash::AttentionOptions &":$options,
                                  "const ::mlir::flash::GradientOperands &":$gradients)>];
-  let hasVerifier = 1;
-  let extraClassDefinition = storageDefinition;
-  let extraClassDeclaration = storageDeclaration # [{
-    /// Those of the forward op, without destinations.
-    AttentionOperands getAttentionOperands();
-    AttentionOptions getOptions();
+  let ownDeclarations = [{
     GradientOperands getGradientOperands();
 
     /// Results; null if they are not wanted, or on memrefs.

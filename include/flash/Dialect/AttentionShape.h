@@ -1,11 +1,14 @@
-// Names every axis of every operand of an attention op. The verifier, the run-time checks, the
-// decomposition and the runtime call all read this one description.
+// The table of operands applied to one op: every axis of every operand, by name. The verifier, the
+// run-time checks, the passes and the runtime call all read this one description.
 #ifndef FLASH_DIALECT_ATTENTIONSHAPE_H
 #define FLASH_DIALECT_ATTENTIONSHAPE_H
 
 #include "flash/Dialect/AttentionInterface.h"
+#include "flashrt/operands.h"
 
 namespace mlir::flash {
+
+using OperandRole = flashrt::operand::Role;
 
 /// The sizes of a problem.
 enum class Extent {
@@ -35,6 +38,7 @@ struct View {
     int surplus = 0; ///< How much longer than the extent the axis is.
   };
 
+  const OperandRow *row;
   StringRef name;
   Value value;
   SmallVector<Axis, 4> axes;
@@ -47,7 +51,16 @@ struct View {
   bool broadcasts(const Axis &axis) const {
     return axis.dim == Layout::kAbsent || (mayBroadcast && getType().getDimSize(axis.dim) == 1);
   }
+
+  /// The axis that has one of these extents; null if there is none, or it broadcasts.
+  const Axis *findAxis(ArrayRef<Extent> extents) const;
+
+  /// What a result holds where no sequence owns it: 0, or for the lse -infinity.
+  float getBlank() const;
 };
+
+/// Which result of attention or its gradient this is; null for one too many.
+const OperandRow *getResultRow(OpResult result);
 
 class AttentionShape {
 public:
@@ -56,11 +69,15 @@ public:
   /// Of attention or its gradient. Also names the op's results, where they have no destination.
   explicit AttentionShape(Operation *op);
 
-  /// The views that are present: query, key and value, the tables, the optional operands, results.
+  /// The views that are present, in the table's order.
   ArrayRef<View> getViews() const { return views; }
 
   /// The view of this name, or null.
   const View *find(StringRef name) const;
+  const View *find(const OperandRow &row) const;
+
+  /// The view of a result of the op, or of that result's destination.
+  const View &getResultView(OpResult result) const { return *find(*getResultRow(result)); }
 
   /// The first axis of an input that has the extent, which the others must agree with; null for a
   /// bound.
@@ -72,20 +89,20 @@ public:
   /// The size of an extent that the problem has.
   OpFoldResult createSize(OpBuilder &builder, Location loc, Extent extent) const;
 
-  /// The extent of each dimension of the output (0), the lse (1) or the probabilities (2).
-  SmallVector<Extent, 4> getResultExtents(unsigned index) const;
+  /// The extent of each dimension that an array of this row has, or would have.
+  SmallVector<Extent, 4> getExtents(const OperandRow &row) const;
 
 private:
-  void addResult(StringRef name, Value value, ArrayRef<View::Axis> axes);
-  void addGradients(Operation *op);
+  SmallVector<View::Axis, 4> getAxes(const OperandRow &row) const;
+  void addViews(const GradientOperands *gradients, ValueRange results);
 
   AttentionOperands operands;
-  SmallVector<View::Axis, 4> outputAxes, lseAxes;
+  Layouts layouts;
   SmallVector<View, 0> views;
 };
 
-/// Whether the op is attention or its gradient: one call of the runtime.
-bool isAttentionCall(Operation *op);
+/// Whether the op is attention or its gradient.
+inline bool isAttentionCall(Operation *op) { return isa<AttentionCallOpInterface>(op); }
 
 /// Those within `root`, for rewrites that add ops around their own, which a walk would stumble
 /// over.
@@ -101,6 +118,13 @@ struct AttentionCall {
 
   /// Whether any clause can hide a key of the row's own sequence. A bias does not count.
   bool hasMask() const;
+
+  /// The member of the structs that holds a view; for a result, its destination, which may be null.
+  Value &operator[](const View &view);
+
+  /// Visits each array operand that the structs now hold, destinations and saved results included,
+  /// so that a pass can replace it according to the view's axes and role.
+  void forEachOperand(function_ref<void(const View &, Value &)> visit);
 
   /// An op of the same pass, from the structs as they are now. `shape` does not follow changes.
   Operation *rebuild(OpBuilder &builder) const;

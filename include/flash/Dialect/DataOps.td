@@ -2,6 +2,7 @@
 #define FLASH_DIALECT_DATAOPS_TD
 
 include "flash/Dialect/FlashDialect.td"
+include "mlir/Interfaces/DestinationStyleOpInterface.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -162,7 +163,7 @@ def Flash_MergeOp : Flash_DataOp<"merge", [NoMemoryEffect, AttrSizedOperandSegme
 }
 
 def Flash_CacheAppendOp : Flash_DataOp<"cache_append",
-                                       [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+    [DestinationStyleOpInterface, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Writes new keys or values into a paged cache";
   let description = [{
     The n new tokens of sequence b become the last n of its `lengths[b]` keys, so the tables are
@@ -201,6 +202,7 @@ def Flash_CacheAppendOp : Flash_DataOp<"cache_append",
     attr-dict `:` type($tokens) `,` type($cache) (`->` type($result)^)?
   }];
   let extraClassDeclaration = [{
+    MutableOperandRange getDpsInitsMutable() { return getCacheMutable(); }
     Layout getTokenLayout() { return getLayout().getValue().query; }
     Layout getCacheLayout() { return getLayout().getValue().key; }
   }];

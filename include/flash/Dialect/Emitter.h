@@ -28,6 +28,9 @@ class Emitter : public ImplicitLocOpBuilder {
 public:
   Emitter(const OpBuilder &builder, Operation *op);
 
+  /// Loads the dialects that it writes, for callers that are not passes.
+  static void loadDialects(MLIRContext *context);
+
   // Scalars: floats or signed integers alike, folded where possible.
   Value index(int64_t value);
   Value index(OpFoldResult value);

@@ -30,7 +30,10 @@ defvar Flash_Integers = [I32, I64];
 
 class Flash_Array<list<Type> elements, list<int> ranks> :
     AnyTypeOf<[TensorRankOf<elements, ranks>, MemRefRankOf<elements, ranks>], "",
-              "::mlir::ShapedType">;
+              "::mlir::ShapedType"> {
+  list<Type> elementTypes = elements;
+  list<int> possibleRanks = ranks;
+}
 
 //===----------------------------------------------------------------------===//
 // Attributes

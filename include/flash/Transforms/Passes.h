@@ -25,6 +25,9 @@ inline llvm::cl::ValuesClass paddedRowsValues() {
 /// Replaces any flash op on tensors with upstream ops. On memrefs, fails with an error.
 LogicalResult decompose(RewriterBase &rewriter, Operation *op);
 
+/// Gives every flash op linalg's AggregatedOpInterface, through which other passes reach the same.
+void registerDecompositionModels(DialectRegistry &registry);
+
 /// Repeats the key and value heads of `op`, in place, until they match the query heads. Fails
 /// silently, and changes nothing, if the counts are dynamic, the op is on memrefs, or it is a
 /// gradient with destinations for keys or values.

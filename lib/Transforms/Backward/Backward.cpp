@@ -29,15 +29,16 @@ static bool isFloatTensor(Type type) {
   return isa<RankedTensorType>(type) && isa<FloatType>(getElementTypeOrSelf(type));
 }
 
-/// Whether the argument serves only as slopes, a scale or a destination, which have no gradient.
+/// Whether the argument serves only as a destination, or as a term without a gradient.
 static bool isSetting(Value argument) {
   return !argument.use_empty() && llvm::all_of(argument.getUsers(), [&](Operation *user) {
     if (!isAttentionCall(user))
       return false;
-    const AttentionOperands operands = AttentionCall(user).operands;
-    const std::array settings = {operands.slopes, operands.runtimeScale, operands.outputDestination,
-                                 operands.lseDestination, operands.probabilitiesDestination};
-    return llvm::count(settings, argument) == llvm::count(user->getOperands(), argument);
+    const AttentionShape shape(user);
+    return llvm::all_of(shape.getViews(), [&](const View &view) {
+      return view.value != argument || view.isResult ||
+             (view.row->role == OperandRole::Term && !flashrt::operand::gradientOf(*view.row));
+    });
   });
 }
 

@@ -90,12 +90,15 @@ static LogicalResult passBack(Emitter &emit, Tape &tape, AttentionOpInterface op
     return refuse(op) << "a paged cache is for inference";
   if (op.getProbabilities() && tape.lookup(op.getProbabilities()))
     return refuse(op) << "its probabilities are for debugging, and take no gradient";
-  if (tape.varies(operands.slopes) || tape.varies(operands.runtimeScale))
-    return refuse(op) << "it has no gradient for "
-                      << (tape.varies(operands.slopes) ? "slopes" : "runtime_scale");
-  if (operands.queryStarts &&
-      (tape.varies(operands.outputDestination) || tape.varies(operands.lseDestination)))
-    return refuse(op) << "it has no gradient for the rows that a destination keeps";
+  const AttentionShape shape(operands, op.getOptions().layouts);
+  for (const View &view : shape.getViews()) {
+    if (!tape.varies(view.value))
+      continue;
+    if (!view.isResult && !flashrt::operand::gradientOf(*view.row))
+      return refuse(op) << "it has no gradient for " << view.name;
+    if (view.isResult && view.findAxis(Extent::QueryTokens))
+      return refuse(op) << "it has no gradient for the rows that a destination keeps";
+  }
 
   // Only a sink for each head has a gradient, so one that they share is repeated.
   const Value sinks = operands.sinks;

@@ -168,7 +168,6 @@ void flash::registerBufferizationModels(DialectRegistry &registry) {
            CacheAppendOp>(context);
     attach<DecomposingModel, IndexTokensOp, UnpadOp, PadOp, MergeOp>(context);
     RepeatKvOp::attachInterface<RepeatKvModel>(*context);
-    context->loadDialect<cf::ControlFlowDialect, linalg::LinalgDialect, math::MathDialect,
-                         memref::MemRefDialect, scf::SCFDialect>();
+    Emitter::loadDialects(context);
   });
 }

@@ -6,10 +6,7 @@
 
 #include "Draws.h"
 #include "flash/Dialect/RunTimeChecks.h"
-#include "flashrt/thresholds.h"
 #include "mlir/IR/TypeUtilities.h"
-
-#include <limits>
 
 using namespace mlir;
 using namespace mlir::flash;
@@ -140,140 +137,8 @@ Access Decomposition::accessOptional(const View &view) {
 }
 
 //===----------------------------------------------------------------------===//
-// Scores
+// Softmax
 //===----------------------------------------------------------------------===//
-
-Value Decomposition::scale() {
-  if (operands.runtimeScale)
-    return emit.load(operands.runtimeScale, {});
-  if (options.scale)
-    return emit.f32(*options.scale);
-  const Value width = emit.convert(emit.index(size(Extent::KeyWidth)), emit.getF64Type());
-  const Value one = arith::ConstantOp::create(emit, emit.getF64FloatAttr(1));
-  return emit.toF32(emit.div(one, math::SqrtOp::create(emit, width)));
-}
-
-/// pos - i. It may be any i64, so that adding a position to it could overflow.
-Value Decomposition::offset(const Elements &elements) {
-  if (Value given = elements.lookup("offsets"))
-    return emit.toIndex(given);
-  if (options.alignment == Alignment::TopLeft)
-    return emit.index(0);
-  const Value b = emit.loopIndex(B), keys = keyCount(b);
-  return emit.sub(keys, queryCount(b));
-}
-
-Value Decomposition::applyCap(Value scaledDot) {
-  if (!options.cap)
-    return scaledDot;
-  const Value cap = emit.f32(*options.cap);
-  return emit.mul(cap, math::TanhOp::create(emit, emit.div(scaledDot, cap)));
-}
-
-/// ALiBi and the bias.
-Value Decomposition::addTerms(Value product, const Elements &elements) {
-  Value s = product;
-  if (Value slope = elements.lookup("slopes")) {
-    const Type f64 = emit.getF64Type();
-    const Value i = emit.loopIndex(I), lead = emit.convert(emit.sub(i, emit.loopIndex(J)), f64);
-    const Value distance = emit.toF32(emit.add(lead, emit.convert(offset(elements), f64)));
-    s = emit.sub(s, emit.mul(slope, math::AbsFOp::create(emit, distance)));
-  }
-  if (Value bias = elements.lookup("bias"))
-    s = emit.add(s, emit.toF32(bias));
-  return s;
-}
-
-/// What a key scores if a mask hides it, given what it would score otherwise.
-Value Decomposition::hiddenScore(Value own, const Elements &elements) {
-  switch (options.getEffectiveEmptyRows()) {
-  case EmptyRows::Zero:
-  case EmptyRows::Nan:
-  case EmptyRows::Mean:
-    return emit.minusInfinity();
-  case EmptyRows::Fill:
-    return emit.f32(options.hiddenScore);
-  case EmptyRows::FillThenBias:
-    return addTerms(emit.f32(options.hiddenScore), elements);
-  case EmptyRows::Penalty:
-    return emit.add(own, emit.f32(options.hiddenScore));
-  }
-  llvm_unreachable("unknown kind of empty rows");
-}
-
-/// The window is offset - left <= j - i <= offset + right. Its ends stop at those of i64, which
-/// changes no answer, since j - i is far from them.
-Value Decomposition::isVisible(const Elements &elements) {
-  using Limits = std::numeric_limits<int64_t>;
-  SmallVector<Value> conditions;
-  const std::optional<int64_t> left = options.windowLeft;
-  const std::optional<int64_t> right = options.mask == Mask::Causal ? 0 : options.windowRight;
-  if (left || right) {
-    const Value j = emit.loopIndex(J), ahead = emit.sub(j, emit.loopIndex(I));
-    const Value centre = offset(elements);
-    if (left) {
-      const Value bounded = emit.max(centre, emit.index(Limits::min() + *left));
-      conditions.push_back(emit.atMost(emit.sub(bounded, emit.index(*left)), ahead));
-    }
-    if (right) {
-      const Value bounded = emit.min(centre, emit.index(Limits::max() - *right));
-      conditions.push_back(emit.atMost(ahead, emit.add(bounded, emit.index(*right))));
-    }
-  }
-  for (StringRef name : {"query_valid", "key_valid", "boolean_mask"})
-    if (Value flag = elements.lookup(name))
-      conditions.push_back(flag);
-  if (Value segment = elements.lookup("query_segments"))
-    conditions.push_back(emit.equal(segment, elements.lookup("key_segments")));
-  return emit.all(conditions);
-}
-
-Value Decomposition::roundLow(Value score) {
-  if (!options.scoreType)
-    return score;
-  const Value rounded = emit.toF32(emit.convert(score, options.scoreType));
-  return emit.select(emit.atMost(score, emit.f32(flashrt::roundedScore)), rounded, score);
-}
-
-/// What lies past the end of a sequence scores -infinity in any case.
-Value Decomposition::computeScores(Value dots, Scores which) {
-  SmallVector<Access> inputs;
-  SmallVector<StringRef> names;
-  for (const View &view : shape.getViews()) {
-    if (view.mayBroadcast && !view.isResult && view.name != "sinks" &&
-        view.name != "runtime_scale") {
-      inputs.push_back(accessOptional(view));
-      names.push_back(view.name);
-    }
-  }
-  inputs.push_back(whole(dots));
-
-  const Value factor = scale();
-  return map({Extent::Queries, Extent::Keys}, inputs, [&](ValueRange in) {
-    Elements elements;
-    for (auto [name, element] : llvm::zip(names, in))
-      elements[name] = element;
-    const Value minusInfinity = emit.minusInfinity();
-    Value visible = isVisible(elements);
-    Value ifVisible = addTerms(applyCap(emit.mul(in[names.size()], factor)), elements), ifHidden;
-    switch (which) {
-    case Scores::Visible:
-      ifHidden = minusInfinity;
-      break;
-    case Scores::All:
-      ifHidden = hiddenScore(ifVisible, elements);
-      break;
-    case Scores::Hidden:
-      if (Value bias = elements.lookup("bias"))
-        visible = emit.all({visible, emit.negate(emit.equal(emit.toF32(bias), minusInfinity))});
-      ifVisible = minusInfinity;
-      ifHidden = emit.f32(0);
-      break;
-    }
-    const Value s = roundLow(emit.select(visible, ifVisible, ifHidden));
-    return emit.select(isInSequence(), s, minusInfinity);
-  });
-}
 
 Value Decomposition::rowPeaks(Value scores) {
   const Value peaks = emit.filled(sizes({Extent::Queries}), emit.minusInfinity());
@@ -413,8 +278,8 @@ Value Decomposition::sumRows(Loop over, Value weights, Value counted, Value rows
 //===----------------------------------------------------------------------===//
 
 /// The inverse of densify(). The heads of a group are summed.
-Value Decomposition::writeResult(StringRef name, OpResult result, Value dense) {
-  const View &view = *shape.find(name);
+Value Decomposition::writeResult(OpResult result, Value dense) {
+  const View &view = shape.getResultView(result);
   const bool hasContents = view.value != result && !view.value.getDefiningOp<tensor::EmptyOp>();
   const Value destination = hasContents ? view.value : Value();
   const bool isQuery = view.axes[H].extent == Extent::QueryHeads;
@@ -449,7 +314,7 @@ Value Decomposition::writeResult(StringRef name, OpResult result, Value dense) {
       return emit.convert(emit.load(dense, indices), element);
     };
     const Value isOwned = emit.within(in[0], batch);
-    const Value nothing = name == "lse" ? emit.minusInfinity() : emit.zero(element);
+    const Value nothing = emit.convert(emit.f32(view.getBlank()), element);
     return emit.ifElse(isOwned, read, destination ? in[1] : nothing);
   });
 }
@@ -465,7 +330,7 @@ SmallVector<Value> Decomposition::forward(AttentionOpInterface attention) {
         const Value empty = emptyRow(in[2]);
         return emit.select(emit.equal(in[1], zero), empty, emit.div(in[0], in[1]));
       });
-  SmallVector<Value> results = {writeResult("output", op->getOpResult(0), output)};
+  SmallVector<Value> results = {writeResult(op->getOpResult(0), output)};
   if (!attention.getLse())
     return results;
 
@@ -474,7 +339,7 @@ SmallVector<Value> Decomposition::forward(AttentionOpInterface attention) {
         const Value sum = emit.add(emit.max(in[0], in[1]), math::LogOp::create(emit, in[2]));
         return emit.select(emit.equal(in[0], minusInfinity), in[1], sum);
       });
-  results.push_back(writeResult("lse", op->getOpResult(1), lse));
+  results.push_back(writeResult(op->getOpResult(1), lse));
   if (!attention.getProbabilities())
     return results;
 
@@ -484,6 +349,6 @@ SmallVector<Value> Decomposition::forward(AttentionOpInterface attention) {
       const Value isDropped = emit.all({isInSequence(), emit.equal(in[1], zero)});
       return emit.select(isDropped, arith::NegFOp::create(emit, in[0]), in[0]);
     });
-  results.push_back(writeResult("probabilities", op->getOpResult(2), marked));
+  results.push_back(writeResult(op->getOpResult(2), marked));
   return results;
 }

@@ -7,7 +7,6 @@
 #include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/AttentionShape.h"
 #include "flash/Dialect/Emitter.h"
-#include "llvm/ADT/StringMap.h"
 
 namespace mlir::flash {
 
@@ -24,8 +23,8 @@ private:
   /// Loops. Where there are no keys, the width takes their place.
   enum Loop : int { B, H, I, J, D };
 
-  /// One element of each optional operand, by name; null if it is absent.
-  using Elements = llvm::StringMap<Value>;
+  /// One element of each term and mask; null if it is absent.
+  using Elements = AttentionOperands;
 
   /// What the keys that a mask hides score, and what the others do.
   enum class Scores {
@@ -59,7 +58,7 @@ private:
 
   Value densify(StringRef name);
   Access accessOptional(const View &view);
-  Value writeResult(StringRef name, OpResult result, Value dense);
+  Value writeResult(OpResult result, Value dense);
 
   Value scale();
   Value offset(const Elements &elements);

@@ -105,21 +105,26 @@ static SmallVector<Value> emitResults(Emitter &emit, CacheAppendOp op) {
   return {emitCacheAppend(emit, op, /*checkTables=*/true)};
 }
 
-LogicalResult flash::decompose(RewriterBase &rewriter, Operation *op) {
+/// Inserts before the op.
+static FailureOr<SmallVector<Value>> emitDecomposition(OpBuilder &builder, Operation *op) {
   if (op->getNumResults() == 0)
     return op->emitOpError("is on memrefs, and can be decomposed only on tensors");
-  Emitter emit(rewriter, op);
-  const SmallVector<Value> results =
-      llvm::TypeSwitch<Operation *, SmallVector<Value>>(op)
-          .Case([&](AttentionOpInterface attention) {
-            return Decomposition(emit, op).forward(attention);
-          })
-          .Case(
-              [&](AttentionGradOp gradient) { return Decomposition(emit, op).backward(gradient); })
-          .Case<IndexTokensOp, UnpadOp, PadOp, RepeatKvOp, MergeOp, CacheAppendOp>(
-              [&](auto data) { return emitResults(emit, data); })
-          .DefaultUnreachable("not a flash op");
-  rewriter.replaceOp(op, results);
+  Emitter emit(builder, op);
+  return llvm::TypeSwitch<Operation *, SmallVector<Value>>(op)
+      .Case([&](AttentionOpInterface attention) {
+        return Decomposition(emit, op).forward(attention);
+      })
+      .Case([&](AttentionGradOp gradient) { return Decomposition(emit, op).backward(gradient); })
+      .Case<IndexTokensOp, UnpadOp, PadOp, RepeatKvOp, MergeOp, CacheAppendOp>(
+          [&](auto data) { return emitResults(emit, data); })
+      .DefaultUnreachable("not a flash op");
+}
+
+LogicalResult flash::decompose(RewriterBase &rewriter, Operation *op) {
+  const FailureOr<SmallVector<Value>> results = emitDecomposition(rewriter, op);
+  if (failed(results))
+    return failure();
+  rewriter.replaceOp(op, *results);
   return success();
 }
 
@@ -131,6 +136,13 @@ static bool needsNoCopy(Operation *op) {
 }
 
 namespace {
+
+template <typename OpTy>
+struct AggregatedModel : linalg::AggregatedOpInterface::ExternalModel<AggregatedModel<OpTy>, OpTy> {
+  FailureOr<SmallVector<Value>> decomposeOperation(Operation *op, OpBuilder &builder) const {
+    return emitDecomposition(builder, op);
+  }
+};
 
 struct DecomposePass : flash::impl::DecomposePassBase<DecomposePass> {
   using Base::Base;
@@ -147,3 +159,16 @@ struct DecomposePass : flash::impl::DecomposePassBase<DecomposePass> {
 };
 
 } // namespace
+
+template <typename... Ops>
+static void attachAggregated(MLIRContext *context) {
+  (Ops::template attachInterface<AggregatedModel<Ops>>(*context), ...);
+}
+
+void flash::registerDecompositionModels(DialectRegistry &registry) {
+  registry.addExtension(+[](MLIRContext *context, FlashDialect *) {
+    attachAggregated<AttentionOp, VarlenAttentionOp, PagedAttentionOp, AttentionGradOp,
+                     IndexTokensOp, UnpadOp, PadOp, RepeatKvOp, MergeOp, CacheAppendOp>(context);
+    Emitter::loadDialects(context);
+  });
+}

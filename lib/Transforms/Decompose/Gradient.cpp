@@ -75,9 +75,9 @@ SmallVector<Value> Decomposition::backward(AttentionGradOp gradient) {
   const Value gradKeys = sumRows(I, gradDots, byProduct, rows.queries, KeyWidth);
   const Value gradValues =
       sumRows(I, applyDropout(rows, weights), rows.counted, gradOutput, ValueWidth);
-  SmallVector<Value> results = {writeResult("grad_query", op->getOpResult(0), gradQueries),
-                                writeResult("grad_key", op->getOpResult(1), gradKeys),
-                                writeResult("grad_value", op->getOpResult(2), gradValues)};
+  SmallVector<Value> results = {writeResult(op->getOpResult(0), gradQueries),
+                                writeResult(op->getOpResult(1), gradKeys),
+                                writeResult(op->getOpResult(2), gradValues)};
   if (gradient.getGradBias())
     results.push_back(gradBias(gradient, gradScores));
   if (!gradient.getGradSinks())

@@ -26,54 +26,39 @@ void flash::padWidths(RewriterBase &rewriter, Operation *op, const ProblemKind &
   Emitter emit(rewriter, op);
   emitSizeChecks(emit, op);
   AttentionCall call(op);
-  AttentionOperands &operands = call.operands;
-  AttentionOptions &options = call.options;
-  if (!options.scale && !operands.runtimeScale)
-    options.scale = 1 / std::sqrt(static_cast<double>(from.keyWidth));
+  if (!call.options.scale && !call.operands.runtimeScale)
+    call.options.scale = 1 / std::sqrt(static_cast<double>(from.keyWidth));
 
-  auto pad = [&](Value &tensor, Layout layout, int64_t extra) {
-    if (!tensor || extra == 0)
+  // The axis of a view that grows, and by how much.
+  const auto findGrowth = [&](const View &view) -> std::pair<int, int64_t> {
+    if (const View::Axis *axis = view.findAxis(Extent::KeyWidth))
+      return {axis->dim, to.keyWidth - from.keyWidth};
+    if (const View::Axis *axis = view.findAxis(Extent::ValueWidth))
+      return {axis->dim, to.valueWidth - from.valueWidth};
+    return {0, 0};
+  };
+  call.forEachOperand([&](const View &view, Value &tensor) {
+    const auto [dim, extra] = findGrowth(view);
+    if (extra == 0)
       return;
-    const SmallVector<OpFoldResult> low(layout.getRank(), emit.getIndexAttr(0));
+    const SmallVector<OpFoldResult> low(view.getType().getRank(), emit.getIndexAttr(0));
     SmallVector<OpFoldResult> high = low;
-    high[layout.width] = emit.getIndexAttr(extra);
+    high[dim] = emit.getIndexAttr(extra);
     tensor = tensor::PadOp::create(emit, Type(), tensor, low, high,
                                    emit.zero(getElementTypeOrSelf(tensor)));
-  };
-  const Layouts &layouts = options.layouts;
-  const int64_t keyExtra = to.keyWidth - from.keyWidth,
-                valueExtra = to.valueWidth - from.valueWidth;
-  pad(operands.query, layouts.query, keyExtra);
-  pad(operands.key, layouts.key, keyExtra);
-  pad(operands.value, layouts.value, valueExtra);
-  pad(operands.outputDestination, layouts.result, valueExtra);
-  if (call.gradients) {
-    pad(call.gradients->output, layouts.result, valueExtra);
-    pad(call.gradients->gradOutput, layouts.result, valueExtra);
-    pad(call.gradients->queryDestination, layouts.query, keyExtra);
-    pad(call.gradients->keyDestination, layouts.key, keyExtra);
-    pad(call.gradients->valueDestination, layouts.value, valueExtra);
-  }
-  SmallVector<Value> results(call.rebuild(emit)->getResults());
+  });
 
-  auto cut = [&](Value &tensor, Layout layout, int64_t width) {
-    if (cast<ShapedType>(tensor.getType()).getDimSize(layout.width) == width)
-      return;
-    SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(emit, op->getLoc(), tensor);
-    sizes[layout.width] = emit.getIndexAttr(width);
-    const SmallVector<OpFoldResult> zeros(sizes.size(), emit.getIndexAttr(0));
-    const SmallVector<OpFoldResult> ones(sizes.size(), emit.getIndexAttr(1));
-    tensor = tensor::ExtractSliceOp::create(emit, tensor, zeros, sizes, ones);
-  };
-  if (call.gradients) {
-    cut(results[0], layouts.query, from.keyWidth);
-    cut(results[1], layouts.key, from.keyWidth);
-    cut(results[2], layouts.value, from.valueWidth);
-  } else {
-    cut(results[0], layouts.result, from.valueWidth);
+  SmallVector<Value> results(call.rebuild(emit)->getResults());
+  for (auto [old, result] : llvm::zip_equal(op->getOpResults(), results)) {
+    if (const auto [dim, extra] = findGrowth(call.shape.getResultView(old)); extra != 0) {
+      SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(emit, op->getLoc(), result);
+      sizes[dim] = getAsOpFoldResult(emit.sub(emit.index(sizes[dim]), emit.index(extra)));
+      const SmallVector<OpFoldResult> zeros(sizes.size(), emit.getIndexAttr(0));
+      const SmallVector<OpFoldResult> ones(sizes.size(), emit.getIndexAttr(1));
+      result = tensor::ExtractSliceOp::create(emit, result, zeros, sizes, ones);
+    }
+    if (result.getType() != old.getType())
+      result = tensor::CastOp::create(emit, old.getType(), result);
   }
-  for (auto [result, type] : llvm::zip_equal(results, op->getResultTypes()))
-    if (result.getType() != type)
-      result = tensor::CastOp::create(emit, type, result);
   rewriter.replaceOp(op, results);
 }

@@ -34,9 +34,10 @@ static bool planIdleClauses(AttentionCall &call) {
   const bool scoresNone = options.scoresHiddenKeys() && !call.hasMask() && call.hasDenseKeys();
   if (scoresNone)
     options.emptyRows = EmptyRows::Nan;
-  const bool roundsNone = options.scoreType && !options.scoresHiddenKeys() && !call.operands.bias &&
-                          !call.operands.slopes && options.cap &&
-                          -*options.cap > flashrt::roundedScore;
+  const auto isTerm = [](const View &view) { return view.row->role == OperandRole::Term; };
+  const bool roundsNone = options.scoreType && !options.scoresHiddenKeys() && options.cap &&
+                          -*options.cap > flashrt::roundedScore &&
+                          llvm::none_of(call.shape.getViews(), isTerm);
   if (roundsNone)
     options.scoreType = nullptr;
   return scoresNone || roundsNone;
@@ -55,19 +56,17 @@ static Operation *dropIdleClauses(RewriterBase &rewriter, Operation *op) {
 // A fill of padded keys
 //===----------------------------------------------------------------------===//
 
-/// Where all rows of a sequence hide the same keys. Beside a bias as low as the fill, the kernel's
-/// lse would have lost its sum.
+/// Where all rows of a sequence hide the same keys, and those all score alike.
 static bool planPaddedFill(AttentionCall &call) {
-  AttentionCall unpadded = call;
-  unpadded.operands.keyValid = nullptr;
-  const AttentionOperands &operands = call.operands;
+  using flashrt::Feature;
+  static constexpr flashrt::Features kAllowed = {Feature::GroupedHeads, Feature::RuntimeScale,
+                                                 Feature::Cap,          Feature::Padding,
+                                                 Feature::Lse,          Feature::EmptyRowsFinite};
   AttentionOptions &options = call.options;
   const EmptyRows kind = options.getEffectiveEmptyRows();
-  const bool isFill =
-      kind == EmptyRows::Fill || (kind == EmptyRows::FillThenBias && !operands.slopes);
-  if (!isFill || !operands.keyValid || unpadded.hasMask() || operands.bias || operands.sinks ||
-      options.scoreType || options.dropout || options.returnsProbabilities ||
-      !isa<AttentionOp>(call.op) || call.hasBufferSemantics())
+  if ((kind != EmptyRows::Fill && kind != EmptyRows::FillThenBias) || !call.operands.keyValid ||
+      call.operands.queryValid || call.hasBufferSemantics() ||
+      !getProblemKind(call).features.without(kAllowed).empty())
     return false;
   options.emptyRows = EmptyRows::Zero;
   options.returnsLse = true;

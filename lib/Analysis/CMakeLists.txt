@@ -1,4 +1,5 @@
 flash_add_library(FlashAnalysis
+  Assumptions.cpp
   Conditions.cpp
   ElementAnalysis.cpp
   Expr.cpp
@@ -9,6 +10,8 @@ flash_add_library(FlashAnalysis
   MaterializeView.cpp
   Materializer.cpp
   Polynomials.cpp
+  Printer.cpp
+  ScalarEmitter.cpp
   ScalarOps.cpp
   StoredTensor.cpp
   TokenAnalysis.cpp

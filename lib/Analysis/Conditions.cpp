@@ -11,14 +11,22 @@ using arith::CmpFPredicate;
 Expr ExprBuilder::distribute(Expr a, Expr b, function_ref<Expr(Expr, Expr)> combine) {
   if (!a->isChoice || !b->isChoice || a->branches * b->branches > kMaxBranches)
     return nullptr;
-  if (a->is(Kind::Select) && b->is(Kind::Select) && a->operand(0) == b->operand(0))
-    return select(a->operand(0), combine(a->operand(1), b->operand(1)),
-                  combine(a->operand(2), b->operand(2)));
+  if (a->is(Kind::Select) && b->is(Kind::Select) && a->condition() == b->condition())
+    return select(a->condition(), combine(a->ifTrue(), b->ifTrue()),
+                  combine(a->ifFalse(), b->ifFalse()));
   if (a->is(Kind::Select))
-    return select(a->operand(0), combine(a->operand(1), b), combine(a->operand(2), b));
+    return select(a->condition(), combine(a->ifTrue(), b), combine(a->ifFalse(), b));
   if (b->is(Kind::Select))
-    return select(b->operand(0), combine(a, b->operand(1)), combine(a, b->operand(2)));
+    return select(b->condition(), combine(a, b->ifTrue()), combine(a, b->ifFalse()));
   return nullptr;
+}
+
+/// Whether sums of the constants and coefficients in `n` could wrap.
+static bool holdsHugeNumber(Expr n) {
+  if (n->is(Kind::Select))
+    return n->depth > 8 || holdsHugeNumber(n->ifTrue()) || holdsHugeNumber(n->ifFalse());
+  return (n->is(Kind::Integer) || n->is(Kind::Sum)) &&
+         llvm::any_of(n->numbers, [](int64_t x) { return llvm::AbsoluteValue(x) > 1ULL << 52; });
 }
 
 Expr ExprBuilder::nonNegative(Expr position) {
@@ -34,7 +42,8 @@ Expr ExprBuilder::nonNegative(Expr position) {
   int64_t common = 0;
   for (auto [monomial, coefficient] : polynomial.terms) {
     // An arm may hide more selects within a sum, so its depth counts against the limit too.
-    if (monomial->is(Kind::Select) && monomial->vars && monomial->depth <= 8) {
+    if (monomial->is(Kind::Select) && monomial->vars && monomial->depth <= 8 &&
+        !holdsHugeNumber(monomial) && !holdsHugeNumber(position)) {
       split = monomial;
       cases = std::min(cases * monomial->branches, 255U);
     }
@@ -45,7 +54,7 @@ Expr ExprBuilder::nonNegative(Expr position) {
     auto given = [&](Expr arm) {
       return nonNegative(add(position, mul(sub(arm, split), coefficient)));
     };
-    return select(split->operand(0), given(split->operand(1)), given(split->operand(2)));
+    return select(split->condition(), given(split->ifTrue()), given(split->ifFalse()));
   }
 
   if (common > 1) {
@@ -58,12 +67,12 @@ Expr ExprBuilder::nonNegative(Expr position) {
 
 Expr ExprBuilder::less(Expr a, Expr b) {
   if (a->is(Kind::Integer) && b->is(Kind::Integer))
-    return boolean(a->numbers[0] < b->numbers[0]);
+    return boolean(a->integer() < b->integer());
   if (a->bounds.hi < b->bounds.lo || a->bounds.lo >= b->bounds.hi || a == b)
     return boolean(a->bounds.hi < b->bounds.lo);
   if (Expr cases = distribute(a, b, [&](Expr x, Expr y) { return less(x, y); }))
     return cases;
-  auto isHuge = [](Expr e) { return e->is(Kind::Integer) && std::isinf(e->bounds.magnitude()); };
+  auto isHuge = [](Expr e) { return !e->is(Kind::Select) && holdsHugeNumber(e); };
   if ((a->isPosition || b->isPosition) && !isHuge(a) && !isHuge(b))
     return nonNegative(add(sub(asPosition(b), asPosition(a)), -1));
   return make(Kind::Less, booleanType, {a, b});
@@ -82,7 +91,7 @@ Expr ExprBuilder::equal(Expr a, Expr b) {
   // x - y is zero exactly when x equals y, wrapped or not.
   for (auto [difference, zero] : {std::pair(a, b), std::pair(b, a)})
     if (zero->isInteger(0) && isa_and_nonnull<arith::SubIOp>(difference->prototype))
-      return equal(difference->operand(0), difference->operand(1));
+      return equal(difference->lhs(), difference->rhs());
 
   auto isLinear = [](Expr e) { return !e->hasDivision && (e->isPosition || !e->isPartial); };
   if ((a->vars || b->vars) && isLinear(a) && isLinear(b) && (a->isPosition || b->isPosition))
@@ -106,8 +115,8 @@ Expr ExprBuilder::compare(CmpFPredicate predicate, Expr a, Expr b) {
         return apply(Kind::Add, x, y);
       return distribute(x, y, [&](Expr p, Expr q) { return self(self, p, q); });
     };
-    if (e->is(Kind::Add) && e->operand(0)->is(Kind::Select) && e->operand(1)->is(Kind::Select))
-      cases = addCases(addCases, e->operand(0), e->operand(1));
+    if (e->is(Kind::Add) && e->lhs()->is(Kind::Select) && e->rhs()->is(Kind::Select))
+      cases = addCases(addCases, e->lhs(), e->rhs());
     return cases ? cases : e;
   };
   if (Expr cases = distribute(asChoice(a), asChoice(b),
@@ -118,11 +127,11 @@ Expr ExprBuilder::compare(CmpFPredicate predicate, Expr a, Expr b) {
   if (a->is(Kind::Mul) && b->is(Kind::Real)) {
     auto holdsFor = [&](double x) { return evaluateComparison(predicate, x, b->real); };
     auto isWhole = [](Expr e) { return e->is(Kind::ToFloat) && !e->type.isF16(); };
-    Expr x = a->operand(0), y = a->operand(1);
+    Expr x = a->lhs(), y = a->rhs();
     if (y->isReal(0) && (isWhole(x) || holdsFor(0) == holdsFor(NAN)))
       return boolean(holdsFor(0));
     if (isWhole(x) && isWhole(y) && b->real == 0 && holdsFor(1) == holdsFor(-1))
-      return select(any({equal(x->operand(0), integer(0)), equal(y->operand(0), integer(0))}),
+      return select(any({equal(x->input(), integer(0)), equal(y->input(), integer(0))}),
                     boolean(holdsFor(0)), boolean(holdsFor(1)));
   }
 
@@ -160,14 +169,14 @@ Expr ExprBuilder::negate(Expr condition) {
     result = boolean(condition->isFalse());
     break;
   case Kind::Not:
-    result = condition->operand(0);
+    result = condition->input();
     break;
   case Kind::NonNegative:
-    result = make(Kind::NonNegative, booleanType, sub(integer(-1), condition->operand(0)));
+    result = make(Kind::NonNegative, booleanType, sub(integer(-1), condition->input()));
     break;
   case Kind::Compare:
     result = make(Kind::Compare, booleanType, condition->operands,
-                  static_cast<int64_t>(opposite(CmpFPredicate(condition->numbers[0]))));
+                  static_cast<int64_t>(opposite(condition->predicate())));
     break;
   case Kind::And:
   case Kind::Or: {
@@ -222,13 +231,13 @@ Expr ExprBuilder::select(Expr condition, Expr a, Expr b) {
   for (auto [inner, other, holds] : {std::tuple(a, b, true), std::tuple(b, a, false)}) {
     if (!inner->is(Kind::Select))
       continue;
-    Expr reached = holds ? condition : negate(condition), test = inner->operand(0);
+    Expr reached = holds ? condition : negate(condition), test = inner->condition();
     if (test == reached || test == negate(reached))
-      return select(reached, inner->operand(test == reached ? 1 : 2), other);
-    if (inner->operand(2) == other)
-      return select(all({reached, test}), inner->operand(1), other);
-    if (inner->operand(1) == other)
-      return select(all({reached, negate(test)}), inner->operand(2), other);
+      return select(reached, inner->arm(test == reached), other);
+    if (inner->ifFalse() == other)
+      return select(all({reached, test}), inner->ifTrue(), other);
+    if (inner->ifTrue() == other)
+      return select(all({reached, negate(test)}), inner->ifFalse(), other);
   }
 
   // A broadcast of unknown size reads `size == 1 ? 0 : i`, which is i if i < size.
@@ -238,13 +247,13 @@ Expr ExprBuilder::select(Expr condition, Expr a, Expr b) {
         return b;
 
   // `x > c ? x : c` is a maximum.
-  if (condition->is(Kind::Compare) && condition->operand(0) == a && condition->operand(1) == b &&
+  if (condition->is(Kind::Compare) && condition->lhs() == a && condition->rhs() == b &&
       b->is(Kind::Real) && !std::isnan(b->real)) {
-    const auto predicate = static_cast<CmpFPredicate>(condition->numbers[0]);
+    const CmpFPredicate predicate = condition->predicate();
     if (evaluateComparison(predicate, 1, 0) && !evaluateComparison(predicate, 0, 1))
       return apply(evaluateComparison(predicate, NAN, 0) ? Kind::Max : Kind::MaxNum, a, b);
   }
-  if (condition->is(Kind::Compare) && condition->operand(0) == b && condition->operand(1) == a &&
+  if (condition->is(Kind::Compare) && condition->lhs() == b && condition->rhs() == a &&
       a->is(Kind::Real) && !b->is(Kind::Real))
     return select(negate(condition), b, a);
 

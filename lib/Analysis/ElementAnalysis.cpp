@@ -12,31 +12,48 @@
 
 namespace mlir::flash {
 
-/// The op that combines a reduction's running value with each term, and the term.
-static std::pair<Operation *, Value> getCombiningOp(OpResult result) {
+/// How a reduction combines its running value with each term, and that term.
+static std::optional<std::pair<Combiner, Value>> matchCombiner(OpResult result) {
   auto op = cast<linalg::LinalgOp>(result.getOwner());
   const unsigned number = result.getResultNumber();
   Value running = op.getMatchingBlockArgument(op.getDpsInitOperand(number));
   Operation *combining = op.getBlock()->getTerminator()->getOperand(number).getDefiningOp();
-  if (!combining || combining->getNumOperands() != 2 ||
-      !llvm::is_contained(combining->getOperands(), running))
-    return {};
-  return {combining, combining->getOperand(combining->getOperand(0) == running ? 1 : 0)};
+  if (!combining || combining->getNumOperands() < 2)
+    return std::nullopt;
+  const ValueRange pair = combining->getOperands().take_back(2);
+  if (!llvm::is_contained(pair, running))
+    return std::nullopt;
+  auto with = [&](Combiner combiner) { return std::pair(combiner, pair[pair[0] == running]); };
+
+  if (isa<arith::AddFOp>(combining))
+    return with(Combiner::Sum);
+  if (isa<arith::MaximumFOp>(combining))
+    return with(Combiner::Max);
+  if (isa<arith::MaxNumFOp>(combining))
+    return with(Combiner::MaxNum);
+  if (isa<arith::OrIOp, arith::AndIOp>(combining) && running.getType().isInteger(1))
+    return with(isa<arith::OrIOp>(combining) ? Combiner::Any : Combiner::All);
+
+  // x > y ? x : y, or x < y ? y : x
+  auto test = isa<arith::SelectOp>(combining)
+                  ? combining->getOperand(0).getDefiningOp<arith::CmpFOp>()
+                  : nullptr;
+  if (!test || !llvm::is_contained(test->getOperands(), pair[0]) ||
+      !llvm::is_contained(test->getOperands(), pair[1]))
+    return std::nullopt;
+  const double sign = test.getLhs() == pair[0] ? 1 : -1;
+  if (evaluateComparison(test.getPredicate(), sign, 0) &&
+      !evaluateComparison(test.getPredicate(), -sign, 0))
+    return with(Combiner::MaxNum);
+  return std::nullopt;
 }
 
 std::optional<Combiner> getCombiner(Value result) {
   auto op = result.getDefiningOp<linalg::LinalgOp>();
   if (!op || !op.hasPureTensorSemantics() || op.getNumReductionLoops() == 0)
     return std::nullopt;
-  Operation *combining = getCombiningOp(cast<OpResult>(result)).first;
-  if (isa_and_nonnull<arith::AddFOp>(combining))
-    return Combiner::Sum;
-  if (isa_and_nonnull<arith::MaximumFOp, arith::MaxNumFOp>(combining))
-    return Combiner::Max;
-  if (isa_and_nonnull<arith::OrIOp, arith::AndIOp>(combining) &&
-      combining->getResult(0).getType().isInteger(1))
-    return isa<arith::OrIOp>(combining) ? Combiner::Any : Combiner::All;
-  return std::nullopt;
+  const auto match = matchCombiner(cast<OpResult>(result));
+  return match ? std::optional(match->first) : std::nullopt;
 }
 
 bool isElementwiseOrView(Operation *op) {
@@ -134,7 +151,7 @@ private:
   llvm::SmallDenseMap<Value, Expr, 8> known;
 };
 
-ElementAnalysis::ElementAnalysis(Block &block) : b(block.getParentOp()->getContext()) {
+ElementAnalysis::ElementAnalysis(Block &block) : block(block), b(block.getParentOp()->getContext()) {
   for (Operation &op : block)
     places.try_emplace(&op, places.size() + 1);
   for (Operation &op : block)
@@ -177,8 +194,8 @@ Expr ElementAnalysis::lookInto(Value tensor, ArrayRef<Expr> indices) {
   if (auto list = dyn_cast<tensor::FromElementsOp>(op)) {
     Expr index = b.linearize(indices, extents(tensor));
     const bool isKnown =
-        index->is(Kind::Integer) && uint64_t(index->numbers[0]) < list.getNumOperands();
-    return isKnown ? scalar(list.getOperand(index->numbers[0])) : nullptr;
+        index->is(Kind::Integer) && uint64_t(index->integer()) < list.getNumOperands();
+    return isKnown ? scalar(list.getOperand(index->integer())) : nullptr;
   }
   return isElementwiseOrView(op) ? lookIntoView(op, indices) : lookIntoPieces(op, indices);
 }
@@ -197,8 +214,8 @@ Expr ElementAnalysis::lookIntoConstant(Expr load) {
 
   const bool isFloat = isa<FloatType>(load->type);
   Expr index = b.linearize(load->operands, extents(load->value));
-  if (index->is(Kind::Integer) && uint64_t(index->numbers[0]) < uint64_t(stored->size())) {
-    const double x = (*stored)[index->numbers[0]];
+  if (index->is(Kind::Integer) && uint64_t(index->integer()) < uint64_t(stored->size())) {
+    const double x = (*stored)[index->integer()];
     if (isFloat)
       return b.real(x, load->type);
     if (!std::isnan(x))
@@ -277,7 +294,7 @@ Expr ElementAnalysis::lookIntoLinalg(OpResult result, ArrayRef<Expr> indices,
     }
   }
   Value yielded = op.getNumReductionLoops() != 0
-                      ? getCombiningOp(result).second
+                      ? matchCombiner(result)->second
                       : op.getBlock()->getTerminator()->getOperand(result.getResultNumber());
   return Body(*this, op, loops).valueOf(yielded);
 }
@@ -316,7 +333,8 @@ Expr ElementAnalysis::scalar(Value value) {
   return resolve(result);
 }
 
-Expr ElementAnalysis::evaluate(Operation *op, function_ref<Expr(Value)> operandOf) {
+Expr ElementAnalysis::evaluate(Operation *op, function_ref<Expr(Value)> operandOf,
+                               SmallVectorImpl<Assumption> *assumed) {
   const bool readsTensor = isa<tensor::ExtractOp, tensor::DimOp>(op);
   if (op->getNumResults() != 1 || op->getNumRegions() != 0 ||
       (readsTensor && !isa<RankedTensorType>(op->getOperand(0).getType())))
@@ -335,15 +353,47 @@ Expr ElementAnalysis::evaluate(Operation *op, function_ref<Expr(Value)> operandO
   if (auto size = dyn_cast<tensor::DimOp>(op)) {
     const bool isAxis =
         operands[0]->is(Kind::Integer) &&
-        uint64_t(operands[0]->numbers[0]) < uint64_t(size.getSource().getType().getRank());
-    return isAxis ? extent(size.getSource(), operands[0]->numbers[0]) : nullptr;
+        uint64_t(operands[0]->integer()) < uint64_t(size.getSource().getType().getRank());
+    return isAxis ? extent(size.getSource(), operands[0]->integer()) : nullptr;
   }
   if (auto affine = dyn_cast<affine::AffineApplyOp>(op)) {
     const unsigned dims = affine.getMap().getNumDims();
     return evaluate(affine.getMap().getResult(0), ArrayRef(operands).take_front(dims),
                     ArrayRef(operands).drop_front(dims));
   }
-  return b.import(op, operands);
+
+  // Under a branch the op may not run at all, so a check could refuse what the source accepts.
+  Operation *parent = op->getParentOp();
+  if (assumed || (isa<scf::IfOp>(parent) && !parent->isAncestor(block.getParentOp())))
+    return b.import(op, operands, assumed);
+  SmallVector<Assumption> made;
+  Expr result = b.import(op, operands, &made);
+  if (!made.empty())
+    takenAsExact.insert(op);
+  return result;
+}
+
+/// Questions reach an op at all sorts of indices, some out of range. So each op is evaluated again,
+/// over its own loops.
+SmallVector<std::pair<Operation *, Assumption>> ElementAnalysis::assumptions() {
+  SmallVector<std::pair<Operation *, Assumption>> all;
+  for (size_t next = 0; next < takenAsExact.size(); ++next) {
+    Operation *op = takenAsExact[next], *owner = op->getParentOp();
+    SmallVector<Assumption> made;
+    if (owner->isAncestor(block.getParentOp())) {
+      evaluate(op, [&](Value operand) { return scalar(operand); }, &made);
+    } else {
+      auto structured = dyn_cast<linalg::LinalgOp>(owner);
+      SmallVector<Expr> loops = structured ? loopExtents(structured) : extents(owner->getResult(0));
+      for (auto [slot, loop] : llvm::enumerate(loops))
+        loop = loop ? b.variable(slot, loop) : b.integer(0);
+      Body body(*this, owner, loops);
+      evaluate(op, [&](Value operand) { return body.valueOf(operand); }, &made);
+    }
+    for (Assumption assumption : made)
+      all.emplace_back(op, assumption);
+  }
+  return all;
 }
 
 Expr ElementAnalysis::evaluate(AffineExpr e, ArrayRef<Expr> dims, ArrayRef<Expr> symbols) {

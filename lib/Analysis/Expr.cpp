@@ -86,44 +86,15 @@ bool contains(Expr root, Expr part) {
   return found;
 }
 
-static void print(raw_ostream &os, Expr e, unsigned levels) {
-  static constexpr StringLiteral names[] = {
-      "",       "",        "",         "v",           "dim",  "scalar", "load",    "table",
-      "",       "product", "floordiv", "nonnegative", "less", "equal",  "compare", "not",
-      "and",    "or",      "select",   "add",         "neg",  "mul",    "div",     "max",
-      "maxnum", "exp",     "exp2",     "log",         "tanh", "cast",   "tofloat", ""};
-  static_assert(std::size(names) == static_cast<size_t>(Kind::Opaque) + 1);
-
-  os << names[static_cast<size_t>(e->kind)];
-  if (e->prototype)
-    os << e->prototype->getName();
-  if (e->is(Kind::Real))
-    os << e->real;
-  if (e->value)
-    os << '#' << e->id;
-  if (!e->is(Kind::Sum))
-    llvm::interleaveComma(e->numbers, os);
-  if (e->inputs().empty())
-    return;
-  if (levels == 0) {
-    os << "(...)";
-    return;
-  }
-  os << '(';
-  for (auto [k, operand] : llvm::enumerate(e->operands)) {
-    os << (k == 0 ? "" : e->is(Kind::Sum) ? " + " : ", ");
-    if (e->is(Kind::Sum) && e->numbers[k] != 1)
-      os << e->numbers[k] << " * ";
-    print(os, operand, levels - 1);
-  }
-  if (e->is(Kind::Sum) && e->numbers.back() != 0)
-    os << " + " << e->numbers.back();
-  os << ')';
-}
-
-raw_ostream &operator<<(raw_ostream &os, const Node &node) {
-  print(os, &node, /*levels=*/12);
-  return os;
+SmallVector<Expr> listVars(Expr e) {
+  SmallVector<Expr> vars;
+  walk(e, [&](Expr part) {
+    if (part->is(Kind::Var))
+      vars.push_back(part);
+    return part->vars != 0;
+  });
+  llvm::sort(vars, [](Expr x, Expr y) { return x->slot() < y->slot(); });
+  return vars;
 }
 
 } // namespace mlir::flash

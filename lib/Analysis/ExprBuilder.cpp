@@ -25,9 +25,9 @@ static Interval integerBounds(const Node &node) {
   auto exactly = [](double x) { return Interval{x, x}; };
   switch (node.kind) {
   case Kind::Integer:
-    return exactly(node.numbers[0]);
+    return exactly(node.integer());
   case Kind::Var:
-    return {0, std::clamp(node.operand(0)->bounds.hi - 1, 0.0, kMaxExtent)};
+    return {0, std::clamp(node.extent()->bounds.hi - 1, 0.0, kMaxExtent)};
   case Kind::Dim:
     return {0, kMaxExtent};
   case Kind::Scalar:
@@ -48,15 +48,15 @@ static Interval integerBounds(const Node &node) {
     return bounds;
   }
   case Kind::FloorDiv: {
-    const Interval a = node.operand(0)->bounds;
-    if (node.operand(1)->is(Kind::Integer)) {
-      const double divisor = node.operand(1)->numbers[0];
+    const Interval a = node.lhs()->bounds;
+    if (node.rhs()->is(Kind::Integer)) {
+      const double divisor = node.rhs()->integer();
       return {std::floor(a.lo / divisor), std::floor(a.hi / divisor)};
     }
     return a | exactly(0);
   }
   case Kind::Select:
-    return node.operand(1)->bounds | node.operand(2)->bounds;
+    return node.ifTrue()->bounds | node.ifFalse()->bounds;
   default:
     return boundsOfType(node.prototype->getResult(0).getType());
   }
@@ -67,9 +67,13 @@ static void deriveFacts(Node &node) {
     node.depth = std::max(node.depth, operand->depth + 1);
     node.vars |= operand->vars;
     node.isPartial |= operand->isPartial;
+    node.readsData |= operand->readsData;
     node.hasDivision |= operand->hasDivision;
   }
   node.isPartial |= node.is(Kind::Load) || node.is(Kind::Table) || node.is(Kind::Opaque);
+  node.readsData |= node.is(Kind::Load) || node.is(Kind::Table) || node.is(Kind::Scalar) ||
+                    (node.is(Kind::Integer) && !llvm::isInt<53>(node.integer())) ||
+                    isa_and_nonnull<arith::MulIOp, arith::ShLIOp, arith::ExtUIOp, arith::DivUIOp>(node.prototype);
   node.hasDivision |= node.is(Kind::FloorDiv);
   node.isChoice = node.isConstant();
 
@@ -82,7 +86,7 @@ static void deriveFacts(Node &node) {
   auto isPosition = [](Expr e) { return e->isPosition; };
   switch (node.kind) {
   case Kind::Var:
-    node.vars = VarSet(1) << node.numbers[0];
+    node.vars = VarSet(1) << node.slot();
     [[fallthrough]];
   case Kind::Dim:
     node.isPosition = true;
@@ -94,7 +98,7 @@ static void deriveFacts(Node &node) {
     break;
   case Kind::Select:
     node.branches = addBranches(node.operands.drop_front());
-    node.isChoice = node.operand(1)->isChoice && node.operand(2)->isChoice;
+    node.isChoice = node.ifTrue()->isChoice && node.ifFalse()->isChoice;
     node.isPosition = llvm::any_of(node.operands.drop_front(), isPosition);
     break;
   case Kind::Add:
@@ -221,7 +225,7 @@ Expr ExprBuilder::rebuild(Expr e, ArrayRef<Expr> operands) {
   case Kind::Equal:
     return equal(operands[0], operands[1]);
   case Kind::Compare:
-    return compare(static_cast<arith::CmpFPredicate>(e->numbers[0]), operands[0], operands[1]);
+    return compare(e->predicate(), operands[0], operands[1]);
   case Kind::Not:
     return negate(operands[0]);
   case Kind::And:

@@ -108,7 +108,7 @@ void ElementAnalysis::learnSizes(Operation *op) {
   if (auto assertion = dyn_cast<cf::AssertOp>(op)) {
     for (Expr fact : conjunctsOf(scalar(assertion.getArg())))
       if (fact->is(Kind::Equal))
-        unify(fact->operand(0), fact->operand(1));
+        unify(fact->lhs(), fact->rhs());
     return;
   }
   if (llvm::none_of(op->getOperandTypes(), isDynamic) &&

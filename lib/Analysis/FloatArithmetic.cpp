@@ -2,6 +2,8 @@
 // lowest` and `select(mask, 0, lowest)` meet; and arithmetic on positions returns to the integers.
 #include "flash/Analysis/ExprBuilder.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 #include <cmath>
 
 namespace mlir::flash {
@@ -51,27 +53,13 @@ static const llvm::fltSemantics &semanticsOf(Type type) {
   return cast<FloatType>(type).getFloatSemantics();
 }
 
-/// Whether a float type holds every value of an integer expression.
-static bool holdsExactly(Type type, Expr integer) {
-  const int digits = APFloat::semanticsPrecision(semanticsOf(type));
-  if (integer->bounds.magnitude() <= std::ldexp(1.0, digits))
-    return true;
-  // Positions of unknown size are taken to fit f32, unless their constants say otherwise.
-  auto isSmall = [](int64_t n) { return n >= -(1 << 20) && n <= 1 << 20; };
-  auto isOpen = [](Expr e) {
-    return e->is(Kind::Dim) || e->isPartial || e->is(Kind::Scalar) ||
-           (e->is(Kind::Var) && !e->operand(0)->isConstant());
-  };
-  return digits >= 24 && integer->isPosition && llvm::all_of(integer->numbers, isSmall) &&
-         findNode(integer, isOpen);
-}
-
 Expr ExprBuilder::exactInteger(Expr a) {
   if (a->is(Kind::Real) && std::abs(a->real) < 0x1p52 && a->real == std::trunc(a->real))
     return integer(static_cast<int64_t>(a->real));
-  if (a->is(Kind::ToFloat) && holdsExactly(a->type, a->operand(0)))
-    return a->operand(0);
-  return nullptr;
+  if (!a->is(Kind::ToFloat))
+    return nullptr;
+  const llvm::SaveAndRestore scope(assumed, a->input()->isPosition ? assumed : nullptr);
+  return fits(a->input(), a->type) ? a->input() : nullptr;
 }
 
 Expr ExprBuilder::apply(Kind kind, Expr a) {
@@ -80,7 +68,7 @@ Expr ExprBuilder::apply(Kind kind, Expr a) {
   if (Expr cases = distribute(a, integer(0), [&](Expr x, Expr) { return apply(kind, x); }))
     return cases;
   if (kind == Kind::Neg && a->is(Kind::Neg))
-    return a->operand(0);
+    return a->input();
   if (Expr position = kind == Kind::Neg ? exactInteger(a) : nullptr)
     return toFloat(mul(position, -1), a->type);
   return make(kind, a->type, a);
@@ -101,13 +89,13 @@ Expr ExprBuilder::apply(Kind kind, Expr a, Expr b) {
 
   // Added masks stay apart, because one may be structure and the other a bias.
   const bool addsMasks = kind == Kind::Add && a->is(Kind::Select) && b->is(Kind::Select) &&
-                         a->operand(0) != b->operand(0);
+                         a->condition() != b->condition();
   if (!addsMasks)
     if (Expr cases = distribute(a, b, [&](Expr x, Expr y) { return apply(kind, x, y); }))
       return cases;
 
   if (kind == Kind::Add)
-    if (Expr x = exactInteger(a), y = exactInteger(b); x && y && holdsExactly(type, add(x, y)))
+    if (Expr x = exactInteger(a), y = exactInteger(b); x && y && fits(add(x, y), type))
       return toFloat(add(x, y), type);
   return make(kind, type, {a, b});
 }
@@ -120,16 +108,20 @@ Expr ExprBuilder::cast(Expr a, Type type) {
   if (Expr cases = distribute(a, integer(0), [&](Expr x, Expr) { return cast(x, type); }))
     return cases;
   if (a->is(Kind::Cast) &&
-      APFloat::isRepresentableBy(semanticsOf(a->operand(0)->type), semanticsOf(a->type)))
-    return cast(a->operand(0), type);
+      APFloat::isRepresentableBy(semanticsOf(a->input()->type), semanticsOf(a->type)))
+    return cast(a->input(), type);
   if (Expr position = exactInteger(a))
     return toFloat(position, type);
   return make(Kind::Cast, type, a);
 }
 
 Expr ExprBuilder::toFloat(Expr a, Type type) {
-  if (a->is(Kind::Integer))
-    return real(static_cast<double>(a->numbers[0]), type);
+  if (a->is(Kind::Integer)) {
+    APFloat number(semanticsOf(type));
+    number.convertFromAPInt(APInt(64, a->integer(), /*isSigned=*/true), /*IsSigned=*/true,
+                            APFloat::rmNearestTiesToEven);
+    return real(number.convertToDouble(), type);
+  }
   if (Expr cases = distribute(a, integer(0), [&](Expr x, Expr) { return toFloat(x, type); }))
     return cases;
   return make(Kind::ToFloat, type, a);

@@ -3,7 +3,7 @@
 namespace mlir::flash {
 
 SmallVector<Expr> extentsOf(ArrayRef<Expr> vars) {
-  return llvm::map_to_vector(vars, [](Expr var) { return var->operand(0); });
+  return llvm::map_to_vector(vars, [](Expr var) { return var->extent(); });
 }
 
 Axis flatten(ArrayRef<Axis> axes) {
@@ -35,9 +35,9 @@ bool Frame::refine(ArrayRef<Expr> exprs, VarSet allowed) {
   llvm::SmallDenseMap<Expr, Expr> divisors;
   for (Expr root : exprs)
     walk(root, [&](Expr e) {
-      if (e->is(Kind::FloorDiv) && e->operand(0)->is(Kind::Var) && e->dependsOn(allowed) &&
-          !e->operand(1)->vars && b.divideExactly(e->operand(0)->operand(0), e->operand(1)))
-        divisors.try_emplace(e->operand(0), e->operand(1));
+      if (e->is(Kind::FloorDiv) && e->lhs()->is(Kind::Var) && e->dependsOn(allowed) &&
+          !e->rhs()->vars && b.divideExactly(e->lhs()->extent(), e->rhs()))
+        divisors.try_emplace(e->lhs(), e->rhs());
       return e->hasDivision;
     });
 
@@ -46,9 +46,9 @@ bool Frame::refine(ArrayRef<Expr> exprs, VarSet allowed) {
     SmallVector<Expr> extents;
     for (Expr var : axis) {
       if (Expr divisor = divisors.lookup(var))
-        extents.append({b.divideExactly(var->operand(0), divisor), divisor});
+        extents.append({b.divideExactly(var->extent(), divisor), divisor});
       else
-        extents.push_back(var->operand(0));
+        extents.push_back(var->extent());
     }
     if (extents.size() > kMaxSplits)
       continue;

@@ -22,13 +22,7 @@ struct Materializer::Cut {
 /// Appends `stride` for each variable of an index, and returns what is left; null unless linear.
 static Expr findStrides(ExprBuilder &b, Expr index,
                         SmallVectorImpl<std::pair<Expr, Expr>> &digits) {
-  Axis vars;
-  walk(index, [&](Expr e) {
-    if (e->is(Kind::Var))
-      vars.push_back(e);
-    return e->vars != 0;
-  });
-  for (Expr var : vars) {
+  for (Expr var : listVars(index)) {
     Expr rest = b.substitute(index, var, b.integer(0));
     Expr stride = b.divideExactly(b.sub(index, rest), var);
     if (!stride || stride->vars || stride->bounds.lo < 0)
@@ -56,7 +50,7 @@ std::optional<SmallVector<Materializer::Cut, 0>> Materializer::planView(Origin o
       const auto *digit = llvm::find_if(digits, [&](auto pair) { return pair.first == var; });
       if (digit == digits.end())
         return std::nullopt;
-      if (cut.parts.empty() || cut.parts.back().stride != b.mul(digit->second, var->operand(0)))
+      if (cut.parts.empty() || cut.parts.back().stride != b.mul(digit->second, var->extent()))
         cut.parts.emplace_back();
       cut.parts.back().run.push_back(var);
       cut.parts.back().stride = digit->second;

@@ -1,140 +1,12 @@
 #include "flash/Analysis/Materializer.h"
 
+#include "ScalarEmitter.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/IR/IRMapping.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::flash {
-
-/// Emits scalar ops for expressions. Integers are computed as indices.
-class Materializer::ScalarEmitter {
-public:
-  ScalarEmitter(OpBuilder &builder, Location loc) : builder(loc, builder) {}
-
-  void bind(Expr e, Value value) { values[e] = convert(value, e->type); }
-
-  Value emit(Expr e, Type type) {
-    if (e->is(Kind::Integer))
-      return arith::ConstantOp::create(builder, builder.getIntegerAttr(type, e->numbers[0]));
-    return convert(emit(e), type);
-  }
-
-private:
-  Value convert(Value value, Type type) {
-    return value.getType() == type ? value : builder.createOrFold<arith::IndexCastOp>(type, value);
-  }
-
-  Value emit(Expr e) {
-    if (!values.contains(e))
-      bind(e, create(e, llvm::map_to_vector(e->inputs(), [&](Expr x) { return emit(x); })));
-    return values[e];
-  }
-
-  Value index(int64_t n) { return arith::ConstantIndexOp::create(builder, n); }
-
-  template <typename Op>
-  Value fold(ArrayRef<Value> operands) {
-    Value result = operands.front();
-    for (Value operand : operands.drop_front())
-      result = builder.createOrFold<Op>(result, operand);
-    return result;
-  }
-
-  Value create(Expr e, ArrayRef<Value> in) {
-    using Predicate = arith::CmpIPredicate;
-    switch (e->kind) {
-    case Kind::Integer:
-      return index(e->numbers[0]);
-    case Kind::Real:
-      return arith::ConstantOp::create(builder, builder.getFloatAttr(e->type, e->real));
-    case Kind::Boolean:
-      return arith::ConstantOp::create(builder, builder.getBoolAttr(e->isTrue()));
-    case Kind::Var:
-      llvm::reportFatalInternalError("flash-recognize: a variable is on no axis");
-    case Kind::Dim:
-      return tensor::DimOp::create(builder, e->value, e->numbers[0]);
-    case Kind::Scalar:
-      return e->value;
-    case Kind::Load:
-      return tensor::ExtractOp::create(builder, e->value, in);
-    case Kind::Table:
-      return tensor::ExtractOp::create(
-          builder, arith::ConstantOp::create(builder, cast<TypedAttr>(e->table)), in);
-    case Kind::Sum: {
-      Value total = index(e->numbers.back());
-      for (auto [term, coefficient] : llvm::zip(in, e->numbers))
-        total = fold<arith::AddIOp>({fold<arith::MulIOp>({term, index(coefficient)}), total});
-      return total;
-    }
-    case Kind::Product:
-      return fold<arith::MulIOp>(in);
-    case Kind::FloorDiv:
-      return fold<arith::FloorDivSIOp>(in);
-    case Kind::NonNegative:
-      return arith::CmpIOp::create(builder, Predicate::sge, in[0], index(0));
-    case Kind::Less:
-      return arith::CmpIOp::create(builder, Predicate::slt, in[0], in[1]);
-    case Kind::Equal:
-      return arith::CmpIOp::create(builder, Predicate::eq, in[0], in[1]);
-    case Kind::Compare:
-      return arith::CmpFOp::create(builder, static_cast<arith::CmpFPredicate>(e->numbers[0]), in[0],
-                                   in[1]);
-    case Kind::Not:
-      return fold<arith::XOrIOp>(
-          {in[0], arith::ConstantOp::create(builder, builder.getBoolAttr(true))});
-    case Kind::And:
-      return fold<arith::AndIOp>(in);
-    case Kind::Or:
-      return fold<arith::OrIOp>(in);
-    case Kind::Select:
-      return arith::SelectOp::create(builder, in[0], in[1], in[2]);
-    case Kind::Add:
-      return fold<arith::AddFOp>(in);
-    case Kind::Neg:
-      return arith::NegFOp::create(builder, in[0]);
-    case Kind::Mul:
-      return fold<arith::MulFOp>(in);
-    case Kind::Div:
-      return fold<arith::DivFOp>(in);
-    case Kind::Max:
-      return fold<arith::MaximumFOp>(in);
-    case Kind::MaxNum:
-      return fold<arith::MaxNumFOp>(in);
-    case Kind::Exp:
-      return math::ExpOp::create(builder, in[0]);
-    case Kind::Exp2:
-      return math::Exp2Op::create(builder, in[0]);
-    case Kind::Log:
-      return math::LogOp::create(builder, in[0]);
-    case Kind::Tanh:
-      return math::TanhOp::create(builder, in[0]);
-    case Kind::Cast: {
-      Value x = in[0];
-      if (x.getType().getIntOrFloatBitWidth() == e->type.getIntOrFloatBitWidth())
-        x = arith::ExtFOp::create(builder, builder.getF32Type(), x);
-      if (x.getType().getIntOrFloatBitWidth() < e->type.getIntOrFloatBitWidth())
-        return arith::ExtFOp::create(builder, e->type, x);
-      return arith::TruncFOp::create(builder, e->type, x);
-    }
-    case Kind::ToFloat:
-      return arith::SIToFPOp::create(builder, e->type, convert(in[0], builder.getI64Type()));
-    case Kind::Opaque: {
-      const SmallVector<Value> operands =
-          llvm::map_to_vector(llvm::zip_equal(in, e->prototype->getOperandTypes()), [&](auto pair) {
-            return convert(std::get<0>(pair), std::get<1>(pair));
-          });
-      Operation *copy = builder.clone(*e->prototype);
-      copy->setOperands(operands);
-      return copy->getResult(0);
-    }
-    }
-    llvm_unreachable("unknown kind");
-  }
-
-  ImplicitLocOpBuilder builder;
-  DenseMap<Expr, Value> values;
-};
 
 Materializer::Materializer(ElementAnalysis &analysis)
     : analysis(analysis), b(analysis.getBuilder()),
@@ -143,7 +15,7 @@ Materializer::Materializer(ElementAnalysis &analysis)
 void Materializer::moveTo(Operation *anchor) {
   builder.setInsertionPoint(anchor);
   builder.setLoc(anchor->getLoc());
-  place = analysis.placeOf(anchor->getResult(0));
+  place = analysis.placeOf(anchor);
 }
 
 SmallVector<Materializer::Origin> Materializer::availableOrigins(Expr e) {
@@ -166,12 +38,12 @@ Expr Materializer::adopt(Value tensor, ArrayRef<Axis> axes) {
 
 OpFoldResult Materializer::size(Expr e) {
   if (e->is(Kind::Integer))
-    return builder.getIndexAttr(e->numbers[0]);
+    return builder.getIndexAttr(e->integer());
   return ScalarEmitter(builder, builder.getLoc()).emit(e, e->type);
 }
 
 RankedTensorType Materializer::typeOf(ArrayRef<Expr> sizes, Type element) {
-  auto staticSize = [](Expr e) { return e->isConstant() ? e->numbers[0] : ShapedType::kDynamic; };
+  auto staticSize = [](Expr e) { return e->isConstant() ? e->integer() : ShapedType::kDynamic; };
   return RankedTensorType::get(llvm::map_to_vector(sizes, staticSize), element);
 }
 
@@ -193,7 +65,43 @@ Value Materializer::tensor(Expr e, ArrayRef<Axis> axes, Type element) {
   return result;
 }
 
-Value Materializer::compute(Expr e, ArrayRef<Axis> axes, Type element) {
+Expr Materializer::exists(Expr condition, VarSet over) {
+  if (Expr known = searches.lookup({condition, over}))
+    return known;
+  SmallVector<Expr> outside, inside, searched;
+  for (Expr part : conjunctsOf(condition))
+    (part->dependsOn(over) ? inside : outside).push_back(part);
+  SmallVector<Axis> axes;
+  for (Expr var : listVars(b.all(inside))) {
+    if (var->dependsOn(over))
+      searched.push_back(var);
+    else
+      axes.push_back({var});
+  }
+  if (!inside.empty())
+    outside.push_back(adopt(compute(b.all(inside), axes, condition->type, searched), axes));
+  return searches[{condition, over}] = b.all(outside);
+}
+
+void Materializer::checkAssumptions() {
+  moveTo(&analysis.getBlock().back());
+  DenseSet<Expr> checked;
+  for (auto [op, assumption] : analysis.assumptions()) {
+    Expr violated = b.violation(assumption);
+    if (violated->isFalse() || !checked.insert(violated).second)
+      continue;
+    builder.setLoc(op->getLoc());
+    Expr holds = b.negate(exists(violated, violated->vars));
+    cf::AssertOp::create(
+        builder, ScalarEmitter(builder, op->getLoc()).emit(holds, holds->type),
+        llvm::formatv("a position is beyond what {0} holds exactly, and fused attention cannot "
+                      "reproduce how it would wrap or round",
+                      assumption.type)
+            .str());
+  }
+}
+
+Value Materializer::compute(Expr e, ArrayRef<Axis> axes, Type element, ArrayRef<Expr> searched) {
   // One loop for each variable, and for each axis without one.
   SmallVector<Axis> loops;
   for (const Axis &axis : axes) {
@@ -205,11 +113,19 @@ Value Materializer::compute(Expr e, ArrayRef<Axis> axes, Type element) {
   const SmallVector<Expr> sizes =
       llvm::map_to_vector(loops, [&](const Axis &loop) { return sizeOf(b, loop); });
   if (e->isConstant() && llvm::all_of(sizes, [](Expr size) { return size->isConstant(); })) {
-    const Attribute value = e->is(Kind::Real) ? Attribute(builder.getFloatAttr(element, e->real))
-                                              : builder.getIntegerAttr(element, e->numbers[0]);
+    const Attribute value = e->is(Kind::Real)      ? Attribute(builder.getFloatAttr(element, e->real))
+                            : e->is(Kind::Boolean) ? builder.getBoolAttr(e->isTrue())
+                                                   : Attribute(builder.getIntegerAttr(element, e->integer()));
     return regroup(
         arith::ConstantOp::create(builder, DenseElementsAttr::get(typeOf(sizes, element), value)),
         loops, axes);
+  }
+
+  const SmallVector<Axis> resultLoops = loops;
+  SmallVector<utils::IteratorType> iterators(loops.size(), utils::IteratorType::parallel);
+  for (Expr var : searched) {
+    loops.push_back({var});
+    iterators.push_back(utils::IteratorType::reduction);
   }
 
   // A part that reads memory, and that some tensor holds without repeats, becomes an operand.
@@ -220,7 +136,7 @@ Value Materializer::compute(Expr e, ArrayRef<Axis> axes, Type element) {
     SmallVector<AffineExpr> indices;
     for (auto [index, extent] : llvm::zip_equal(origin.indices, extents(origin.tensor))) {
       const auto *loop = llvm::find(loops, Axis{index});
-      if (loop != loops.end() && index->operand(0) == extent)
+      if (loop != loops.end() && index->extent() == extent)
         indices.push_back(builder.getAffineDimExpr(loop - loops.begin()));
       else if (index->isInteger(0) && extent->isInteger(1))
         indices.push_back(builder.getAffineConstantExpr(0));
@@ -239,13 +155,26 @@ Value Materializer::compute(Expr e, ArrayRef<Axis> axes, Type element) {
              return readsDirectly(part, origin);
            });
   });
-  maps.push_back(builder.getMultiDimIdentityMap(loops.size()));
 
-  Value empty = tensor::EmptyOp::create(
-      builder, llvm::map_to_vector(sizes, [&](Expr extent) { return size(extent); }), element);
+  auto empty = [&](ArrayRef<Expr> extents) -> Value {
+    return tensor::EmptyOp::create(
+        builder, llvm::map_to_vector(extents, [&](Expr extent) { return size(extent); }), element);
+  };
+  const AffineMap identity = builder.getMultiDimIdentityMap(loops.size());
+  Value start = empty(sizes);
+  if (!searched.empty()) {
+    // Linalg takes the extent of a loop from an operand that runs along it, read or not.
+    for (auto [number, var] : llvm::enumerate(searched)) {
+      inputs.push_back(empty(var->extent()));
+      maps.push_back(identity.getSliceMap(sizes.size() + number, 1));
+    }
+    Value no = arith::ConstantOp::create(builder, builder.getBoolAttr(false));
+    start = linalg::FillOp::create(builder, no, start).getResult(0);
+  }
+  maps.push_back(identity.getSliceMap(0, sizes.size()));
+
   auto generic = linalg::GenericOp::create(
-      builder, empty.getType(), inputs, empty, maps,
-      SmallVector<utils::IteratorType>(loops.size(), utils::IteratorType::parallel),
+      builder, start.getType(), inputs, start, maps, iterators,
       [&](OpBuilder &body, Location loc, ValueRange arguments) {
         ScalarEmitter emitter(body, loc);
         for (auto [number, loop] : llvm::enumerate(loops))
@@ -253,9 +182,12 @@ Value Materializer::compute(Expr e, ArrayRef<Axis> axes, Type element) {
             emitter.bind(loop[0], linalg::IndexOp::create(body, loc, number));
         for (auto [part, argument] : llvm::zip(parts, arguments))
           emitter.bind(part, argument);
-        linalg::YieldOp::create(body, loc, emitter.emit(e, element));
+        Value result = emitter.emit(e, element);
+        if (!searched.empty())
+          result = arith::OrIOp::create(body, loc, arguments.back(), result);
+        linalg::YieldOp::create(body, loc, result);
       });
-  return regroup(generic.getResult(0), loops, axes);
+  return regroup(generic.getResult(0), resultLoops, axes);
 }
 
 } // namespace mlir::flash

@@ -127,11 +127,11 @@ Expr ExprBuilder::floorDiv(Expr a, Expr divisor) {
   // (n * D + d) / (H * D) is n / H when d < D.
   if (divisor->is(Kind::Integer)) {
     for (auto [monomial, step] : Polynomial(remainder).terms) {
-      if (step <= 1 || divisor->numbers[0] <= step || divisor->numbers[0] % step != 0)
+      if (step <= 1 || divisor->integer() <= step || divisor->integer() % step != 0)
         continue;
       auto [coarse, fine] = divideTerms(remainder, integer(step));
       if (isBelow(fine, integer(step)))
-        return add(quotient, floorDiv(coarse, integer(divisor->numbers[0] / step)));
+        return add(quotient, floorDiv(coarse, integer(divisor->integer() / step)));
     }
   }
   return add(quotient, make(Kind::FloorDiv, indexType, {remainder, divisor}));
@@ -157,22 +157,24 @@ SmallVector<Expr> ExprBuilder::delinearize(Expr index, ArrayRef<Expr> extents) {
   return indices;
 }
 
-bool ExprBuilder::isNonNegative(Expr a) {
-  if (a->bounds.lo >= 0 || a->bounds.hi < 0)
-    return a->bounds.lo >= 0;
-
-  // Intervals forget that i < S. So put each variable at the end of its range that hurts most.
+Expr ExprBuilder::least(Expr a) {
   const Polynomial polynomial(a);
-  Expr least = integer(polynomial.constant);
+  Expr total = integer(polynomial.constant);
   for (auto [monomial, coefficient] : polynomial.terms) {
     SmallVector<Expr, 4> factors = factorsOf(monomial);
     if (llvm::all_of(factors, [](Expr factor) { return factor->bounds.lo >= 0; }))
       for (Expr &factor : factors)
         if (factor->is(Kind::Var))
-          factor = coefficient > 0 ? integer(0) : add(factor->operand(0), -1);
-    least = add(least, mul(product(factors), coefficient));
+          factor = coefficient > 0 ? integer(0) : add(factor->extent(), -1);
+    total = add(total, mul(product(factors), coefficient));
   }
-  return least->bounds.lo >= 0;
+  return total;
+}
+
+bool ExprBuilder::isNonNegative(Expr a) {
+  if (a->bounds.lo >= 0 || a->bounds.hi < 0)
+    return a->bounds.lo >= 0;
+  return least(a)->bounds.lo >= 0; // Intervals forget that i < S.
 }
 
 } // namespace mlir::flash

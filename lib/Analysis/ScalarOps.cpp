@@ -4,40 +4,17 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <cmath>
 
 namespace mlir::flash {
 
-/// Whether an op of this type gives `exact`, its result in unbounded integers, and does not wrap.
-static bool cannotWrap(Expr exact, Type type) {
-  const unsigned width = type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
-  if (exact->operands.size() > kMaxBranches || llvm::any_of(exact->operands, [](Expr monomial) {
-        return monomial->is(Kind::Product) && monomial->operands.size() > 8;
-      }))
-    return false;
-  const double half = std::ldexp(1.0, width - 1);
-  if (exact->bounds.lo >= -half && exact->bounds.hi < half)
-    return true;
-
-  // Positions are taken not to overflow. Huge factors are the mark of a hash, which means to.
-  auto isModest = [](int64_t n) { return n >= -(1 << 24) && n <= 1 << 24; };
-  const bool boundsAreKnown = !exact->isPartial && !findNode(exact, [](Expr e) {
-    return e->is(Kind::Dim) || e->is(Kind::Scalar) ||
-           (e->is(Kind::Var) && !e->operand(0)->isConstant());
-  });
-  return width >= 32 && exact->isPosition && !boundsAreKnown &&
-         llvm::all_of(exact->numbers, isModest);
-}
-
-Expr ExprBuilder::asPosition(Expr a) {
-  Operation *op = a->prototype;
-  if (!op || a->depth > 8 || !isa<arith::AddIOp, arith::SubIOp>(op) ||
-      (!op->getResult(0).getType().isIndex() &&
-       op->getResult(0).getType().getIntOrFloatBitWidth() < 32))
-    return a;
-  Expr x = asPosition(a->operand(0)), y = asPosition(a->operand(1));
-  return isa<arith::AddIOp>(op) ? add(x, y) : sub(x, y);
+/// Whether a polynomial is too long to be worth keeping as one.
+static bool isUnwieldy(Expr n) {
+  return n->operands.size() > kMaxBranches || llvm::any_of(n->operands, [](Expr monomial) {
+           return monomial->is(Kind::Product) && monomial->operands.size() > 8;
+         });
 }
 
 static Expr importComparison(ExprBuilder &b, arith::CmpIPredicate predicate, Expr x, Expr y) {
@@ -93,25 +70,30 @@ Expr ExprBuilder::importInteger(Operation *op, ArrayRef<Expr> in) {
   if (typeOfValues(type) != indexType)
     return nullptr;
 
+  // Arithmetic on data alone gains nothing by an assumption.
+  auto cannotWrap = [&](Expr exact) {
+    const llvm::SaveAndRestore scope(assumed, exact->isPosition ? assumed : nullptr);
+    return !isUnwieldy(exact) && fits(exact, type);
+  };
   Expr x = in.front(), y = in.back();
   if (Expr cases = distribute(x, y, [&](Expr p, Expr q) {
         return import(op, ArrayRef<Expr>{p, q}.take_front(in.size()));
       }))
     return cases;
   if (x->isConstant() && y->isConstant() && isa<arith::AndIOp, arith::OrIOp, arith::XOrIOp>(op)) {
-    const int64_t p = x->numbers[0], q = y->numbers[0];
+    const int64_t p = x->integer(), q = y->integer();
     return integer(isa<arith::AndIOp>(op) ? p & q : isa<arith::OrIOp>(op) ? p | q : p ^ q);
   }
 
   const bool offsets = x->isPosition || y->isPosition;
   auto term = [&](Expr e) { return offsets ? asPosition(e) : e; };
   auto quotient = [&](bool floors) -> Expr {
-    if (y->is(Kind::Integer) && y->numbers[0] > 0 && (floors || isNonNegative(x)))
+    if (y->is(Kind::Integer) && y->integer() > 0 && (floors || isNonNegative(x)))
       return floorDiv(x, y);
     // Dividing by zero is undefined, so a size that divides is positive.
     return y->isPosition && isNonNegative(x) && isNonNegative(y) ? floorDiv(x, y) : nullptr;
   };
-  // A product of coefficients that wrapped could pass for a small one.
+  // Coefficients that wrapped could pass for small ones.
   auto isLarge = [](int64_t n) { return n < -(int64_t(1) << 31) || n > int64_t(1) << 31; };
   const bool large = llvm::any_of(x->numbers, isLarge) || llvm::any_of(y->numbers, isLarge);
 
@@ -134,12 +116,12 @@ Expr ExprBuilder::importInteger(Operation *op, ArrayRef<Expr> in) {
   if (widens)
     return x;
   if (exact)
-    return cannotWrap(exact, type) ? exact : nullptr;
+    return cannotWrap(exact) ? exact : nullptr;
 
   // These cannot leave the range of their operands.
   if (isa<arith::MaxSIOp, arith::MinSIOp>(op))
     return isa<arith::MaxSIOp>(op) ? select(less(x, y), y, x) : select(less(y, x), y, x);
-  if (isa<math::AbsIOp>(op) && cannotWrap(mul(x, -1), type))
+  if (isa<math::AbsIOp>(op) && cannotWrap(mul(x, -1)))
     return select(less(x, integer(0)), mul(x, -1), x);
   return nullptr;
 }
@@ -191,13 +173,15 @@ Expr ExprBuilder::importFloat(Operation *op, ArrayRef<Expr> in) {
         if (Expr cases = distribute(x, x, [&](Expr p, Expr) { return import(op, p); }))
           return cases;
         Expr n = exactInteger(x);
-        return n && cannotWrap(n, type) && (isa<arith::FPToSIOp>(op) || isNonNegative(n)) ? n
+        return n && fits(n, type) && (isa<arith::FPToSIOp>(op) || isNonNegative(n)) ? n
                                                                                           : nullptr;
       })
       .Default(nullptr);
 }
 
-Expr ExprBuilder::import(Operation *op, ArrayRef<Expr> operands) {
+Expr ExprBuilder::import(Operation *op, ArrayRef<Expr> operands,
+                         SmallVectorImpl<Assumption> *assumptions) {
+  const llvm::SaveAndRestore scope(assumed, assumptions);
   auto isScalar = [](Type type) { return type.isIntOrIndexOrFloat(); };
   if (op->getNumResults() != 1 || op->getNumRegions() != 0 || !isMemoryEffectFree(op) ||
       !isScalar(op->getResult(0).getType()) || !llvm::all_of(op->getOperandTypes(), isScalar))

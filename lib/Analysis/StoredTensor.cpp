@@ -1,6 +1,7 @@
 #include "flash/Analysis/StoredTensor.h"
 
 #include "flash/Analysis/ExprBuilder.h"
+#include "flashrt/thresholds.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/Matchers.h"
@@ -100,7 +101,7 @@ std::optional<StoredTensor::TwoValues> StoredTensor::fitTwoValues() const {
       return std::nullopt;
     std::tie(low, high) = std::pair(std::min(low, x), std::max(high, x));
   }
-  if (low == high || (low > -9984 && (low != 0 || high != 1)))
+  if (low == high || (low > flashrt::greatestHiddenScore && (low != 0 || high != 1)))
     return std::nullopt;
 
   const ArrayRef<int64_t> matrix = getShape().take_back(2);
@@ -190,8 +191,9 @@ private:
     auto holds = [&](unsigned input) { return values[input] != 0; };
     switch (e->kind) {
     case Kind::Integer:
+      return e->integer();
     case Kind::Boolean:
-      return e->numbers[0];
+      return e->isTrue();
     case Kind::Real:
       return e->real;
     case Kind::Load:
@@ -220,7 +222,7 @@ private:
     case Kind::Equal:
       return in(0) == in(1);
     case Kind::Compare:
-      return evaluateComparison(static_cast<arith::CmpFPredicate>(e->numbers[0]), in(0), in(1));
+      return evaluateComparison(e->predicate(), in(0), in(1));
     case Kind::Not:
       return in(0) == 0;
     case Kind::And:
@@ -240,7 +242,7 @@ private:
 
 } // namespace
 
-std::optional<std::vector<double>> tabulate(Expr e, ArrayRef<Expr> vars) {
+std::optional<std::vector<float>> tabulate(Expr e, ArrayRef<Expr> vars) {
   Program program;
   const std::optional<unsigned> result = program.append(e);
   if (!result || (e->vars & ~varsOf(vars)))
@@ -248,22 +250,23 @@ std::optional<std::vector<double>> tabulate(Expr e, ArrayRef<Expr> vars) {
 
   // A stored triangle may be combined with a small table for each sequence or head.
   constexpr double kSlack = 16;
+  constexpr double kMaxPoints = 1 << 26; // 256 MiB, or a mask for 8,192 tokens.
   double count = 1;
   SmallVector<std::pair<unsigned, int64_t>> axes;
   for (Expr var : vars) {
-    if (!var->operand(0)->is(Kind::Integer))
+    if (!var->extent()->is(Kind::Integer))
       return std::nullopt;
-    axes.emplace_back(*program.append(var), var->operand(0)->numbers[0]);
+    axes.emplace_back(*program.append(var), var->extent()->integer());
     count *= axes.back().second;
   }
-  if (count == 0 || count > kSlack * program.largestConstant)
+  if (count == 0 || count > std::min(kSlack * program.largestConstant, kMaxPoints))
     return std::nullopt;
 
-  std::vector<double> table(static_cast<size_t>(count));
-  for (double &entry : table) {
+  std::vector<float> table(static_cast<size_t>(count));
+  for (float &entry : table) {
     if (failed(program.run()))
       return std::nullopt;
-    entry = program.values[*result];
+    entry = static_cast<float>(program.values[*result]);
     for (auto [step, size] : llvm::reverse(axes)) {
       if (++program.values[step] < size)
         break;
@@ -296,7 +299,7 @@ Interval FloatBounds::compute(Expr e) {
   case Kind::Select:
     return in(1) | in(2);
   case Kind::ToFloat: {
-    const Interval integer = e->operand(0)->bounds;
+    const Interval integer = e->input()->bounds;
     return rounded({std::max(integer.lo, -0x1p63), std::min(integer.hi, 0x1p63)});
   }
   case Kind::Cast:
@@ -311,8 +314,12 @@ Interval FloatBounds::compute(Expr e) {
     return in(1).lo > 0 || in(1).hi < 0 ? rounded(in(0) * Interval{1 / in(1).hi, 1 / in(1).lo})
                                         : Interval();
   case Kind::Max:
-  case Kind::MaxNum:
     return {std::max(in(0).lo, in(1).lo), std::max(in(0).hi, in(1).hi)};
+  case Kind::MaxNum: // Either operand alone, if the other is NaN.
+    return {e->rhs()->isConstant() ? in(1).lo : (in(0) | in(1)).lo, std::max(in(0).hi, in(1).hi)};
+  case Kind::Exp:
+  case Kind::Exp2:
+    return {0, kInfinity};
   case Kind::Tanh:
     return {-1, 1};
   default:

@@ -5,11 +5,6 @@
 namespace mlir::flash {
 namespace {
 
-/// -10000 in bf16.
-constexpr double kRoundedHidingTerm = -9984;
-
-bool hides(double term) { return term <= kRoundedHidingTerm; }
-
 struct MaskFinder {
   Expr splitOnIndicator(Expr e);
   Expr splitOnPadding(Expr term);
@@ -35,7 +30,7 @@ Expr MaskFinder::splitOnIndicator(Expr e) {
     return e;
   auto given = [&](Expr value) {
     DenseMap<Expr, Expr> replacements{{indicator, value}};
-    // In a term, zero times infinity would leave the source without a finite result.
+    // A NaN that comes only of multiplying a hidden number by zero may vanish.
     if (isTerm && value->isReal(0))
       walk(e, [&](Expr part) {
         if (part->is(Kind::Mul) && llvm::is_contained(part->operands, indicator))
@@ -45,8 +40,8 @@ Expr MaskFinder::splitOnIndicator(Expr e) {
       });
     return b.substitute(e, replacements);
   };
-  Expr condition = indicator->operand(0), x = given(indicator->operand(1)),
-       y = given(indicator->operand(2));
+  Expr condition = indicator->condition(), x = given(indicator->ifTrue()),
+       y = given(indicator->ifFalse());
   auto hidesKey = [&](Expr arm) {
     return arm->isFalse() || (arm->is(Kind::Real) && hides(arm->real));
   };
@@ -58,8 +53,8 @@ Expr MaskFinder::splitOnIndicator(Expr e) {
 /// Brings out padding that arrives as numbers. They are 0 or 1 in practice but not for certain, so
 /// a bias stays, which is zero for both:
 ///
-///   f(m[j]), where f(0) hides and f(1) = 0   ==>   (m[j] != 0 ? 0 : f(0)) + f(m[j] != 0 ? m[j] :
-///   1)
+///   f(m[j]), where f(0) hides and f(1) = 0
+///     ==>   (m[j] != 0 ? 0 : f(0)) + f(m[j] != 0 ? m[j] : 1)
 Expr MaskFinder::splitOnPadding(Expr term) {
   Expr flag = findNode(term, [](Expr e) { return e->is(Kind::Load); });
   if (!flag || flag->type.isInteger(1) || term->is(Kind::Select) ||
@@ -91,11 +86,11 @@ Expr MaskFinder::recoverTerm(Expr term, unsigned levels) {
       part = splitOnPadding(splitOnIndicator(recoverConstant(cx, roles, part)));
     } else {
       // Conjuncts show when the condition is the one under which keys are visible.
-      const bool flips = part->operand(1)->is(Kind::Real) && hides(part->operand(1)->real);
-      Expr condition = flips ? b.negate(part->operand(0)) : part->operand(0);
+      const bool flips = part->ifTrue()->is(Kind::Real) && hides(part->ifTrue()->real);
+      Expr condition = flips ? b.negate(part->condition()) : part->condition();
       part = b.select(recoverCondition(condition),
-                      recoverTerm(part->operand(flips ? 2 : 1), levels - 1),
-                      recoverTerm(part->operand(flips ? 1 : 2), levels - 1));
+                      recoverTerm(part->arm(!flips), levels - 1),
+                      recoverTerm(part->arm(flips), levels - 1));
     }
     sum = b.apply(Kind::Add, sum, part);
   }
@@ -105,25 +100,6 @@ Expr MaskFinder::recoverTerm(Expr term, unsigned levels) {
 Expr exposeMasks(MatchContext &cx, const Roles &roles, Expr e, bool sourceDropsNaN) {
   MaskFinder finder{cx, cx.b, roles, sourceDropsNaN};
   return e->type == cx.f32 ? finder.recoverTerm(e) : finder.recoverCondition(e);
-}
-
-Expr magnify(MatchContext &cx, Expr term, Type precision) {
-  if (precision == cx.f32 || !hides(cx.bounds.of(term).lo))
-    return term;
-  ExprBuilder &b = cx.b;
-  auto real = [&](double x) { return b.real(x, cx.f32); };
-  auto times = [&](double x) { return b.apply(Kind::Mul, term, real(x)); };
-  auto isAbove = [&](double x) { return b.compare(arith::CmpFPredicate::UGT, term, real(x)); };
-
-  // f16's range is moved to the end of f32's, so that two masks overflow in both alike. bf16's is
-  // f32's already: its usual masks, up to -1e10, go first, and the rest are squeezed in behind
-  // them.
-  Expr moved = precision.isF16()
-                   ? b.select(isAbove(-kInfinity),
-                              b.apply(Kind::Max, times(0x1p112), real(kLowestF32)), term)
-                   : b.select(isAbove(-0x1p35), times(0x1p87),
-                              b.apply(Kind::Add, times(0.5), real(-0x1p123)));
-  return b.select(isAbove(kRoundedHidingTerm), term, moved);
 }
 
 } // namespace mlir::flash

@@ -6,10 +6,14 @@ flash_add_library(FlashRecognition
   ImportTorchAttention.cpp
   Masking.cpp
   Match.cpp
+  Pieces.cpp
+  PrintElements.cpp
   Recognize.cpp
   Report.cpp
+  ResolveSizes.cpp
   Rewrite.cpp
   Roles.cpp
+  RowSoftmax.cpp
   Scores.cpp
   Softmaxes.cpp
   StoredMasks.cpp

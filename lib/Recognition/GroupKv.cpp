@@ -6,6 +6,7 @@
 #include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/DataOps.h"
 #include "flash/Recognition/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -55,14 +56,15 @@ void dropRepeats(AttentionOpInterface op) {
   }
 }
 
-void groupHeads(ElementAnalysis &analysis, Materializer &materializer, AttentionOpInterface op) {
+/// Returns whether it changed the op.
+bool groupHeads(ElementAnalysis &analysis, Materializer &materializer, AttentionOpInterface op) {
   const Layouts layouts = op.getOptions().layouts;
   const std::array<int, 2> headDims{layouts.key.head, layouts.value.head};
   const std::array operands{KvOperand(analysis, op->getOperand(1), headDims[0]),
                             KvOperand(analysis, op->getOperand(2), headDims[1])};
   Expr count = analysis.extent(op->getOperand(1), headDims[0]);
   if (count->bounds.hi <= 1 || count != analysis.extent(op->getOperand(2), headDims[1]))
-    return;
+    return false;
 
   Frame frame(analysis.getBuilder(), count);
   auto elements = [&] {
@@ -77,7 +79,7 @@ void groupHeads(ElementAnalysis &analysis, Materializer &materializer, Attention
   while (!distinct.empty() && !distinct.back()->dependsOn(varsOf(elements())))
     distinct.pop_back();
   if (distinct.size() == heads.size())
-    return;
+    return false;
 
   materializer.moveTo(op);
   for (auto [k, operand] : llvm::enumerate(operands)) {
@@ -85,6 +87,7 @@ void groupHeads(ElementAnalysis &analysis, Materializer &materializer, Attention
     axes[headDims[k]] = distinct;
     op->setOperand(k + 1, materializer.tensor(element, axes, element->type));
   }
+  return true;
 }
 
 struct GroupKvPass : impl::GroupKvPassBase<GroupKvPass> {
@@ -99,8 +102,11 @@ struct GroupKvPass : impl::GroupKvPassBase<GroupKvPass> {
     for (auto &[block, ops] : blocks) {
       ElementAnalysis analysis(*block);
       Materializer materializer(analysis);
+      bool changed = false;
       for (AttentionOpInterface op : ops)
-        groupHeads(analysis, materializer, op);
+        changed |= groupHeads(analysis, materializer, op);
+      if (changed)
+        materializer.checkAssumptions();
     }
   }
 };

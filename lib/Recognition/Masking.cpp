@@ -1,9 +1,17 @@
 // Splits the term added to the scores into the keys that it hides and the bias on the others.
 //
-// The two are the same to a row that sees some key. They differ on a row that sees none, where the
-// source gives whatever its finite numbers happen to. So a condition becomes a mask only if its
-// number is minus infinity, or no such row exists, or `empty_rows` can say what the source gives.
-// Other conditions stay in the bias, which is always exact.
+// A mask lets the kernels skip keys, but the op must still say exactly what a hidden key scores,
+// since that counts in any row whose visible keys score no better. With s for the score, B for the
+// bias and c for a constant, it has these ways to:
+//
+//   A hidden key scores   in the source                     empty_rows
+//   -infinity             any mask of -infinity             nan, or zero under a guard
+//   c                     mask ? s + B : c                  fill(c); or mean, if c is below all else
+//   c + B                 (mask ? s : c) + B                fill_then_bias(c)
+//   s + B + c             s + B + (mask ? 0 : c)            penalty(c)
+//
+// Adding a c that swallows the score counts as selecting it. Where the masks together fit no row of
+// this table, some stay in the bias. A select never does, since the bias would not drop a NaN.
 #include "Match.h"
 
 #include <cmath>
@@ -34,37 +42,46 @@ bool implies(Expr condition, Expr consequence) {
                       [&](Expr e) { return llvm::is_contained(known, e); });
 }
 
+/// What the keys that one condition hides score.
+struct Hiding {
+  EmptyRows kind;
+  double score;
+
+  bool operator==(const Hiding &) const = default;
+};
+
 class MaskingMatcher {
 public:
   MaskingMatcher(MatchContext &cx, const Roles &roles, const Weights &weights, const Scores &scores)
-      : cx(cx), b(cx.b), roles(roles), weights(weights), precision(scores.precision),
-        swallowedBeforeWidening(scores.swallowedBeforeWidening), added(expose(scores.added)),
-        kept(expose(scores.kept)), zeroedBy(expose(weights.zeroedBy)) {
-    added = mapLeaves(b, added, [&](Expr leaf) {
-      return leaf->isConstant() ? magnify(cx, leaf, precision) : leaf;
-    });
+      : cx(cx), b(cx.b), roles(roles), weights(weights), scores(scores),
+        added(expose(scores.added)), kept(expose(scores.kept)), zeroedBy(expose(weights.zeroedBy)) {
   }
 
   FailureOr<Masking> match();
 
 private:
-  Expr expose(Expr e) { return exposeMasks(cx, roles, e, weights.dropsNaN); }
+  Expr expose(Expr e) { return exposeMasks(cx, roles, e, weights.zeroesNaNRows); }
   void findHidingConditions(Expr term, SmallVectorImpl<Expr> &conditions);
   SmallVector<Expr> assume(Expr term, Expr condition, bool truth);
   Expr total(ArrayRef<Expr> terms);
-  double hiddenScore(Expr condition) { return Addends(assume(added, condition, false)).constant; }
-
-  bool hides(double term) const { return term <= roundTo(kHidingTerm, precision); }
+  double ceiling(Expr term);
+  double ceilingWhereHidden(Expr condition) {
+    return ceiling(total(assume(added, condition, false)));
+  }
 
   FailureOr<Masking> tryMasks(ArrayRef<Expr> conditions);
-  LogicalResult explainEmptyRows(Expr condition, Masking &masking);
+  FailureOr<Masking> maskSelectsAlone();
+  std::optional<Hiding> describeHiding(Expr condition, Expr term, Expr bias);
+  std::optional<Hiding> describeHiding(ArrayRef<Expr> conditions, const Masking &masking);
+  bool isBelowEveryScore(double score, Expr bias);
+  FailureOr<Masking> finish(Masking masking, Expr visible);
+  LogicalResult checkOddRows(const Masking &masking);
 
   MatchContext &cx;
   ExprBuilder &b;
   const Roles &roles;
   const Weights &weights;
-  Type precision;
-  bool swallowedBeforeWidening;
+  const Scores &scores;
   Expr added, kept, zeroedBy;
 };
 
@@ -74,13 +91,13 @@ void MaskingMatcher::findHidingConditions(Expr term, SmallVectorImpl<Expr> &cond
   for (Expr part : termsOf(term)) {
     if (!part->is(Kind::Select) || part->branches > kMaxBranches)
       continue;
-    const bool hidesFirst = hides(Addends(part->operand(1)).constant);
-    if (hidesFirst == hides(Addends(part->operand(2)).constant))
+    const bool visibleIf = hides(Addends(part->ifFalse()).constant);
+    if (visibleIf == hides(Addends(part->ifTrue()).constant))
       continue;
-    Expr condition = hidesFirst ? b.negate(part->operand(0)) : part->operand(0);
+    Expr condition = visibleIf ? part->condition() : b.negate(part->condition());
     if (!llvm::is_contained(conditions, condition))
       conditions.push_back(condition);
-    findHidingConditions(part->operand(hidesFirst ? 2 : 1), conditions);
+    findHidingConditions(part->arm(visibleIf), conditions);
   }
 }
 
@@ -91,15 +108,15 @@ SmallVector<Expr> MaskingMatcher::assume(Expr term, Expr condition, bool truth) 
   };
   SmallVector<Expr> terms;
   for (Expr part : termsOf(term)) {
-    auto arm = [&](bool first) { return assume(part->operand(first ? 1 : 2), condition, truth); };
+    auto arm = [&](bool which) { return assume(part->arm(which), condition, truth); };
     if (!part->is(Kind::Select) || part->branches > kMaxBranches)
       terms.push_back(part);
-    else if (decides(part->operand(0)))
+    else if (decides(part->condition()))
       terms.append(arm(truth));
-    else if (decides(b.negate(part->operand(0))))
+    else if (decides(b.negate(part->condition())))
       terms.append(arm(!truth));
     else
-      terms.push_back(b.select(part->operand(0), total(arm(true)), total(arm(false))));
+      terms.push_back(b.select(part->condition(), total(arm(true)), total(arm(false))));
   }
   return terms;
 }
@@ -111,112 +128,197 @@ Expr MaskingMatcher::total(ArrayRef<Expr> terms) {
   return sum;
 }
 
-LogicalResult MaskingMatcher::explainEmptyRows(Expr condition, Masking &masking) {
-  Addends hidden(assume(added, condition, false)), visible(masking.bias);
+/// Whichever way its selects go, the term has an addend that is at most this.
+double MaskingMatcher::ceiling(Expr term) {
+  if (term->is(Kind::Add) && term->branches <= kMaxBranches)
+    return std::min(ceiling(term->lhs()), ceiling(term->rhs()));
+  if (term->is(Kind::Select) && term->branches <= kMaxBranches)
+    return std::max(ceiling(term->ifTrue()), ceiling(term->ifFalse()));
+  return cx.bounds.of(term).hi;
+}
+
+/// The row of the table for the keys that fail `condition`, if there is one.
+std::optional<Hiding> MaskingMatcher::describeHiding(Expr condition, Expr term, Expr bias) {
+  Addends hidden(assume(term, condition, false)), visible(bias);
   const double score = hidden.constant;
-  const bool swallows = score <= kSwallowingTerm;
-  auto vanishes = [&](Expr term) {
-    return swallows && cx.bounds.of(magnify(cx, term, precision)).magnitude() <= -score * 0x1p-26;
+  if (!hides(score) || score == -kInfinity)
+    return std::nullopt;
+  auto vanishes = [&](Expr other) {
+    return swallows(score) && cx.bounds.of(other).magnitude() <= -score * 0x1p-26;
   };
   llvm::erase_if(hidden.others, vanishes);
   llvm::erase_if(visible.others, vanishes);
 
-  const bool replacesScore = implies(kept, condition);
-  if (hidden.others.empty() && (replacesScore || swallows)) {
-    // Hidden keys all score the same. Does a visible one always score far more?
-    const double least = cx.bounds.of(magnify(cx, masking.bias, precision)).lo;
-    const bool standsOut = !hides(least) || (swallows && least > score / 2);
-    masking.emptyRows = standsOut && !weights.sink ? EmptyRows::Mean : EmptyRows::Fill;
-    masking.hiddenScore = score;
-    return success();
+  const bool dropsScore = implies(kept, condition) || swallows(score);
+  if (dropsScore && hidden.others.empty())
+    return Hiding{EmptyRows::Fill, score};
+  const double beyondBias = score - visible.constant;
+  if (hidden.others != visible.others || !hides(beyondBias) || (!dropsScore && !kept->isTrue()))
+    return std::nullopt;
+  return Hiding{dropsScore ? EmptyRows::FillThenBias : EmptyRows::Penalty, beyondBias};
+}
+
+/// The same for several conditions. They must agree, and no key may fail two and score less for it.
+/// That does not matter if they swallow the score and each row has a key that they do not.
+std::optional<Hiding> MaskingMatcher::describeHiding(ArrayRef<Expr> conditions,
+                                                     const Masking &masking) {
+  const bool sinkIsAKey = weights.sink && !hides(cx.bounds.of(weights.sink).lo);
+  const bool neverCounts =
+      conditions.size() > 1 && !hides(cx.bounds.of(masking.bias).lo) &&
+      (masking.visibility.everyRowSeesAKey || sinkIsAKey) &&
+      llvm::all_of(conditions, [&](Expr e) { return swallows(ceilingWhereHidden(e)); });
+  if (neverCounts)
+    return Hiding{EmptyRows::Fill, flashrt::lowestF32};
+
+  std::optional<Hiding> common;
+  for (auto [number, condition] : llvm::enumerate(conditions)) {
+    SmallVector<Expr> others(conditions);
+    others.erase(others.begin() + number);
+    const std::optional<Hiding> own =
+        describeHiding(condition, total(assume(added, b.all(others), true)), masking.bias);
+    if (!own || (common && own != common) || llvm::any_of(others, [&](Expr other) {
+          return !alwaysHolds(b, roles, b.any({condition, other}));
+        }))
+      return std::nullopt;
+    common = own;
   }
-  const bool keepsScore =
-      llvm::none_of(conjunctsOf(condition), [&](Expr e) { return implies(kept, e); });
-  masking.emptyRows = EmptyRows::Penalty;
-  masking.hiddenScore = score - visible.constant;
-  return success(hidden.others == visible.others && (keepsScore || swallows) &&
-                 hides(masking.hiddenScore));
+  return common;
+}
+
+/// Whether a hidden key loses to any visible one, so that `mean` can stand for `fill(score)`. It
+/// gives a row with no key an lse of minus infinity, which only suits where that is not read.
+bool MaskingMatcher::isBelowEveryScore(double score, Expr bias) {
+  return swallows(score) && cx.bounds.of(bias).lo > score / 2 && !weights.sink &&
+         !weights.mayUnderflow() && !scores.logitOfNaN;
 }
 
 /// Makes masks of these conditions, and a bias of all else.
 FailureOr<Masking> MaskingMatcher::tryMasks(ArrayRef<Expr> conditions) {
   Expr visible = b.all(conditions);
+  if (!implies(visible, kept))
+    return cx.miss("some scores are replaced by a value that does not hide them, or a later select "
+                   "brings back keys that a mask hid; use minus infinity");
   Masking masking{classifyVisibility(cx, roles, visible)};
   masking.bias = total(assume(added, visible, true));
-
-  // The bias stands in for a select only if it swallows the score that the select dropped.
-  for (Expr condition : conjunctsOf(kept))
-    if (!implies(visible, condition) &&
-        llvm::none_of(assume(masking.bias, condition, false),
-                      [&](Expr term) { return cx.bounds.of(term).hi <= kSwallowingTerm; }))
-      return cx.miss(
-          "some scores are replaced by a value that does not hide them for certain, or by "
-          "a finite value to which more is added; use minus infinity");
-  auto staysHidden = [&](Expr condition) {
-    return llvm::any_of(assume(added, condition, false),
-                        [&](Expr term) { return hides(cx.bounds.of(term).hi); });
+  auto allHide = [&](function_ref<bool(double)> test) {
+    return llvm::all_of(conditions, [&](Expr e) { return test(ceilingWhereHidden(e)); });
   };
-  if (!llvm::all_of(conditions, staysHidden))
-    return cx.miss("a later select brings back keys that a mask hid");
 
-  const bool biasHides = hides(cx.bounds.of(masking.bias).lo);
-  const bool underflows = weights.isUnshifted && cx.bounds.of(masking.bias).hi < -kHidingTerm / 2;
-  const bool excludes =
-      underflows || llvm::all_of(conditions, [&](Expr e) { return hiddenScore(e) == -kInfinity; });
-  const bool sinkTakesAll = weights.sink && !hides(cx.bounds.of(weights.sink).lo);
-  const bool noRowIsEmpty = masking.visibility.everyRowSeesAKey && !biasHides;
-  const bool zeroedAfter = !biasHides && implies(zeroedBy, visible);
-  if (!excludes && !sinkTakesAll && !noRowIsEmpty && !zeroedAfter &&
-      (conditions.size() != 1 || failed(explainEmptyRows(conditions[0], masking))))
+  if (allHide([](double term) { return term == -kInfinity; })) {
+    masking.emptyRows = weights.zeroesEmptyRows ? EmptyRows::Zero : EmptyRows::Nan;
+    return finish(masking, visible);
+  }
+
+  // `softmax(s + mask) * keep`: hidden keys have weight only in a row that is then zero anyway.
+  if (allHide(swallows) && zeroedBy == visible && !hides(cx.bounds.of(masking.bias).lo) &&
+      !weights.mayUnderflow()) {
+    masking.emptyRows = EmptyRows::Zero;
+    return finish(masking, visible);
+  }
+
+  const std::optional<Hiding> hiding = describeHiding(conditions, masking);
+  if (!hiding)
     return cx.miss("it has several finite masks, and what they give a row with no key cannot be "
                    "expressed; combine them first, or use minus infinity");
+  const bool isMean =
+      hiding->kind == EmptyRows::Fill && isBelowEveryScore(hiding->score, masking.bias);
+  masking.emptyRows = isMean ? EmptyRows::Mean : hiding->kind;
+  masking.hiddenScore = hiding->score;
+  return finish(masking, visible);
+}
 
-  if (!implies(visible, zeroedBy) || (masking.emptyRows != EmptyRows::Zero && !zeroedBy->isTrue()))
-    return cx.miss(
-        "some of its results are set to zero without normalising again; mask the scores instead");
+/// The last resort for selects of different values. They become the mask, and the bias says what
+/// each hidden key scores, at the price of a query-by-key tensor.
+FailureOr<Masking> MaskingMatcher::maskSelectsAlone() {
+  if (kept->isTrue() ||
+      !llvm::all_of(conjunctsOf(kept), [&](Expr e) { return hides(ceilingWhereHidden(e)); }))
+    return failure();
+  Masking masking{classifyVisibility(cx, roles, kept)};
+  masking.emptyRows = EmptyRows::FillThenBias;
+  masking.hiddenScore = flashrt::greatestHiddenScore;
+  masking.bias = b.select(kept, total(assume(added, kept, true)),
+                          b.apply(Kind::Add, added, b.real(-masking.hiddenScore, cx.f32)));
+  return finish(masking, kept);
+}
 
-  const bool hiddenKeysCount =
-      masking.emptyRows == EmptyRows::Fill || masking.emptyRows == EmptyRows::Penalty;
-  simplifyBias(cx, roles, masking,
-               /*mayShiftRows=*/!weights.sink &&
-                   (!hiddenKeysCount || masking.hiddenScore <= kSwallowingTerm));
-  if (weights.losesLargeSums && (masking.emptyRows != EmptyRows::Zero ||
-                                 (masking.bias && hides(cx.bounds.of(masking.bias).lo))))
+/// Declines where a row with no key, or with none that scores well, would differ from the source's.
+LogicalResult MaskingMatcher::checkOddRows(const Masking &masking) {
+  const double least = masking.bias ? cx.bounds.of(masking.bias).lo : 0;
+  const bool mayBeEmpty = !masking.visibility.everyRowSeesAKey;
+  const bool hiddenKeysTie = masking.emptyRows != EmptyRows::Penalty && !swallows(masking.hiddenScore);
+  if (weights.losesLargeSums &&
+      ((masking.isFinite() && (mayBeEmpty || hiddenKeysTie)) || hides(least)))
     return cx.miss(
         "it goes through a log-sum-exp, which loses the sum on a row that a finite mask or "
         "a bias hides whole; mask with minus infinity, or divide by the sum");
-  if (masking.bias)
-    masking.bias = mapLeaves(b, masking.bias, [&](Expr leaf) {
-      return leaf->isConstant() ? leaf : magnify(cx, leaf, precision);
-    });
+  if (scores.roundsEarly && ((masking.isFinite() && mayBeEmpty) || least <= flashrt::roundedScore))
+    return cx.miss("a finite mask is added in 16 bits and a bias after it in f32, or a factor, so "
+                   "a row with no key rounds in a way that cannot be expressed; add the mask last, "
+                   "or use minus infinity");
 
-  SmallVector<Expr> stillScored;
-  for (Expr condition : conjunctsOf(kept))
-    if ((!implies(visible, condition) || masking.emptyRows == EmptyRows::Penalty) &&
-        !condition->dependsOn(varsOf(flatten({roles.group, roles.queries}))))
-      stillScored.push_back(condition);
-  masking.keysToZero = b.negate(b.all(stillScored));
+  // Only the logits' own masks count here, which is all of them unless there is a gate.
+  const bool hasOtherMask = scores.added != b.select(weights.gate, b.real(0, cx.f32),
+                                                     b.real(-kInfinity, cx.f32));
+  if (weights.spoilsInfiniteRows && hasOtherMask &&
+      ((!masking.isFinite() && mayBeEmpty) || least == -kInfinity))
+    return cx.miss("a row of minus infinities is NaN in spite of its sink or guard; take the sink "
+                   "into the maximum, or guard the maximum too");
+
+  const bool floorIsFill = masking.emptyRows == EmptyRows::Fill &&
+                           masking.hiddenScore == scores.logitOfNaN;
+  if (scores.logitOfNaN && (scores.runtimeScale || weights.shiftsByGatedKeys || !swallows(*scores.logitOfNaN) || !floorIsFill))
+    return cx.miss("a floor drops NaN from its scores, and hidden keys do not lie on that floor; "
+                   "use a maximum that keeps NaN");
+  return success();
+}
+
+/// Settles what follows from the choice of masks.
+FailureOr<Masking> MaskingMatcher::finish(Masking masking, Expr visible) {
+  // The rewrite hides the NaN scores that a floor drops, so there is a mask even where none was.
+  if (scores.logitOfNaN && visible->isTrue()) {
+    masking.emptyRows = EmptyRows::Fill;
+    masking.hiddenScore = *scores.logitOfNaN;
+  }
+
+  masking.zeroesValues = !zeroedBy->isTrue() && (masking.isFinite() || !implies(visible, zeroedBy));
+  if (masking.zeroesValues && zeroedBy->dependsOn(~weights.values->vars))
+    return cx.miss(
+        "some of its results are set to zero without normalising again; mask the scores instead");
+
+  // Moving a whole row by a constant is felt by whatever does not move with it.
+  const bool mayShiftRows = !weights.sink && !weights.mayUnderflow() &&
+                            (!masking.isFinite() || swallows(masking.hiddenScore));
+  simplifyBias(cx, roles, masking, scores.precision, mayShiftRows);
+  if (failed(checkOddRows(masking)))
+    return failure();
+
+  const double least = masking.bias ? cx.bounds.of(masking.bias).lo : 0;
+  const bool addsHiddenScore = masking.emptyRows == EmptyRows::Penalty ||
+                               masking.emptyRows == EmptyRows::FillThenBias;
+  if (scores.precision != cx.f32 && (addsHiddenScore || least <= flashrt::roundedScore))
+    masking.scoreType = scores.precision;
+  const double lowest = least + (addsHiddenScore ? masking.hiddenScore : 0);
+  masking.zeroesWeightlessRows =
+      weights.zeroesEmptyRows &&
+      (weights.mayUnderflow() || (masking.isFinite() && masking.emptyRows != EmptyRows::Mean &&
+                              roundTo(lowest, scores.precision) == -kInfinity));
   return masking;
 }
 
+/// Takes the first choice of masks that leaves no query-by-key bias, or else the first that works.
 FailureOr<Masking> MaskingMatcher::match() {
   SmallVector<Expr> conditions;
   findHidingConditions(added, conditions);
 
-  // All of them if possible; or the infinite ones; or one finite one; or none.
+  // All of them; one that would be costly as a bias; the infinite ones; any other one; or none.
   SmallVector<SmallVector<Expr>> choices{conditions};
-  choices.push_back(
-      llvm::filter_to_vector(conditions, [&](Expr e) { return hiddenScore(e) == -kInfinity; }));
+  choices.push_back(llvm::filter_to_vector(
+      conditions, [&](Expr e) { return ceilingWhereHidden(e) == -kInfinity; }));
   for (Expr condition : conditions)
     choices.insert(roles.isPairwise(condition) ? choices.begin() + 1 : choices.end(), {condition});
   choices.emplace_back();
 
-  if (swallowedBeforeWidening && !classifyVisibility(cx, roles, b.all(conditions)).everyRowSeesAKey)
-    return cx.miss(
-        "a finite mask is added in 16 bits and a bias after it in f32, so a row with no key "
-        "would weigh the bias alone; add both in one type, or use minus infinity");
-
-  std::optional<Masking> dense;
+  FailureOr<Masking> dense = failure();
   std::string firstReason;
   for (const SmallVector<Expr> &choice : choices) {
     FailureOr<Masking> masking = tryMasks(choice);
@@ -224,12 +326,14 @@ FailureOr<Masking> MaskingMatcher::match() {
       firstReason = cx.reason;
     if (succeeded(masking) && (!masking->bias || !roles.isPairwise(masking->bias)))
       return masking;
-    if (succeeded(masking) && !dense)
-      dense = *masking;
+    if (failed(dense))
+      dense = masking;
   }
-  if (!dense)
+  if (failed(dense))
+    dense = maskSelectsAlone();
+  if (failed(dense))
     return cx.miss(firstReason);
-  return *dense;
+  return dense;
 }
 
 FailureOr<Masking> matchMasking(MatchContext &cx, const Roles &roles, const Weights &weights,

@@ -12,8 +12,8 @@ static FailureOr<Expr> openWeightedSum(MatchContext &cx, const Frame &frame, Att
     match.product = findLateDivision(match.element, match.softmax);
     if (!match.product)
       return cx.miss("the division by its sum is not understood");
-    const unsigned k = !isReduction(stripCasts(match.product->operand(0)), Combiner::Sum) ||
-                       stripCasts(match.product->operand(0))->value == match.softmax;
+    Expr first = stripCasts(match.product->lhs());
+    const unsigned k = !isReduction(first, Combiner::Sum) || first->value == match.softmax;
     sum = stripCasts(match.product->operand(k));
     divisor = match.product->operand(1 - k);
   }
@@ -34,10 +34,10 @@ static FailureOr<Expr> openWeightedSum(MatchContext &cx, const Frame &frame, Att
 
   term = b.apply(match.product->kind, b.cast(term, divisor->type), divisor);
   auto readsSum = [&](Expr e) { return e->value == match.softmax; };
-  for (unsigned arm : {1, 2})
+  for (bool truth : {true, false})
     if (Expr guard = findNode(match.element, [&](Expr e) {
-          return e->is(Kind::Select) && stripCasts(e->operand(arm)) == match.product &&
-                 e->operand(3 - arm)->isReal(0) && findNode(e->operand(0), readsSum);
+          return e->is(Kind::Select) && stripCasts(e->arm(truth)) == match.product &&
+                 e->arm(!truth)->isReal(0) && findNode(e->condition(), readsSum);
         })) {
       term = b.substitute(guard, match.product, term);
       match.product = guard;
@@ -52,7 +52,22 @@ static FailureOr<Expr> openWeightedSum(MatchContext &cx, const Frame &frame, Att
   return term;
 }
 
-static FailureOr<Attention> matchProduct(MatchContext &cx, Value softmax, Value root) {
+/// The same for a root that adds up several products, each over some of the keys.
+static FailureOr<Expr> openSumOfProducts(MatchContext &cx, const Frame &frame, Attention &match,
+                                         Axis &keys) {
+  match.element = match.product = cx.analysis.element(match.root, frame.getIndices());
+  const FailureOr<JoinedSum> joined = joinProducts(cx, match.element, match.softmax);
+  if (failed(joined))
+    return failure();
+  keys = joined->keys;
+  match.addend = joined->addend;
+  match.valuePieces = joined->values;
+  return joined->term;
+}
+
+using Opener = FailureOr<Expr> (*)(MatchContext &, const Frame &, Attention &, Axis &);
+
+static FailureOr<Attention> matchProduct(MatchContext &cx, Value softmax, Value root, Opener open) {
   const SmallVector<Expr> extents = cx.analysis.extents(root);
   if (extents.size() > Frame::kMaxRank)
     return cx.miss("its product has more than " + Twine(Frame::kMaxRank) + " axes");
@@ -61,7 +76,7 @@ static FailureOr<Attention> matchProduct(MatchContext &cx, Value softmax, Value 
   Frame frame(cx.b, extents);
   Axis keys;
   for (bool settled = false; !settled;) {
-    const FailureOr<Expr> term = openWeightedSum(cx, frame, match, keys);
+    const FailureOr<Expr> term = open(cx, frame, match, keys);
     if (failed(term))
       return failure();
     const FailureOr<Weights> weights = matchWeights(cx, *term, softmax, keys);
@@ -89,28 +104,49 @@ static FailureOr<Attention> matchProduct(MatchContext &cx, Value softmax, Value 
   match.roles = *roles;
   const Axis all = flatten(
       {roles->batch, roles->heads(), roles->queries, roles->keys, roles->depth, roles->width});
-  if (llvm::any_of(all, [](Expr var) { return var->operand(0)->isInteger(0); }))
+  if (llvm::any_of(all, [](Expr var) { return var->extent()->isInteger(0); }))
     return cx.miss("it is empty, so there is nothing to gain");
 
   const FailureOr<Masking> masking = matchMasking(cx, match.roles, match.weights, match.scores);
   if (failed(masking))
     return failure();
   match.masking = *masking;
+
+  if (match.weights.shiftsByGatedKeys) {
+    Weights all = match.weights;
+    all.gate = all.zeroedBy = cx.b.boolean(true);
+    all.spoilsInfiniteRows = false;
+    const FailureOr<Scores> scores = matchScores(cx, all, keys);
+    match.ungated = succeeded(scores) ? matchMasking(cx, match.roles, all, *scores) : failure();
+    if (!match.ungated)
+      return failure();
+  }
   return match;
 }
 
-FailureOr<SmallVector<Attention, 1>> matchAttention(MatchContext &cx, Value softmax) {
+static FailureOr<SmallVector<Attention, 1>> matchEachProduct(MatchContext &cx, Value softmax) {
   const FailureOr<SmallVector<Value>> products = findProducts(cx, softmax);
   if (failed(products))
     return failure();
   SmallVector<Attention, 1> matches;
   for (Value product : *products) {
-    FailureOr<Attention> match = matchProduct(cx, softmax, product);
+    FailureOr<Attention> match = matchProduct(cx, softmax, product, openWeightedSum);
     if (failed(match))
       return failure();
     matches.push_back(std::move(*match));
   }
   return matches;
+}
+
+FailureOr<SmallVector<Attention, 1>> matchAttention(MatchContext &cx, Value softmax) {
+  FailureOr<SmallVector<Attention, 1>> matches = matchEachProduct(cx, softmax);
+  Value root = failed(matches) ? findSumOfProducts(softmax) : nullptr;
+  if (!root)
+    return matches;
+  FailureOr<Attention> match = matchProduct(cx, softmax, root, openSumOfProducts);
+  if (failed(match))
+    return failure();
+  return SmallVector<Attention, 1>{std::move(*match)};
 }
 
 } // namespace mlir::flash

@@ -11,16 +11,16 @@
 #include "flash/Analysis/Frame.h"
 #include "flash/Analysis/StoredTensor.h"
 #include "flash/Dialect/AttentionInterface.h"
+#include "flashrt/thresholds.h"
 
 namespace mlir::flash {
 
-/// A term this low hides its key from a row that has some other key.
-constexpr double kHidingTerm = -1e4;
+/// Whether a term is low enough to count as a mask. A finite one hides its key only as far as the
+/// scores allow, which the op checks row by row.
+inline bool hides(double term) { return term <= flashrt::greatestHiddenScore; }
 
-/// A term this low swallows the score that it is added to.
-constexpr double kSwallowingTerm = -1e30;
-
-constexpr double kLowestF16 = -65504, kLowestF32 = std::numeric_limits<float>::lowest();
+/// Whether adding a score to this term gives the term.
+inline bool swallows(double term) { return static_cast<float>(term) <= flashrt::swallowingTerm; }
 
 /// What the matches in one block share.
 struct MatchContext {
@@ -55,6 +55,9 @@ struct Roles {
 
 // Softmaxes.cpp
 
+/// How many ops may lie between an exponential and its sum, and between that and the product.
+constexpr unsigned kMaxOpsToSum = 16, kMaxOpsToProduct = 128;
+
 /// The blocks under `root` that may hold a softmax, inner ones first.
 SmallVector<Block *> findBlocksWithSoftmax(Operation *root);
 
@@ -70,12 +73,23 @@ Expr findLateDivision(Expr e, Value softmax);
 
 // Factors.cpp
 
+/// A condition without which a product is zero.
+struct Gate {
+  Expr condition;
+
+  /// What a select drops, NaN and all, where the condition fails. Null if it multiplies instead.
+  Expr selected = nullptr;
+
+  bool drops(Expr part) const { return selected && contains(selected, part); }
+};
+
 /// `all(gates) ? product(above) / product(below) : 0`, casts aside.
 struct Factors {
   /// Takes `e` apart, as far as the nodes that `opens` accepts.
   Factors(ExprBuilder &b, Expr e, function_ref<bool(Expr)> opens);
 
-  SmallVector<Expr> above, below, gates;
+  SmallVector<Expr> above, below;
+  SmallVector<Gate> gates;
   Type narrowest; ///< Of the nodes that were opened.
 };
 
@@ -92,37 +106,99 @@ inline Type narrower(Type a, Type b) {
   return b.getIntOrFloatBitWidth() < a.getIntOrFloatBitWidth() ? b : a;
 }
 
-// Weights.cpp
+/// `e` as it is stored, if it is only cast to a wider type.
+inline Expr stripWidening(Expr e) {
+  const bool widens = e->is(Kind::Cast) && narrower(e->type, e->input()->type) != e->type;
+  return widens ? e->input() : e;
+}
 
-struct Weights {
+// RowSoftmax.cpp
+
+/// A softmax along the keys, however it is spelled: `numerator / denominator`, under guards.
+struct RowSoftmax {
   Expr logits = nullptr;
   double logitScale = 1;
   Expr sink = nullptr;
-  Expr values = nullptr;
+  Expr gate = nullptr; ///< Keys that fail it are in neither the sum nor the product.
 
-  Expr gate = nullptr;     ///< Keys that fail it are in neither the sum nor the product.
-  Expr zeroedBy = nullptr; ///< Keys that fail it are in the sum, but not in the product.
+  /// What is taken off the logits is at least this, and not their maximum alone: 0 if nothing is.
+  /// Far below it, all the exponentials of a row underflow.
+  std::optional<double> leastShift;
 
-  // What is done to whole rows, and so can be done to the output.
-  Expr rowGate = nullptr, rowFactor = nullptr;
-  bool dropsNaN = false;
+  /// So they do if the maximum covers the keys that the gate hides, and one of those is far ahead.
+  bool shiftsByGatedKeys = false;
 
-  /// No maximum is taken off the logits, so a very low one has no weight in any row.
-  bool isUnshifted = false;
+  bool mayUnderflow() const { return leastShift || shiftsByGatedKeys; }
 
   /// The maximum was added back to the log of the sum, which a maximum of great size swallows.
   bool losesLargeSums = false;
+
+  // Unless guards say otherwise, these rows are NaN.
+  bool zeroesEmptyRows = false; ///< Those in which every logit is minus infinity, or gated.
+  bool zeroesNaNRows = false;   ///< Those with a logit that is NaN or plus infinity.
+
+  /// A row of logits that are all minus infinity is NaN in spite of a sink, or of a guard that only
+  /// works for the gate. The op cannot say that, so there must be no such row.
+  bool spoilsInfiniteRows = false;
+};
+
+/// Takes out of `factors`, which are those of `term`, all that belongs to the softmax.
+FailureOr<RowSoftmax> matchRowSoftmax(MatchContext &cx, Expr term, Value softmax,
+                                      ArrayRef<Expr> keys, std::optional<Factors> &factors);
+
+// Weights.cpp
+
+struct Weights : RowSoftmax {
+  Expr values = nullptr;
+
+  Expr zeroedBy = nullptr;  ///< Keys that fail it are in the sum, but not in the product.
+  Expr droppedBy = nullptr; ///< The part of that which is selected, and so drops a NaN too.
+
+  // What is done to whole rows, and so can be done to the output.
+  Expr rowGate = nullptr, rowFactor = nullptr;
+
   Type precision; ///< The narrowest type that the probabilities pass through.
 };
 
 /// Splits the term of a sum over `keys` into a softmax over them and the values that it weighs.
 FailureOr<Weights> matchWeights(MatchContext &cx, Expr term, Value softmax, ArrayRef<Expr> keys);
 
+// Pieces.cpp
+
+/// Keys or values that the source holds in several tensors, as a cache and the new tokens.
+struct Pieces {
+  struct Piece {
+    Axis keys; ///< Its own.
+    Expr element;
+  };
+
+  Pieces() = default;
+  Pieces(MatchContext &cx, ArrayRef<Piece> pieces, ArrayRef<Expr> keys);
+
+  SmallVector<Piece, 2> list;
+
+  /// Takes the place of the whole until the rewrite joins them. It has no meaningful value, but
+  /// depends on the variables that they do, in the way that they do.
+  Expr standIn = nullptr;
+};
+
+/// The first tensor that all uses of a softmax meet in, after several sums; or null.
+Value findSumOfProducts(Value softmax);
+
+/// A sum of products that each take a slice of the probabilities, as a single sum over all keys.
+struct JoinedSum {
+  Axis keys;
+  Expr term, addend;
+  Pieces values;
+};
+FailureOr<JoinedSum> joinProducts(MatchContext &cx, Expr sum, Value softmax);
+
 // Scores.cpp
 
 /// The logits are `(kept ? cap(scale * runtimeScale * query . key) : 0) + added`.
 struct Scores {
   Expr query = nullptr, key = nullptr;
+  Pieces keyPieces;
   Axis depth;
   double scale = 1;
   Expr runtimeScale = nullptr;
@@ -130,10 +206,19 @@ struct Scores {
   Expr kept = nullptr;
   Expr added = nullptr; ///< In f32, with selects and sums outermost.
 
+  /// Where a negative factor has turned a mask's minus infinity, which makes its row NaN.
+  Expr turned = nullptr;
+
+  /// The logit that the source gives to a NaN score, by a floor that drops NaN.
+  std::optional<double> logitOfNaN;
+
   /// The 16-bit type that the sum is last rounded to, unless an f32 term that would survive in it
   /// is added later; otherwise f32.
   Type precision;
-  bool swallowedBeforeWidening = false; ///< A 16-bit mask came before such a term.
+
+  /// The sum of a score and a finite mask was rounded to 16 bits before a later term or factor. The
+  /// op rounds only the final score.
+  bool roundsEarly = false;
 };
 
 FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef<Expr> keys);
@@ -160,6 +245,9 @@ struct Visibility {
 
 Visibility classifyVisibility(MatchContext &cx, const Roles &roles, Expr visible);
 
+/// Provably, as of the two sides of a window.
+bool alwaysHolds(ExprBuilder &b, const Roles &roles, Expr condition);
+
 /// The offset that aligns the last query with the last key.
 inline Expr bottomRightOffset(ExprBuilder &b, const Roles &roles) {
   return b.sub(sizeOf(b, roles.keys), sizeOf(b, roles.queries));
@@ -176,10 +264,6 @@ Expr recoverConstant(MatchContext &cx, const Roles &roles, Expr e);
 /// Brings the masks in an added term, or the conjuncts of a condition, to the surface.
 Expr exposeMasks(MatchContext &cx, const Roles &roles, Expr e, bool sourceDropsNaN);
 
-/// In a 16-bit type any hiding term swallows the score, but the kernels add in f32. This moves such
-/// values, in their order, to where they swallow it there too.
-Expr magnify(MatchContext &cx, Expr term, Type precision);
-
 // Masking.cpp
 
 struct Masking {
@@ -187,9 +271,16 @@ struct Masking {
   Expr slopes = nullptr, bias = nullptr;
   EmptyRows emptyRows = EmptyRows::Zero;
   double hiddenScore = 0;
+  Type scoreType; ///< Null for f32.
 
-  /// Where the source drops the score and the op adds to it, which would keep a NaN in a key.
-  Expr keysToZero = nullptr;
+  /// No mask implies `Weights::zeroedBy`, so it is applied to the values.
+  bool zeroesValues = false;
+
+  /// The op gives NaN for a row whose scores are all minus infinity, and the source zero.
+  bool zeroesWeightlessRows = false;
+
+  /// Whether hidden keys have scores, and so weight in a row whose visible keys score no better.
+  bool isFinite() const { return emptyRows != EmptyRows::Zero && emptyRows != EmptyRows::Nan; }
 };
 
 FailureOr<Masking> matchMasking(MatchContext &cx, const Roles &roles, const Weights &weights,
@@ -199,7 +290,9 @@ FailureOr<Masking> matchMasking(MatchContext &cx, const Roles &roles, const Weig
 
 /// Moves a term of the bias that grows with distance into `masking.slopes`, and drops terms that
 /// the softmax cancels. With `mayShiftRows` false, no row's scores are moved by a constant.
-void simplifyBias(MatchContext &cx, const Roles &roles, Masking &masking, bool mayShiftRows);
+/// `precision` is the type that the scores are summed in.
+void simplifyBias(MatchContext &cx, const Roles &roles, Masking &masking, Type precision,
+                  bool mayShiftRows);
 
 // Match.cpp
 
@@ -213,9 +306,11 @@ struct Attention {
   Expr addend = nullptr; ///< What that sum starts from.
 
   Roles roles;
+  Pieces valuePieces;
   Weights weights;
   Scores scores;
   Masking masking;
+  std::optional<Masking> ungated; ///< That of the maximum, under `shiftsByGatedKeys`.
 };
 
 /// The attention that a softmax is the middle of; more than one if it weighs several values.
@@ -225,6 +320,11 @@ FailureOr<SmallVector<Attention, 1>> matchAttention(MatchContext &cx, Value soft
 
 /// Replaces the matches, all from one block, by flash.attention. What dies is left in place.
 void rewriteAttention(MatchContext &cx, MutableArrayRef<Attention> matches);
+
+// ResolveSizes.cpp
+
+/// Has each tensor.dim ask an earlier tensor, so that no op lives on for the sake of its size.
+void resolveSizes(Block &block);
 
 } // namespace mlir::flash
 

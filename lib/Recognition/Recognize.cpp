@@ -3,9 +3,10 @@
 
 #include "flash/Recognition/Passes.h"
 #include "flash/Support/Inliner.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -20,9 +21,11 @@ struct RecognizePass : impl::RecognizePassBase<RecognizePass> {
 
   void runOnOperation() override {
     // Inner blocks come first, since they may read the tensors that an outer one replaces.
-    for (Block *block : findBlocksWithSoftmax(getOperation()))
+    for (Block *block : findBlocksWithSoftmax(getOperation())) {
       while (fuse(*block)) {
       }
+      resolveSizes(*block);
+    }
   }
 
 private:
@@ -73,8 +76,6 @@ void buildFusePipeline(OpPassManager &pm, const FuseOptions &options) {
   pm.addPass(createGroupKvPass());
   pm.addPass(createRecognizePass({options.strict}));
 
-  // With dynamic shapes, the scores live on as long as something asks for their size.
-  pm.addPass(memref::createResolveRankedShapeTypeResultDimsPass());
   pm.addPass(createCanonicalizerPass());
   pm.addPass(createCSEPass());
 }

@@ -46,7 +46,7 @@ const SmallVector<Layout> &allLayouts() {
 
 class Rewriter {
 public:
-  Rewriter(MatchContext &cx, Materializer &materializer, const Attention &match)
+  Rewriter(MatchContext &cx, Materializer &materializer, Attention &match)
       : cx(cx), b(cx.b), materializer(materializer), match(match), roles(match.roles) {}
 
   /// Appends each old value with the new one that replaces it.
@@ -55,17 +55,22 @@ public:
 private:
   std::optional<SmallVector<Axis>> axesAfter(Operation *op, const Destination &before);
   Destination followCopies();
+  Expr join(Expr e, const Pieces &pieces, const Axis &width);
+  void dropNaNScores();
   Type chooseElementType(const Destination &last);
   Value createOperand(Expr e, const LogicalAxes &logical, Type element, Layout &layout);
   Value createBroadcast(Expr e, ArrayRef<Axis> axes, Type element);
-  void addScoring(AttentionOperands &operands, AttentionOptions &options);
-  void addVisibility(AttentionOperands &operands, AttentionOptions &options);
-  Expr finishRows(Expr output);
+  Value createOffsets(Expr offset);
+  void addScoring(const Masking &masking, AttentionOperands &operands, AttentionOptions &options);
+  void addVisibility(const Masking &masking, AttentionOperands &operands, AttentionOptions &options);
+  AttentionOp createOp(const Masking &masking, AttentionOperands operands, AttentionOptions options);
+  Expr lseOf(AttentionOp op);
+  Expr finishRows(Expr output, Expr lse, Expr ungatedLse);
 
   MatchContext &cx;
   ExprBuilder &b;
   Materializer &materializer;
-  const Attention &match;
+  Attention &match;
   const Roles &roles;
 };
 
@@ -94,7 +99,7 @@ std::optional<SmallVector<Axis>> Rewriter::axesAfter(Operation *op, const Destin
   if (extents.size() > Frame::kMaxRank)
     return std::nullopt;
   const SmallVector<Expr> indices = Frame(b, extents).getIndices();
-  for (Expr e = cx.analysis.element(op->getResult(0), indices);; e = e->operand(0)) {
+  for (Expr e = cx.analysis.element(op->getResult(0), indices);; e = e->input()) {
     for (const ElementAnalysis::Origin &origin : cx.analysis.originsOf(e)) {
       if (origin.tensor != before.tensor || varsOf(origin.indices) != varsOf(indices))
         continue;
@@ -135,12 +140,39 @@ Destination Rewriter::followCopies() {
   return last;
 }
 
+/// Concatenates the pieces, if there are any, and has `e` read the whole.
+Expr Rewriter::join(Expr e, const Pieces &pieces, const Axis &width) {
+  if (!pieces.standIn)
+    return e;
+  const SmallVector<Value> inputs =
+      llvm::map_to_vector(pieces.list, [&](const Pieces::Piece &piece) {
+        return materializer.tensor(piece.element, {roles.batch, roles.keyHeads, piece.keys, width},
+                                   pieces.standIn->type);
+      });
+  Value whole = tensor::ConcatOp::create(materializer.getBuilder(), /*dim=*/2, inputs);
+  return b.substitute(e, pieces.standIn,
+                      materializer.adopt(whole, {roles.batch, roles.keyHeads, roles.keys, width}));
+}
+
+/// A floor that drops NaN puts on the floor, with the hidden keys, every score of a key or a query
+/// that holds one.
+void Rewriter::dropNaNScores() {
+  Scores &scores = match.scores;
+  Masking &masking = match.masking;
+  auto holdsNaN = [&](Expr e) {
+    return materializer.exists(b.compare(arith::CmpFPredicate::UNO, e, e), varsOf(roles.depth));
+  };
+  Expr &mask = masking.visibility.mask;
+  mask = b.all({mask ? mask : b.boolean(true), b.negate(holdsNaN(scores.key))});
+  Expr isNaN = holdsNaN(scores.query);
+  scores.query = b.select(isNaN, b.real(0, scores.query->type), scores.query);
+  masking.bias = b.select(isNaN, b.real(*scores.logitOfNaN, cx.f32),
+                          masking.bias ? masking.bias : b.real(0, cx.f32));
+}
+
 /// 16 bits, if the operands have no more and the source rounds to them on the way out as well.
 Type Rewriter::chooseElementType(const Destination &last) {
-  auto storedAs = [](Expr e) {
-    const bool widens = e->is(Kind::Cast) && narrower(e->type, e->operand(0)->type) != e->type;
-    return widens ? e->operand(0)->type : e->type;
-  };
+  auto storedAs = [](Expr e) { return stripWidening(e)->type; };
   const Type type = storedAs(match.scores.query);
   const bool fits = isa<Float16Type, BFloat16Type>(type) && storedAs(match.scores.key) == type &&
                     storedAs(match.weights.values) == type;
@@ -173,7 +205,7 @@ Value Rewriter::createBroadcast(Expr e, ArrayRef<Axis> axes, Type element) {
                              llvm::map_to_vector(axes, needed), element);
 }
 
-void Rewriter::addScoring(AttentionOperands &operands, AttentionOptions &options) {
+void Rewriter::addScoring(const Masking &masking, AttentionOperands &operands, AttentionOptions &options) {
   const Scores &scores = match.scores;
   if (scores.runtimeScale)
     operands.runtimeScale = createBroadcast(
@@ -182,24 +214,36 @@ void Rewriter::addScoring(AttentionOperands &operands, AttentionOptions &options
     options.scale = scores.scale;
   options.cap = scores.cap;
 
-  operands.slopes = createBroadcast(match.masking.slopes, {roles.batch, roles.heads()}, cx.f32);
+  operands.slopes = createBroadcast(masking.slopes, {roles.batch, roles.heads()}, cx.f32);
   operands.sinks = createBroadcast(match.weights.sink, {roles.heads()}, cx.f32);
-  if (Expr bias = match.masking.bias) {
-    const bool widened =
-        bias->is(Kind::Cast) && isa<Float16Type, BFloat16Type>(bias->operand(0)->type);
+  if (Expr bias = masking.bias) {
+    const Type stored = stripWidening(bias)->type;
     operands.bias = createBroadcast(bias, {roles.batch, roles.heads(), roles.queries, roles.keys},
-                                    widened ? bias->operand(0)->type : cx.f32);
+                                    isa<Float16Type, BFloat16Type>(stored) ? stored : cx.f32);
   }
+  options.scoreType = masking.scoreType;
 }
 
-void Rewriter::addVisibility(AttentionOperands &operands, AttentionOptions &options) {
-  const Visibility &v = match.masking.visibility;
-  Builder types(b.getContext());
-  auto integerType = [&](ArrayRef<Expr> exprs) {
-    auto fits = [](Expr e) { return e->bounds.lo >= INT32_MIN && e->bounds.hi <= INT32_MAX; };
-    return types.getIntegerType(llvm::all_of(exprs, fits) ? 32 : 64);
-  };
+/// i32 if that holds them all, and otherwise i64.
+static Type integerTypeFor(ArrayRef<Expr> exprs) {
+  auto fits = [](Expr e) { return e->bounds.lo >= INT32_MIN && e->bounds.hi <= INT32_MAX; };
+  return IntegerType::get(exprs[0]->type.getContext(), llvm::all_of(exprs, fits) ? 32 : 64);
+}
 
+/// An offset that is derived from a run-time threshold, as `-w` is from `i - j >= w`, may not fit in
+/// 64 bits. But one far beyond every key hides the same keys as any other such.
+Value Rewriter::createOffsets(Expr offset) {
+  if (offset->is(Kind::Sum) && offset->readsData && std::isinf(offset->bounds.magnitude())) {
+    Expr far = b.integer(int64_t(1) << 62), minusFar = b.mul(far, -1);
+    offset = b.select(b.nonNegative(b.sub(offset, far)), far,
+                      b.select(b.nonNegative(b.sub(minusFar, offset)), minusFar, offset));
+  }
+  return createBroadcast(offset, {roles.batch}, integerTypeFor(offset));
+}
+
+void Rewriter::addVisibility(const Masking &masking, AttentionOperands &operands, AttentionOptions &options) {
+  const Visibility &v = masking.visibility;
+  Builder types(b.getContext());
   options.mask = v.right == 0 ? Mask::Causal : Mask::None;
   options.windowLeft = v.left;
   options.windowRight = v.right == 0 ? std::nullopt : v.right;
@@ -207,57 +251,95 @@ void Rewriter::addVisibility(AttentionOperands &operands, AttentionOptions &opti
     if (v.offset == bottomRightOffset(b, roles))
       options.alignment = Alignment::BottomRight;
     else
-      operands.offsets = createBroadcast(v.offset, {roles.batch}, integerType(v.offset));
+      operands.offsets = createOffsets(v.offset);
   }
 
   operands.queryValid =
       createBroadcast(v.queryValid, {roles.batch, roles.queries}, types.getI1Type());
   operands.keyValid = createBroadcast(v.keyValid, {roles.batch, roles.keys}, types.getI1Type());
   if (v.querySegments) {
-    const Type type = integerType({v.querySegments, v.keySegments});
+    const Type type = integerTypeFor({v.querySegments, v.keySegments});
     operands.querySegments = createBroadcast(v.querySegments, {roles.batch, roles.queries}, type);
     operands.keySegments = createBroadcast(v.keySegments, {roles.batch, roles.keys}, type);
   }
   operands.booleanMask = createBroadcast(
       v.mask, {roles.batch, roles.heads(), roles.queries, roles.keys}, types.getI1Type());
 
-  options.emptyRows = match.masking.emptyRows;
-  if (options.emptyRows == EmptyRows::Fill || options.emptyRows == EmptyRows::Penalty)
-    options.hiddenScore = static_cast<float>(match.masking.hiddenScore);
+  options.emptyRows = masking.emptyRows;
+  if (masking.isFinite() && options.emptyRows != EmptyRows::Mean)
+    options.hiddenScore = static_cast<float>(masking.hiddenScore);
+}
+
+/// Completes an op whose queries, keys, values and layouts are given.
+AttentionOp Rewriter::createOp(const Masking &masking, AttentionOperands operands,
+                               AttentionOptions options) {
+  addScoring(masking, operands, options);
+  addVisibility(masking, operands, options);
+  return AttentionOp::create(materializer.getBuilder(), operands, options);
+}
+
+Expr Rewriter::lseOf(AttentionOp op) {
+  Value lse = op.getLse();
+  return lse ? materializer.adopt(lse, {roles.batch, roles.heads(), roles.queries}) : nullptr;
 }
 
 /// Does to the output what the source did to whole rows of probabilities.
-Expr Rewriter::finishRows(Expr output) {
+Expr Rewriter::finishRows(Expr output, Expr lse, Expr ungatedLse) {
+  using enum arith::CmpFPredicate;
   const Weights &weights = match.weights;
-  Expr zero = b.real(0, cx.f32), row = b.cast(output, cx.f32);
-  if (weights.dropsNaN)
-    row = b.select(b.compare(arith::CmpFPredicate::ORD, row, row), row, zero);
-  row = b.select(weights.rowGate, b.apply(Kind::Mul, row, weights.rowFactor), zero);
-  return b.cast(b.apply(Kind::Add, row, b.cast(match.addend, cx.f32)), match.product->type);
+  auto real = [&](double x) { return b.real(x, cx.f32); };
+  auto forSomeKey = [&](Expr e) { return materializer.exists(e, varsOf(roles.keys)); };
+
+  SmallVector<Expr> spoiled{forSomeKey(match.scores.turned)}, passes;
+  if (weights.leastShift)
+    spoiled.push_back(b.compare(OLT, lse, real(*weights.leastShift - flashrt::underflowMargin)));
+  // An lse stands in for the maximum. Where the two would differ, the source's sum is denormal.
+  if (ungatedLse)
+    spoiled.push_back(b.compare(ULT, b.apply(Kind::Add, lse, b.apply(Kind::Neg, ungatedLse)),
+                                real(-flashrt::underflowMargin)));
+  if (weights.zeroesNaNRows)
+    passes.push_back(b.compare(ORD, lse, lse));
+  if (match.masking.zeroesWeightlessRows)
+    passes.push_back(b.compare(UNE, lse, real(-kInfinity)));
+
+  // Selects that drop every probability of a row leave zero, even of NaN.
+  Expr gate = weights.rowGate;
+  if (!classifyVisibility(cx, roles, weights.droppedBy).everyRowSeesAKey)
+    gate = b.all({gate, forSomeKey(weights.droppedBy)});
+
+  Expr row = b.select(b.any(spoiled), real(NAN), b.cast(output, cx.f32));
+  row = b.apply(Kind::Mul, b.select(b.all(passes), row, real(0)), weights.rowFactor);
+  row = b.apply(Kind::Add, b.select(gate, row, real(0)), b.cast(match.addend, cx.f32));
+  return b.cast(row, match.product->type);
 }
 
 void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   const Destination last = followCopies();
-  const Type element = chooseElementType(last);
   materializer.moveTo(match.root.getDefiningOp());
-  ImplicitLocOpBuilder &builder = materializer.getBuilder();
-  builder.setLoc(match.softmax.getLoc());
+  materializer.getBuilder().setLoc(match.softmax.getLoc());
+
+  Weights &weights = match.weights;
+  match.scores.key = join(match.scores.key, match.scores.keyPieces, roles.depth);
+  weights.values = join(weights.values, match.valuePieces, roles.width);
+  const Type element = chooseElementType(last);
+  if (match.masking.zeroesValues)
+    weights.values = b.select(weights.zeroedBy, weights.values, b.real(0, weights.values->type));
+  if (match.scores.logitOfNaN)
+    dropNaNScores();
 
   AttentionOperands operands;
   AttentionOptions options;
+  options.returnsLse =
+      weights.mayUnderflow() || weights.zeroesNaNRows || match.masking.zeroesWeightlessRows;
   Layouts &layouts = options.layouts;
   operands.query =
       createOperand(match.scores.query, {roles.batch, roles.heads(), roles.queries, roles.depth},
                     element, layouts.query);
-  Expr key = b.cast(match.scores.key, element);
-  key = b.select(match.masking.keysToZero, b.real(0, element), key);
-  operands.key = createOperand(key, {roles.batch, roles.keyHeads, roles.keys, roles.depth}, element,
-                               layouts.key);
-  operands.value =
-      createOperand(match.weights.values, {roles.batch, roles.keyHeads, roles.keys, roles.width},
-                    element, layouts.value);
-  addScoring(operands, options);
-  addVisibility(operands, options);
+  operands.key =
+      createOperand(match.scores.key, {roles.batch, roles.keyHeads, roles.keys, roles.depth},
+                    element, layouts.key);
+  operands.value = createOperand(
+      weights.values, {roles.batch, roles.keyHeads, roles.keys, roles.width}, element, layouts.value);
 
   const LogicalAxes logical{roles.batch, roles.heads(), roles.queries, roles.width};
   auto suits = [&](Layout layout) {
@@ -266,10 +348,16 @@ void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   const auto *found = llvm::find_if(allLayouts(), suits);
   layouts.result = suits(layouts.query) || found == allLayouts().end() ? layouts.query : *found;
 
-  Value output = AttentionOp::create(builder, operands, options).getOutput();
+  AttentionOp op = createOp(match.masking, operands, options);
+  Expr output = materializer.adopt(op.getOutput(), arrange(logical, layouts.result));
+  Expr ungatedLse = nullptr;
+  if (match.ungated) {
+    operands.value = createOperand(b.real(0, element), {roles.batch, roles.keyHeads, roles.keys, {}},
+                                   element, layouts.value);
+    ungatedLse = lseOf(createOp(*match.ungated, operands, options));
+  }
   Expr result =
-      b.substitute(match.element, match.product,
-                   finishRows(materializer.adopt(output, arrange(logical, layouts.result))));
+      b.substitute(match.element, match.product, finishRows(output, lseOf(op), ungatedLse));
 
   // Another attention may read the root itself. If none does, its replacement dies.
   for (const Destination &old : {last, Destination{match.root, match.rootAxes}}) {
@@ -287,8 +375,10 @@ void rewriteAttention(MatchContext &cx, MutableArrayRef<Attention> matches) {
   // The analysis describes the old ops, so they keep their uses until all new ones are built.
   Materializer materializer(cx.analysis);
   SmallVector<std::pair<Value, Value>> replacements;
-  for (const Attention &match : matches)
+  for (Attention &match : matches)
     Rewriter(cx, materializer, match).rewrite(replacements);
+  if (!matches.empty())
+    materializer.checkAssumptions();
   for (auto [old, replacement] : replacements)
     old.replaceAllUsesWith(replacement);
 }

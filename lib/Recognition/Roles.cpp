@@ -1,8 +1,12 @@
 // Decides what each variable counts.
 //
-// What depends on a variable fixes most of its role: the values alone, their width; keys or values,
-// a sequence or a KV head; neither, a query or a head within its group. Either choice within those
-// pairs gives the same result. The right one makes masks into structure and operands into views.
+//   The logits vary along it   Keys or values do   It counts
+//   no                         yes                 the width of the values
+//   yes                        no                  queries, or heads within a group
+//   yes                        yes                 sequences, or KV heads
+//
+// Either choice within a pair gives the same result. The right one makes masks into structure and
+// operands into views.
 #include "Match.h"
 
 namespace mlir::flash {
@@ -64,13 +68,73 @@ static VarSet variablesOfMasks(MatchContext &cx, const Roles &roles, Expr added)
   return vars;
 }
 
+/// Which of the variables that only the queries have count the queries themselves. The rest count
+/// heads within a group. By the first rule that applies, a variable counts
+///
+///   heads     if the sinks vary along it;
+///   queries   if a mask compares it with the key's position, and heads if it compares another;
+///   heads     if the queries store it folded with a KV head or with the width;
+///   queries   if it is as long as the keys;
+///   heads     if it shares an axis of the result with a KV head, or stands where the heads of a
+///             single query would;
+///   queries   otherwise.
+///
+/// The queries are one axis of the result: one as long as the keys, or else the longest.
+static Axis findQueries(ExprBuilder &b, const Frame &frame, const QueryStorage &storage,
+                        const Roles &roles, VarSet rows, VarSet shared, VarSet sinkVars,
+                        VarSet compared) {
+  Expr keyCount = sizeOf(b, roles.keys);
+  auto countsQueries = [&](Expr var, const Axis &axis) {
+    if (var->dependsOn(sinkVars))
+      return false;
+    if (compared & rows)
+      return var->dependsOn(compared);
+    if (storage.isFoldedWith(var, shared | varsOf(roles.depth)))
+      return false;
+    if (var->extent() == keyCount)
+      return true;
+    return !(varsOf(axis) & shared) && !storage.hasOneQueryAfter(var);
+  };
+  auto rank = [&](const Axis &axis) {
+    return std::pair(sizeOf(b, axis) == keyCount, sizeOf(b, axis)->bounds.hi);
+  };
+
+  Axis best;
+  for (const Axis &axis : frame.getAxes()) {
+    const Axis candidate = llvm::filter_to_vector<2>(
+        axis, [&](Expr var) { return var->dependsOn(rows) && countsQueries(var, axis); });
+    if (!candidate.empty() && (best.empty() || rank(candidate) >= rank(best)))
+      best = candidate;
+  }
+  return best;
+}
+
+/// Which of the variables that queries and keys share counts KV heads, or null. The rest count
+/// sequences. The best sign of a head is that it is folded with its group; then that no mask varies
+/// along it; then that it is stored further in.
+static Expr findKeyHead(const QueryStorage &storage, ArrayRef<Expr> shared, const Axis &group,
+                        VarSet maskVars) {
+  auto signs = [&](Expr var) {
+    return std::tuple(storage.isFoldedWith(var, varsOf(group)), !var->dependsOn(maskVars),
+                      storage.axisOf(var));
+  };
+  Expr head = nullptr;
+  for (Expr var : shared)
+    if (!head || signs(var) >= signs(head))
+      head = var;
+  if (shared.size() != 1 || storage.isFoldedWith(head, varsOf(group)))
+    return head;
+
+  // With one sequence or one KV head, there is no other variable to compare it with.
+  const bool isApartFromGroup =
+      !group.empty() && storage.axisOf(head) + 1 < storage.axisOf(group[0]);
+  return head->dependsOn(maskVars) || storage.axisOf(head) == 0 || isApartFromGroup ? nullptr
+                                                                                    : head;
+}
+
 FailureOr<Roles> assignRoles(MatchContext &cx, const Frame &frame, ArrayRef<Expr> keys,
                              const Weights &weights, const Scores &scores) {
-  ExprBuilder &b = cx.b;
-  Roles roles;
-  roles.keys.assign(keys.begin(), keys.end());
-  roles.depth = scores.depth;
-
+  Roles roles{.keys = Axis(keys), .depth = scores.depth};
   const VarSet sinkVars = weights.sink ? weights.sink->vars : 0;
   const VarSet logitVars =
       weights.logits->vars | scores.query->vars | scores.key->vars | scores.added->vars | sinkVars;
@@ -84,55 +148,21 @@ FailureOr<Roles> assignRoles(MatchContext &cx, const Frame &frame, ArrayRef<Expr
   }
   if (rows.empty() && weights.values->dependsOn(varsOf(shared) & ~scores.key->vars))
     return cx.miss("each query has values of its own");
-
-  // Queries, or heads within a group?
-  const QueryStorage storage(cx, scores.query);
-  const VarSet compared = comparedWithKeys(scores.added, varsOf(keys)) & varsOf(rows);
-  const VarSet headMarks = varsOf(shared) | varsOf(roles.depth);
-  Axis longest;
-  for (const Axis &axis : frame.getAxes()) {
-    Axis candidate;
-    for (Expr var : axis) {
-      const bool looksLikeHead =
-          var->dependsOn(sinkVars) || storage.isFoldedWith(var, headMarks) ||
-          (var->operand(0) != sizeOf(b, keys) &&
-           ((varsOf(axis) & varsOf(shared)) || storage.hasOneQueryAfter(var)));
-      if (llvm::is_contained(rows, var) && !var->dependsOn(sinkVars) &&
-          (compared ? var->dependsOn(compared) : !looksLikeHead))
-        candidate.push_back(var);
-    }
-    auto rank = [&](const Axis &a) {
-      return std::pair(sizeOf(b, a) == sizeOf(b, keys), sizeOf(b, a)->bounds.hi);
-    };
-    if (!candidate.empty() && (longest.empty() || rank(candidate) >= rank(longest)))
-      longest = candidate;
-  }
-  roles.queries = longest;
-  for (Expr var : rows)
-    if (!llvm::is_contained(roles.queries, var))
-      roles.group.push_back(var);
-
-  // Sequences, or KV heads? Masks differ by sequence, and a head is stored inside its sequence.
-  roles.batch = shared;
-  const VarSet maskVars = variablesOfMasks(cx, roles, scores.added);
-  roles.batch.clear();
-  auto headLikeness = [&](Expr var) {
-    return std::tuple(storage.isFoldedWith(var, varsOf(roles.group)), !var->dependsOn(maskVars),
-                      storage.axisOf(var));
-  };
-  Expr head = nullptr;
-  for (Expr var : shared)
-    if (!head || headLikeness(var) >= headLikeness(head))
-      head = var;
-  if (shared.size() == 1 && !storage.isFoldedWith(head, varsOf(roles.group)) &&
-      (head->dependsOn(maskVars) || storage.axisOf(head) == 0 ||
-       (!roles.group.empty() && storage.axisOf(head) + 1 < storage.axisOf(roles.group[0]))))
-    head = nullptr;
-  for (Expr var : shared)
-    (var == head || var->dependsOn(sinkVars) ? roles.keyHeads : roles.batch).push_back(var);
-
   if (sinkVars & varsOf(keys))
     return cx.miss("a term that varies by key is added to its sum");
+
+  const QueryStorage storage(cx, scores.query);
+  roles.queries = findQueries(cx.b, frame, storage, roles, varsOf(rows), varsOf(shared), sinkVars,
+                              comparedWithKeys(scores.added, varsOf(keys)));
+  roles.group = llvm::filter_to_vector<2>(
+      rows, [&](Expr var) { return !var->dependsOn(varsOf(roles.queries)); });
+
+  Roles allInBatch = roles;
+  allInBatch.batch = shared;
+  Expr head =
+      findKeyHead(storage, shared, roles.group, variablesOfMasks(cx, allInBatch, scores.added));
+  for (Expr var : shared)
+    (var == head || var->dependsOn(sinkVars) ? roles.keyHeads : roles.batch).push_back(var);
   return roles;
 }
 

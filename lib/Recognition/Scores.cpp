@@ -2,7 +2,7 @@
 // is done to it on the way becomes part of the scale, the cap, or one added term.
 #include "Match.h"
 
-#include "mlir/IR/Operation.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/SetVector.h"
 
 #include <cmath>
@@ -14,7 +14,7 @@ Expr peelScale(MatchContext &cx, Expr e, double &scale, Expr *runtimeScale) {
   if (e->is(Kind::Cast)) {
     double innerScale = 1;
     Expr innerRuntime = runtimeScale ? *runtimeScale : nullptr;
-    Expr inner = peelScale(cx, e->operand(0), innerScale, runtimeScale ? &innerRuntime : nullptr);
+    Expr inner = peelScale(cx, e->input(), innerScale, runtimeScale ? &innerRuntime : nullptr);
     // Under a rounding, the scale may be what brings the values into range.
     Type source = stripCasts(inner)->type;
     if (source != e->type && narrower(e->type, source) != source)
@@ -27,7 +27,7 @@ Expr peelScale(MatchContext &cx, Expr e, double &scale, Expr *runtimeScale) {
 
   if (!e->is(Kind::Mul) && !e->is(Kind::Div))
     return e;
-  const unsigned k = e->is(Kind::Div) || e->operand(0)->vars ? 1 : 0;
+  const unsigned k = e->is(Kind::Div) || e->lhs()->vars ? 1 : 0;
   Expr factor = e->operand(k);
   if (factor->vars || (factor->is(Kind::Real) ? !std::isnormal(factor->real) : !runtimeScale))
     return e;
@@ -42,28 +42,39 @@ namespace {
 
 class ScoreMatcher {
 public:
-  ScoreMatcher(MatchContext &cx, VarSet keyVars) : cx(cx), b(cx.b), keyVars(keyVars) {}
+  ScoreMatcher(MatchContext &cx, const Weights &weights, ArrayRef<Expr> keys)
+      : cx(cx), b(cx.b), weights(weights), keys(keys), keyVars(varsOf(keys)) {}
 
-  FailureOr<Scores> match(const Weights &weights, Expr product);
+  FailureOr<Scores> match(Expr product);
 
 private:
-  LogicalResult openProduct(Expr product);
+  LogicalResult follow(Expr product, Expr logits, Expr knownQuery = nullptr);
+  LogicalResult openProduct(Expr product, Expr knownQuery);
+  LogicalResult openPieces(Expr load, tensor::ConcatOp concat);
+  Expr joinPieces(ArrayRef<Expr> parts);
   bool isFedBy(Value tensor, Value source);
   LogicalResult step(Expr e, unsigned along);
+  void add(Expr term, Type type);
   LogicalResult multiply(Kind kind, Expr factor);
   void multiply(double factor);
+  void noteFactor(std::optional<double> factor);
   void replaceUnless(Expr condition, Expr other);
+  void applyLogitScale();
 
   bool hasLeaf(Expr term, function_ref<bool(Expr)> test);
   Expr scaled(Expr term, double factor);
   Expr rounded(Expr term, Type type);
+  Expr overflowed(Expr term, Type type);
   Expr asTerm(Expr e, unsigned levels = 3);
 
   MatchContext &cx;
   ExprBuilder &b;
+  const Weights &weights;
+  ArrayRef<Expr> keys;
   VarSet keyVars;
   Scores scores;
-  bool sourceDropsNaN = false;
+  SmallVector<Value> products;
+  bool roundedMask = false; ///< A finite mask that does not swallow was added in 16 bits.
 };
 
 } // namespace
@@ -82,15 +93,20 @@ Expr ScoreMatcher::scaled(Expr term, double factor) {
                    [&](Expr leaf) { return b.apply(Kind::Mul, leaf, b.real(factor, cx.f32)); });
 }
 
-/// Of a term's passage through a narrow type, keeps what matters to a mask: its constants may turn
-/// infinite.
+/// A term after the source has cast it to a type, with that cast moved to its leaves.
 Expr ScoreMatcher::rounded(Expr term, Type type) {
   if (narrower(cx.f32, type) == cx.f32)
     return term;
+  return mapLeaves(b, term, [&](Expr leaf) { return b.cast(b.cast(leaf, type), cx.f32); });
+}
+
+/// A term after the source has cast its sum with the score. Of that, this keeps what matters to a
+/// mask: its constants are rounded, and what is beyond the type's range turns infinite.
+Expr ScoreMatcher::overflowed(Expr term, Type type) {
   return mapLeaves(b, term, [&](Expr leaf) {
     const bool matters =
         leaf->isConstant() || std::isinf(roundTo(cx.bounds.of(leaf).magnitude(), type));
-    return matters ? b.cast(b.cast(leaf, type), cx.f32) : leaf;
+    return matters ? rounded(leaf, type) : leaf;
   });
 }
 
@@ -104,25 +120,28 @@ static bool holdsSelect(Expr sum) {
 Expr ScoreMatcher::asTerm(Expr e, unsigned levels) {
   return mapLeaves(b, e, [&](Expr leaf) {
     // Only masks gain by it, and `(1 - x) * lowest` must not become two terms that cancel.
-    const bool hidesBranches =
-        levels > 0 && !leaf->inputs().empty() && !leaf->operand(0)->type.isF64() &&
-        (leaf->is(Kind::Cast) ? leaf->operand(0)->branches > 1 : holdsSelect(leaf->operand(0)));
-    if (hidesBranches && leaf->is(Kind::Cast))
-      return rounded(asTerm(leaf->operand(0), levels - 1), leaf->type);
-    if (hidesBranches && leaf->is(Kind::Neg))
-      return scaled(asTerm(leaf->operand(0), levels - 1), -1);
-    if (hidesBranches && (leaf->is(Kind::Mul) || leaf->is(Kind::Div)) &&
-        leaf->operand(1)->is(Kind::Real) && std::isnormal(leaf->operand(1)->real)) {
-      const double factor = leaf->operand(1)->real;
-      return rounded(
-          scaled(asTerm(leaf->operand(0), levels - 1), leaf->is(Kind::Mul) ? factor : 1 / factor),
-          leaf->type);
+    Expr inner = leaf->inputs().empty() ? nullptr : leaf->operand(0);
+    if (levels == 0 || !inner || inner->type.isF64())
+      return b.cast(leaf, cx.f32);
+    if (leaf->is(Kind::Cast) && inner->branches > 1) {
+      // The rounding of a sum is not that of its terms, unless all but one are masks.
+      const bool narrows = narrower(inner->type, leaf->type) != inner->type;
+      if (!narrows || llvm::count_if(termsOf(inner), [](Expr t) { return !t->isChoice; }) <= 1)
+        return rounded(asTerm(inner, levels - 1), leaf->type);
+    }
+    if (leaf->is(Kind::Neg) && holdsSelect(inner))
+      return scaled(asTerm(inner, levels - 1), -1);
+    if ((leaf->is(Kind::Mul) || leaf->is(Kind::Div)) && holdsSelect(inner) &&
+        leaf->rhs()->is(Kind::Real) && std::isnormal(leaf->rhs()->real)) {
+      const double factor = leaf->is(Kind::Mul) ? leaf->rhs()->real : 1 / leaf->rhs()->real;
+      return rounded(scaled(asTerm(inner, levels - 1), factor), leaf->type);
     }
     return b.cast(leaf, cx.f32);
   });
 }
 
-LogicalResult ScoreMatcher::openProduct(Expr product) {
+/// The keys are the factor that varies by key. A single key does not, but then the query is known.
+LogicalResult ScoreMatcher::openProduct(Expr product, Expr knownQuery) {
   const SmallVector<Expr> extents = cx.analysis.reducedExtents(product);
   Expr term = nullptr;
   if (extents.size() <= Frame::kMaxLoops) {
@@ -131,14 +150,98 @@ LogicalResult ScoreMatcher::openProduct(Expr product) {
   }
   if (term)
     term = stripCasts(peelScale(cx, term, scores.scale, &scores.runtimeScale));
-  if (!term || !term->is(Kind::Mul) ||
-      term->operand(0)->dependsOn(keyVars) == term->operand(1)->dependsOn(keyVars))
+  if (term && term->is(Kind::Mul)) {
+    scores.query = peelScale(cx, term->lhs(), scores.scale, &scores.runtimeScale);
+    scores.key = peelScale(cx, term->rhs(), scores.scale, &scores.runtimeScale);
+    if (scores.query->dependsOn(keyVars) || (knownQuery && contains(knownQuery, scores.key)))
+      std::swap(scores.query, scores.key);
+  }
+  if (!scores.query || scores.query->dependsOn(keyVars) ||
+      (!knownQuery && !scores.key->dependsOn(keyVars)))
     return cx.miss("its input is a sum, but not of queries times keys");
-
-  const unsigned k = term->operand(1)->dependsOn(keyVars);
-  scores.key = peelScale(cx, term->operand(k), scores.scale, &scores.runtimeScale);
-  scores.query = peelScale(cx, term->operand(1 - k), scores.scale, &scores.runtimeScale);
   scores.added = asTerm(cx.analysis.initialValue(product));
+  return success();
+}
+
+/// One expression over all keys for one over each piece's, or null. Usually some piece's holds for
+/// the others too: `j <= i` among the new tokens is true of the whole cache before them.
+Expr ScoreMatcher::joinPieces(ArrayRef<Expr> parts) {
+  const ArrayRef<Pieces::Piece> pieces = scores.keyPieces.list;
+  SmallVector<Expr> offsets{b.integer(0)}, extended;
+  for (auto [part, piece] : llvm::zip_equal(parts, pieces)) {
+    Expr own = b.sub(keys[0], offsets.back());
+    extended.push_back(piece.keys.empty() ? part : b.substitute(part, piece.keys[0], own));
+    offsets.push_back(b.add(offsets.back(), sizeOf(b, piece.keys)));
+  }
+  for (Expr whole : extended)
+    if (llvm::all_of(llvm::seq(parts.size()), [&](size_t n) {
+          Expr key = b.add(offsets[n], indexOf(b, pieces[n].keys));
+          return b.substitute(whole, keys[0], key) == parts[n];
+        }))
+      return whole;
+
+  // Otherwise each is evaluated for all keys, so none may read a tensor that has only its own.
+  auto readsByKey = [&](Expr e) { return e->isPartial && e->dependsOn(keyVars); };
+  if (llvm::any_of(extended, readsByKey))
+    return nullptr;
+  Expr whole = extended.back();
+  for (size_t n = parts.size() - 1; n-- > 0;)
+    whole = b.select(b.less(keys[0], offsets[n + 1]), extended[n], whole);
+  return whole;
+}
+
+/// `concat(q . k1 + a1, q . k2 + a2)` is `q . concat(k1, k2) + concat(a1, a2)`.
+LogicalResult ScoreMatcher::openPieces(Expr load, tensor::ConcatOp concat) {
+  const unsigned axis = concat.getDim();
+  auto axisOf = [&](Value input) {
+    return Frame::declare(b, cx.analysis.extent(input, axis), Frame::kKeySlots);
+  };
+  auto matchPiece = [&](Value input, Expr knownQuery) -> FailureOr<Scores> {
+    const Axis own = axisOf(input);
+    SmallVector<Expr> indices(load->operands);
+    indices[axis] = indexOf(b, own);
+    Expr logits = cx.analysis.element(input, indices);
+    Expr product = findNode(logits, [](Expr e) { return isReduction(e, Combiner::Sum); });
+    if (!product)
+      return cx.miss("its input is concatenated from pieces that are not all queries times keys");
+    ScoreMatcher piece(cx, weights, own);
+    if (failed(piece.follow(product, logits, knownQuery)))
+      return failure();
+    products.push_back(product->value);
+    roundedMask |= piece.roundedMask;
+    return piece.scores;
+  };
+
+  const auto longer = llvm::find_if(concat.getInputs(), [&](Value v) { return !axisOf(v).empty(); });
+  const FailureOr<Scores> first =
+      matchPiece(longer == concat.getInputs().end() ? concat.getInputs()[0] : *longer, nullptr);
+  if (failed(first))
+    return failure();
+  scores = *first;
+  SmallVector<Pieces::Piece> pieces;
+  SmallVector<Expr> kept, added;
+  for (Value input : concat.getInputs()) {
+    const FailureOr<Scores> piece = matchPiece(input, first->query);
+    if (failed(piece))
+      return failure();
+    auto common = [](const Scores &s) {
+      return std::tie(s.query, s.depth, s.scale, s.runtimeScale, s.cap);
+    };
+    if (common(*piece) != common(*first) || !piece->turned->isFalse() || piece->logitOfNaN)
+      return cx.miss("its input is concatenated from products that differ in query, scale or cap");
+    pieces.push_back({axisOf(input), piece->key});
+    kept.push_back(piece->kept);
+    added.push_back(piece->added);
+    scores.precision = narrower(scores.precision, piece->precision);
+    scores.roundsEarly |= piece->roundsEarly;
+  }
+  scores.keyPieces = Pieces(cx, pieces, keys);
+  scores.key = scores.keyPieces.standIn;
+  scores.kept = joinPieces(kept);
+  scores.added = joinPieces(added);
+  if (!scores.kept || !scores.added)
+    return cx.miss("its input is concatenated from products that each have a mask or bias of their "
+                   "own; apply one after the concatenation");
   return success();
 }
 
@@ -154,7 +257,14 @@ bool ScoreMatcher::isFedBy(Value tensor, Value source) {
   return tensor != source && inputs.contains(source);
 }
 
+/// Only a power of two moves rounded numbers onto rounded numbers.
+void ScoreMatcher::noteFactor(std::optional<double> factor) {
+  const double exponent = std::log2(std::abs(factor.value_or(NAN)));
+  scores.roundsEarly |= roundedMask && !(std::abs(exponent - std::round(exponent)) < 1e-6);
+}
+
 void ScoreMatcher::multiply(double factor) {
+  noteFactor(factor);
   scores.scale *= factor;
   if (scores.cap)
     *scores.cap *= std::abs(factor);
@@ -163,17 +273,32 @@ void ScoreMatcher::multiply(double factor) {
 
 void ScoreMatcher::replaceUnless(Expr condition, Expr other) {
   scores.kept = b.all({scores.kept, condition});
+  scores.turned = b.all({scores.turned, condition});
   scores.added = b.select(condition, scores.added, asTerm(other));
+}
+
+void ScoreMatcher::add(Expr term, Type type) {
+  auto survives = [](Expr x) { return !x->is(Kind::Real) || (x->real != 0 && !swallows(x->real)); };
+  auto isWeakMask = [](Expr x) {
+    return x->is(Kind::Real) && x->real <= flashrt::roundedScore && !swallows(x->real);
+  };
+  if (type != cx.f32) {
+    roundedMask |= findNode(term, isWeakMask) != nullptr;
+  } else if (scores.precision != cx.f32 && hasLeaf(term, survives)) {
+    scores.roundsEarly |= roundedMask;
+    scores.precision = cx.f32;
+  }
+  scores.added = b.apply(Kind::Add, scores.added, term);
 }
 
 LogicalResult ScoreMatcher::multiply(Kind kind, Expr factor) {
   if (factor->is(Kind::Real) && std::isnormal(factor->real)) {
     multiply(kind == Kind::Mul ? factor->real : 1 / factor->real);
-    scores.added = rounded(scores.added, factor->type);
+    scores.added = overflowed(scores.added, factor->type);
     return success();
   }
   if (Expr condition = kind == Kind::Mul ? asIndicator(b, factor) : nullptr) {
-    if (sourceDropsNaN && std::isinf(cx.bounds.of(scores.added).magnitude()))
+    if (weights.zeroesNaNRows && std::isinf(cx.bounds.of(scores.added).magnitude()))
       return cx.miss(
           "a mask multiplies scores that may be infinite, and the NaN that this gives is "
           "then turned into zeros; select with the mask instead");
@@ -187,46 +312,50 @@ LogicalResult ScoreMatcher::multiply(Kind kind, Expr factor) {
         "its scores are multiplied by a value that varies by both query and key; if that "
         "is a mask, pass it as booleans");
 
+  noteFactor(std::nullopt);
   auto times = [&](Expr e) { return b.apply(kind, b.cast(e, cx.f32), b.cast(factor, cx.f32)); };
   Expr &target = !factor->vars                ? scores.runtimeScale
                  : factor->dependsOn(keyVars) ? scores.key
                                               : scores.query;
   target = times(target);
-  // Minus infinity stays so, or else it leaves the source's row without a finite result.
+
+  // Minus infinity stays a mask, and where the factor is negative the row is made NaN afterwards.
+  Expr minusInfinity = b.real(-kInfinity, cx.f32);
+  auto staysMask = [&](Expr leaf) { return leaf == minusInfinity && !weights.zeroesNaNRows; };
+  if (cx.bounds.of(factor).lo < 0 && hasLeaf(scores.added, staysMask)) {
+    using enum arith::CmpFPredicate;
+    Expr masks = mapLeaves(b, scores.added, [&](Expr leaf) {
+      return staysMask(leaf) ? leaf : b.real(0, cx.f32);
+    });
+    Expr turns = b.all({b.compare(ULT, factor, b.real(0, factor->type)),
+                        b.compare(OEQ, masks, minusInfinity)});
+    scores.turned = b.select(scores.turned, b.negate(turns), turns);
+  }
   scores.added = mapLeaves(b, scores.added, [&](Expr leaf) {
-    return leaf->isReal(0) || (leaf->isReal(-kInfinity) && !sourceDropsNaN) ? leaf : times(leaf);
+    return leaf->isReal(0) || staysMask(leaf) ? leaf : times(leaf);
   });
   return success();
 }
 
 /// Accounts for `e`, whose operand number `along` carries the scores.
 LogicalResult ScoreMatcher::step(Expr e, unsigned along) {
-  if (e->is(Kind::Select) && along != 0) {
-    replaceUnless(along == 1 ? e->operand(0) : b.negate(e->operand(0)), e->operand(3 - along));
+  if (scores.logitOfNaN && !e->is(Kind::Cast))
+    return cx.miss("its scores are changed after a floor that drops NaN");
+  switch (e->kind) {
+  case Kind::Select: {
+    const bool truth = e->operand(along) == e->ifTrue();
+    replaceUnless(truth ? e->condition() : b.negate(e->condition()), e->arm(!truth));
     return success();
   }
-  switch (e->kind) {
   case Kind::Cast:
-    scores.added = rounded(scores.added, e->type);
+    scores.added = overflowed(scores.added, e->type);
     return success();
   case Kind::Neg:
     multiply(-1);
     return success();
-  case Kind::Add: {
-    Expr term = asTerm(e->operand(1 - along));
-    auto survives = [](Expr x) {
-      return !x->is(Kind::Real) || (x->real != 0 && x->real > kSwallowingTerm);
-    };
-    auto swallowsOnlyThere = [](Expr x) {
-      return x->is(Kind::Real) && x->real < kHidingTerm / 2 && x->real > kSwallowingTerm;
-    };
-    if (e->type == cx.f32 && scores.precision != cx.f32 && hasLeaf(term, survives)) {
-      scores.swallowedBeforeWidening |= hasLeaf(scores.added, swallowsOnlyThere);
-      scores.precision = cx.f32;
-    }
-    scores.added = b.apply(Kind::Add, scores.added, term);
+  case Kind::Add:
+    add(asTerm(e->operand(1 - along)), e->type);
     return success();
-  }
   case Kind::Mul:
   case Kind::Div:
     if (e->is(Kind::Div) && along == 1)
@@ -238,14 +367,17 @@ LogicalResult ScoreMatcher::step(Expr e, unsigned along) {
           "its scores are capped after a mask, a bias or another cap; the kernels cap first");
     scores.cap = 1;
     return success();
-  case Kind::Max: {
+  case Kind::Max:
+  case Kind::MaxNum: {
     // A floor this low is reached only where the added term has swallowed the score.
-    Expr floor = b.cast(e->operand(1), cx.f32);
+    Expr floor = b.cast(e->rhs(), cx.f32);
     if (along != 0 || !floor->is(Kind::Real) ||
-        floor->real > (e->type.isF16() ? kLowestF16 : kSwallowingTerm))
+        !(e->type.isF16() ? floor->real <= flashrt::lowestF16 : swallows(floor->real)))
       break;
-    if (cx.bounds.of(scores.added).lo < floor->real)
-      scores.added = b.apply(Kind::Max, scores.added, floor);
+    if (!scores.added->isChoice || cx.bounds.of(scores.added).lo < floor->real)
+      scores.added = b.apply(e->kind, scores.added, floor);
+    if (e->is(Kind::MaxNum))
+      scores.logitOfNaN = floor->real;
     return success();
   }
   default:
@@ -256,18 +388,28 @@ LogicalResult ScoreMatcher::step(Expr e, unsigned along) {
   return cx.miss("its scores pass through " + what + " that is not a scale, cap, bias or mask");
 }
 
-FailureOr<Scores> ScoreMatcher::match(const Weights &weights, Expr product) {
+/// The concatenation that `e` reads along the keys, or null.
+static tensor::ConcatOp concatAlong(Expr e, ArrayRef<Expr> keys) {
+  auto concat = e->is(Kind::Load) ? e->value.getDefiningOp<tensor::ConcatOp>() : nullptr;
+  return concat && ArrayRef(e->operands[concat.getDim()]) == keys ? concat : nullptr;
+}
+
+/// Opens the product, and accounts for each step from there out to `logits`.
+LogicalResult ScoreMatcher::follow(Expr product, Expr logits, Expr knownQuery) {
   scores.runtimeScale = b.real(1, cx.f32);
   scores.kept = b.boolean(true);
+  scores.turned = b.boolean(false);
   scores.precision = cx.f32;
-  sourceDropsNaN = weights.dropsNaN;
-  if (failed(openProduct(product)))
+  products.push_back(product->value);
+  tensor::ConcatOp concat = concatAlong(product, keys);
+  if (failed(concat ? openPieces(product, concat) : openProduct(product, knownQuery)))
     return failure();
 
   SmallVector<std::pair<Expr, unsigned>> path;
-  for (Expr e = weights.logits; e != product; e = e->operand(path.back().second)) {
+  for (Expr e = logits; e != product; e = e->operand(path.back().second)) {
     auto carries = [&](Expr operand) { return contains(operand, product); };
-    if (llvm::count_if(e->operands, carries) > 1 || (e->is(Kind::Select) && carries(e->operand(0))))
+    if (llvm::count_if(e->operands, carries) > 1 ||
+        (e->is(Kind::Select) && carries(e->condition())))
       return cx.miss(
           "its input uses the scores twice, as a clamp or a mask computed from them does");
     path.emplace_back(e, llvm::find_if(e->operands, carries) - e->operands.begin());
@@ -280,24 +422,41 @@ FailureOr<Scores> ScoreMatcher::match(const Weights &weights, Expr product) {
     if (e->type != cx.f32 && !scores.added->isReal(0))
       scores.precision = e->type;
   }
+  return success();
+}
+
+/// In the source this factor comes after the maximum is taken off, so it cannot overflow a term.
+void ScoreMatcher::applyLogitScale() {
+  const double factor = weights.logitScale;
+  noteFactor(factor);
+  scores.scale *= factor;
+  if (scores.cap)
+    *scores.cap *= factor;
+  auto scale = [&](Expr leaf) {
+    Expr larger = b.apply(Kind::Mul, leaf, b.real(factor, cx.f32));
+    if (factor <= 1 || cx.bounds.of(larger).lo > -kInfinity)
+      return larger;
+    return b.select(b.compare(arith::CmpFPredicate::OEQ, leaf, b.real(-kInfinity, cx.f32)), leaf,
+                    b.apply(Kind::Max, larger, b.real(flashrt::lowestF32, cx.f32)));
+  };
+  scores.added = mapLeaves(b, scores.added, scale);
+  if (scores.logitOfNaN)
+    scores.logitOfNaN = scale(b.real(*scores.logitOfNaN, cx.f32))->real;
+}
+
+FailureOr<Scores> ScoreMatcher::match(Expr product) {
+  if (failed(follow(product, weights.logits)))
+    return failure();
 
   // Such a term could cancel a mask, after the mask has swallowed the score.
-  if (findNode(scores.added,
-               [&](Expr e) { return e->is(Kind::Load) && isFedBy(e->value, product->value); }))
+  if (findNode(scores.added, [&](Expr e) {
+        return e->is(Kind::Load) &&
+               llvm::any_of(products, [&](Value source) { return isFedBy(e->value, source); });
+      }))
     return cx.miss(
         "a term made from its scores is added to them that is not the maximum of each row");
 
-  // In the source this factor comes after the maximum is taken off, so it cannot overflow a term.
-  scores.scale *= weights.logitScale;
-  if (scores.cap)
-    *scores.cap *= weights.logitScale;
-  scores.added = mapLeaves(b, scores.added, [&](Expr leaf) {
-    Expr larger = b.apply(Kind::Mul, leaf, b.real(weights.logitScale, cx.f32));
-    if (weights.logitScale <= 1 || cx.bounds.of(larger).lo > -kInfinity)
-      return larger;
-    return b.select(b.compare(arith::CmpFPredicate::OEQ, leaf, b.real(-kInfinity, cx.f32)), leaf,
-                    b.apply(Kind::Max, larger, b.real(kLowestF32, cx.f32)));
-  });
+  applyLogitScale();
   replaceUnless(weights.gate, b.real(-kInfinity, cx.f32));
   if (!std::isnormal(static_cast<float>(scores.scale)) ||
       !std::isnormal(static_cast<float>(scores.cap.value_or(1))))
@@ -309,12 +468,16 @@ FailureOr<Scores> ScoreMatcher::match(const Weights &weights, Expr product) {
 
 FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef<Expr> keys) {
   const VarSet keyVars = varsOf(keys);
-  SmallVector<Expr> products;
+  SmallVector<Expr> products, concatenations;
   walk(weights.logits, [&](Expr e) {
     if (e->dependsOn(keyVars) && isReduction(e, Combiner::Sum))
       products.push_back(e);
+    else if (concatAlong(e, keys))
+      concatenations.push_back(e);
     return e->dependsOn(keyVars) && !e->is(Kind::Load);
   });
+  if (products.empty())
+    products = concatenations;
   if (products.empty())
     return cx.miss("no product of queries and keys leads to it through element-wise ops, within " +
                    Twine(ElementAnalysis::kMaxDepth) + " of them");
@@ -324,7 +487,7 @@ FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef
   std::string firstReason;
   auto sharing = [](const Scores &s) { return llvm::popcount(s.query->vars & ~s.key->vars); };
   for (Expr product : ArrayRef(products).take_front(8)) {
-    const FailureOr<Scores> scores = ScoreMatcher(cx, keyVars).match(weights, product);
+    const FailureOr<Scores> scores = ScoreMatcher(cx, weights, keys).match(product);
     if (failed(scores) && firstReason.empty())
       firstReason = cx.reason;
     if (succeeded(scores) && (!best || sharing(*scores) > sharing(*best)))

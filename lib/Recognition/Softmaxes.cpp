@@ -8,9 +8,6 @@
 
 namespace mlir::flash {
 
-/// How many ops may lie between an exponential and its sum, and between that and the product.
-constexpr unsigned kMaxOpsToSum = 16, kMaxOpsToProduct = 128;
-
 template <typename... Ops>
 static bool bodyHas(Operation *op) {
   auto structured = dyn_cast<linalg::LinalgOp>(op);

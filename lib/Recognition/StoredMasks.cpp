@@ -11,16 +11,16 @@ namespace {
 /// Values at every point of some variables, in row-major order. NaN marks one that does not matter.
 struct Grid {
   Axis vars;
-  std::vector<double> values;
+  std::vector<float> values;
 
   /// Drops the variables along which nothing changes, from the first on.
   void shrink() {
     for (size_t k = 0, outer = 1; k < vars.size();) {
-      const size_t size = vars[k]->operand(0)->numbers[0], inner = values.size() / outer / size;
-      std::vector<double> merged(outer * inner, NAN);
+      const size_t size = vars[k]->extent()->integer(), inner = values.size() / outer / size;
+      std::vector<float> merged(outer * inner, NAN);
       bool same = true;
       for (size_t at = 0; at < values.size() && same; ++at) {
-        double &target = merged[at / (size * inner) * inner + at % inner];
+        float &target = merged[at / (size * inner) * inner + at % inner];
         same = std::isnan(target) || std::isnan(values[at]) || target == values[at];
         target = std::fmax(target, values[at]);
       }
@@ -37,10 +37,10 @@ struct Grid {
   Expr toExpr(ExprBuilder &b, Type element) {
     shrink();
     const auto type = RankedTensorType::get(
-        llvm::map_to_vector(vars, [](Expr var) { return var->operand(0)->numbers[0]; }), element);
+        llvm::map_to_vector(vars, [](Expr var) { return var->extent()->integer(); }), element);
     auto store = [&](auto zero) {
       SmallVector<decltype(zero)> elements;
-      for (double x : values)
+      for (float x : values)
         elements.push_back(std::isnan(x) ? zero : static_cast<decltype(zero)>(x));
       return b.table(DenseElementsAttr::get(type, ArrayRef(elements)), vars);
     };
@@ -54,8 +54,11 @@ struct Matrices {
     const Axis last = flatten({roles.queries, roles.keys});
     if (roles.queries.empty() || ArrayRef(grid.vars).take_back(last.size()) != ArrayRef(last))
       return std::nullopt;
-    const int64_t rows = sizeOf(b, roles.queries)->numbers[0];
-    const int64_t columns = sizeOf(b, roles.keys)->numbers[0];
+    const int64_t rows = sizeOf(b, roles.queries)->integer();
+    const int64_t columns = sizeOf(b, roles.keys)->integer();
+    // Distances and the numbers of segments are kept as floats too.
+    if ((rows + columns) * (std::ssize(grid.values) / rows / columns) > 1 << 24)
+      return std::nullopt;
     return Matrices{Axis(ArrayRef(grid.vars).drop_back(last.size())), grid.values,
                     std::ssize(grid.values) / rows / columns, rows, columns};
   }
@@ -63,7 +66,7 @@ struct Matrices {
   /// Whether `test(matrix, row, column, value)` holds everywhere.
   template <typename Test>
   bool all(Test test) const {
-    const double *value = values.data();
+    const float *value = values.data();
     for (int64_t n = 0; n < count; ++n)
       for (int64_t i = 0; i < rows; ++i)
         for (int64_t j = 0; j < columns; ++j)
@@ -73,7 +76,7 @@ struct Matrices {
   }
 
   Axis outer;
-  ArrayRef<double> values;
+  ArrayRef<float> values;
   int64_t count, rows, columns;
 };
 
@@ -89,8 +92,8 @@ public:
     m.all([&](int64_t n, int64_t i, int64_t j, double visible) {
       if (visible != 0) {
         queryValid[n * m.rows + i] = keyValid[n * m.columns + j] = 1;
-        first[n] = std::min<double>(first[n], j - i);
-        last[n] = std::max<double>(last[n], j - i);
+        first[n] = std::min<float>(first[n], j - i);
+        last[n] = std::max<float>(last[n], j - i);
         segments.join(n * m.columns + j, keyValid.size() + n * m.rows + i);
       }
       return true;
@@ -101,10 +104,10 @@ public:
 
   Expr recover(ExprBuilder &b, const Roles &roles) {
     // One band for all, or one width at an offset for each.
-    double width = 0;
+    float width = 0;
     for (auto [lo, hi] : llvm::zip_equal(first, last))
       width = std::max(width, hi - lo);
-    const std::vector<double> ownLast = last;
+    const std::vector<float> ownLast = last;
     llvm::fill(last, *llvm::max_element(last));
     span = last[0] - *llvm::min_element(first);
     if (!fits()) {
@@ -118,7 +121,7 @@ public:
     }
 
     const Type i1 = IntegerType::get(b.getContext(), 1), i32 = IntegerType::get(b.getContext(), 32);
-    auto table = [&](const Axis &axis, const std::vector<double> &values, Type type) {
+    auto table = [&](const Axis &axis, const std::vector<float> &values, Type type) {
       return Grid{flatten({m.outer, axis}), values}.toExpr(b, type);
     };
     Expr beyond =
@@ -150,9 +153,9 @@ private:
   }
 
   const Matrices &m;
-  std::vector<double> queryValid, keyValid, querySegments, keySegments;
-  std::vector<double> first, last; ///< The least and greatest visible `key - query` of each matrix.
-  double span = 0;
+  std::vector<float> queryValid, keyValid, querySegments, keySegments;
+  std::vector<float> first, last; ///< The least and greatest visible `key - query` of each matrix.
+  float span = 0;
   bool hasRight = true, hasLeft = true, hasQueryValid = true, hasKeyValid = true,
        hasSegments = true;
 };
@@ -165,22 +168,22 @@ static Expr fitMask(ExprBuilder &b, const Roles &roles, const Grid &grid) {
   return matrices ? MaskFit(*matrices).recover(b, roles) : nullptr;
 }
 
-/// `-slope * |position - key|`, if that gives the grid to within the rounding of `type`; or null.
-static Expr fitAlibi(MatchContext &cx, const Roles &roles, const Grid &grid, FloatType type) {
+/// `-slope * |position - key|`, if that gives the grid to within the rounding of f32; or null.
+static Expr fitAlibi(MatchContext &cx, const Roles &roles, const Grid &grid) {
   ExprBuilder &b = cx.b;
   const std::optional<Matrices> m = Matrices::get(b, roles, grid);
   if (!m)
     return nullptr;
-  const double tolerance = std::ldexp(3.0, -std::min<int>(type.getFPMantissaWidth(), 24));
+  constexpr double kTolerance = 4 * 0x1p-24;
   for (int64_t offset : {int64_t(0), m->columns - m->rows}) {
-    std::vector<double> slopes(m->count, NAN);
+    std::vector<float> slopes(m->count, NAN);
     if (!m->all([&](int64_t n, int64_t i, int64_t j, double value) {
           const double distance = std::abs(i + offset - j);
           if (std::isnan(value) || distance == 0)
             return std::isnan(value) || value == 0;
           slopes[n] = std::isnan(slopes[n]) ? -value / distance : slopes[n];
           return std::isfinite(value) &&
-                 std::abs(slopes[n] * distance + value) <= tolerance * std::abs(value);
+                 std::abs(slopes[n] * distance + value) <= kTolerance * std::abs(value);
         }))
       continue;
     Expr ahead = b.sub(b.add(indexOf(b, roles.queries), offset), indexOf(b, roles.keys));
@@ -197,7 +200,7 @@ static Expr recover(MatchContext &cx, const Roles &roles, Expr e) {
   for (Expr var : flatten({roles.batch, roles.heads(), roles.queries, roles.keys}))
     if (e->dependsOn(var->vars))
       grid.vars.push_back(var);
-  std::optional<std::vector<double>> values = tabulate(e, grid.vars);
+  std::optional<std::vector<float>> values = tabulate(e, grid.vars);
   if (!values)
     return e;
   grid.values = std::move(*values);
@@ -210,13 +213,11 @@ static Expr recover(MatchContext &cx, const Roles &roles, Expr e) {
   }
 
   // A bias, perhaps with a mask of one value written into it.
-  const auto type = cast<FloatType>(stripCasts(e)->type);
   const double hidden = *llvm::min_element(grid.values);
-  const double threshold = roundTo(kHidingTerm, type);
-  if (Expr alibi = fitAlibi(cx, roles, grid, type))
+  if (Expr alibi = fitAlibi(cx, roles, grid))
     return alibi;
-  if (hidden > threshold || grid.vars.empty() ||
-      llvm::any_of(grid.values, [&](double x) { return x <= threshold && x != hidden; }))
+  if (!hides(hidden) || grid.vars.empty() ||
+      llvm::any_of(grid.values, [&](double x) { return hides(x) && x != hidden; }))
     return smallest();
 
   Grid visible = grid;
@@ -226,7 +227,7 @@ static Expr recover(MatchContext &cx, const Roles &roles, Expr e) {
   }
   visible.shrink();
   grid.shrink();
-  Expr condition = fitMask(b, roles, visible), bias = fitAlibi(cx, roles, grid, type);
+  Expr condition = fitMask(b, roles, visible), bias = fitAlibi(cx, roles, grid);
   return b.select(condition ? condition : visible.toExpr(b, IntegerType::get(b.getContext(), 1)),
                   bias ? bias : grid.toExpr(b, cx.f32), b.real(hidden, cx.f32));
 }

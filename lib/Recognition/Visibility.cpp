@@ -30,8 +30,8 @@ static std::optional<Band> asBand(ExprBuilder &b, const Roles &roles, Expr condi
   Band band{nullptr};
   Expr distance = b.sub(indexOf(b, roles.keys), indexOf(b, roles.queries));
   auto addTest = [&](Expr e) {
-    const int64_t sign = Polynomial(e->operand(0)).coefficientOf(roles.keys.back());
-    Expr rest = b.sub(e->operand(0), b.mul(distance, sign));
+    const int64_t sign = Polynomial(e->input()).coefficientOf(roles.keys.back());
+    Expr rest = b.sub(e->input(), b.mul(distance, sign));
     if ((sign != 1 && sign != -1) || rest->dependsOn(~varsOf(roles.batch)))
       return false;
     Expr threshold = sign > 0 ? b.mul(rest, -1) : b.add(rest, 1);
@@ -90,7 +90,7 @@ static void placeBand(ExprBuilder &b, const Roles &roles, const Band &band, Visi
   SmallVector<int64_t> aligned;
   for (Expr offset : {b.integer(0), bottomRightOffset(b, roles)})
     if (Expr at = b.sub(offset, band.base); at->is(Kind::Integer))
-      aligned.push_back(at->numbers[0]);
+      aligned.push_back(at->integer());
   llvm::erase_if(
       aligned, [&](int64_t at) { return at < band.lo.value_or(at) || at > band.hi.value_or(at); });
 
@@ -118,6 +118,11 @@ static bool provesKeyInEveryRow(ExprBuilder &b, const Roles &roles, const Visibi
              v.querySegments;
 }
 
+bool alwaysHolds(ExprBuilder &b, const Roles &roles, Expr condition) {
+  const std::optional<Band> band = asBand(b, roles, condition);
+  return condition->isTrue() || (band && !band->lo && !band->hi);
+}
+
 Visibility classifyVisibility(MatchContext &cx, const Roles &roles, Expr visible) {
   ExprBuilder &b = cx.b;
   auto isPerQuery = [&](Expr e) {
@@ -138,7 +143,7 @@ Visibility classifyVisibility(MatchContext &cx, const Roles &roles, Expr visible
       continue;
     }
     if (condition->is(Kind::Equal) && !result.querySegments) {
-      const unsigned k = isPerKey(condition->operand(1));
+      const unsigned k = isPerKey(condition->rhs());
       if (isPerKey(condition->operand(k)) && isPerQuery(condition->operand(1 - k))) {
         result.keySegments = condition->operand(k);
         result.querySegments = condition->operand(1 - k);

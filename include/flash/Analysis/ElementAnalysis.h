@@ -5,12 +5,14 @@
 #include "flash/Analysis/ExprBuilder.h"
 #include "flash/Analysis/StoredTensor.h"
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
+#include "llvm/ADT/SetVector.h"
 
 #include <optional>
 
 namespace mlir::flash {
 
-enum class Combiner { Sum, Max, Any, All };
+/// Max keeps NaN, and MaxNum may drop it.
+enum class Combiner { Sum, Max, MaxNum, Any, All };
 
 /// How a linalg op reduces into `result`, if it does so in a way that the analysis can open.
 std::optional<Combiner> getCombiner(Value result);
@@ -26,7 +28,8 @@ bool isElementwiseOrView(Operation *op);
 /// far as arguments, stored constants, reductions and unknown ops. Those stay as loads, and so does
 /// whatever lies past the limits below, so an answer is always true, if not always complete.
 ///
-/// Answers hold for the ops of one block, and for as long as no op that they mention changes.
+/// Answers hold for the ops of one block, and for as long as no op that they mention changes. Some
+/// rest on assumptions(), which Materializer::checkAssumptions turns into run-time checks.
 class ElementAnalysis {
 public:
   /// How deep an expression may be, and how many ops a question may go back through.
@@ -43,6 +46,7 @@ public:
 
   explicit ElementAnalysis(Block &block);
 
+  Block &getBlock() const { return block; }
   ExprBuilder &getBuilder() { return b; }
 
   /// `tensor[indices]`, where the indices are in range.
@@ -63,7 +67,12 @@ public:
   SmallVector<Origin> originsOf(Expr e) const { return origins.lookup(e); }
 
   /// Grows with the place in the block where a value is defined; 0 outside it.
-  unsigned placeOf(Value value) const { return places.lookup(value.getDefiningOp()); }
+  unsigned placeOf(Value value) const { return placeOf(value.getDefiningOp()); }
+  unsigned placeOf(Operation *op) const { return places.lookup(op); }
+
+  /// What the answers so far take for granted, each with the scalar op that it is about. Their
+  /// variables run over the loops around that op.
+  SmallVector<std::pair<Operation *, Assumption>> assumptions();
 
 private:
   class Body;
@@ -76,7 +85,8 @@ private:
   Expr lookIntoPieces(Operation *op, ArrayRef<Expr> indices);
   Expr lookIntoLinalg(OpResult result, ArrayRef<Expr> indices, ArrayRef<Expr> point);
   Expr speculate(Value tensor, ArrayRef<Expr> indices);
-  Expr evaluate(Operation *op, function_ref<Expr(Value)> operandOf);
+  Expr evaluate(Operation *op, function_ref<Expr(Value)> operandOf,
+                SmallVectorImpl<Assumption> *assumed = nullptr);
   Expr evaluate(AffineExpr e, ArrayRef<Expr> dims, ArrayRef<Expr> symbols = {});
   Expr evaluate(OpFoldResult size);
 
@@ -86,6 +96,7 @@ private:
   void unify(Expr x, Expr y);
   Expr resolve(Expr size);
 
+  Block &block;
   ExprBuilder b;
   DenseMap<Operation *, unsigned> places;
   DenseMap<Expr, Expr> elements; ///< From a load to what it reads.
@@ -95,6 +106,7 @@ private:
   DenseMap<Expr, Expr> equalSizes;
   DenseMap<Value, std::optional<SmallVector<int64_t>>> affineConstants;
   DenseMap<Value, std::optional<StoredTensor::TwoValues>> maskConstants;
+  llvm::SetVector<Operation *> takenAsExact;
   unsigned depth = 0, steps = 0;
   bool speculating = false; ///< Indices may be out of range.
 };

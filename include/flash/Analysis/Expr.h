@@ -2,6 +2,7 @@
 #ifndef FLASH_ANALYSIS_EXPR_H
 #define FLASH_ANALYSIS_EXPR_H
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/Value.h"
 #include "llvm/ADT/FoldingSet.h"
@@ -17,17 +18,17 @@ using Expr = const Node *;
 
 enum class Kind : uint8_t {
   // Leaves.
-  Integer, ///< numbers[0]
+  Integer, ///< integer()
   Real,    ///< real
-  Boolean, ///< numbers[0]
-  Var,     ///< An index from 0 to operands[0] - 1; numbers[0] is its slot.
-  Dim,     ///< The size of `value` along axis numbers[0].
+  Boolean, ///< isTrue()
+  Var,     ///< An index from 0 to extent() - 1, told from the others by its slot().
+  Dim,     ///< The size of `value` along axis().
   Scalar,  ///< `value` itself.
   Load,    ///< value[operands...], from a tensor that the analysis does not look into.
   Table,   ///< table[operands...]
 
   // Integers. They have type `index` and no width: an op that may wrap is Opaque.
-  Sum,      ///< The sum of numbers[k] * operands[k], plus numbers.back().
+  Sum,      ///< Of multiples of its operands, and a constant. Polynomial takes it apart.
   Product,  ///< Of two or more operands that are not sums or products.
   FloorDiv, ///< By a positive divisor.
 
@@ -35,11 +36,11 @@ enum class Kind : uint8_t {
   NonNegative, ///< Of a position.
   Less,        ///< Of integers that are not positions.
   Equal,       ///< Of integers.
-  Compare,     ///< Of floats, by the arith::CmpFPredicate in numbers[0].
+  Compare,     ///< Of floats, by predicate().
   Not,
   And,
   Or,
-  Select,
+  Select, ///< condition() ? ifTrue() : ifFalse()
 
   // Floats.
   Add,
@@ -79,7 +80,7 @@ struct Node : llvm::FoldingSetNode {
   Kind kind;
   Type type;
   ArrayRef<Expr> operands;
-  ArrayRef<int64_t> numbers;
+  ArrayRef<int64_t> numbers; ///< What the accessors below read.
   double real = 0;
   Value value;
   ElementsAttr table;
@@ -94,6 +95,7 @@ struct Node : llvm::FoldingSetNode {
   bool isChoice = false;    ///< A constant, or a select between choices.
   bool isPosition = false;  ///< An integer that counts along a variable or a size.
   bool isPartial = false;   ///< May be undefined outside its variables' ranges.
+  bool readsData = false;   ///< Or may be as large as data: not a count of indices and sizes.
   bool hasDivision = false; ///< Has a FloorDiv below it.
 
   bool is(Kind other) const { return kind == other; }
@@ -103,12 +105,35 @@ struct Node : llvm::FoldingSetNode {
   bool isTrue() const { return is(Kind::Boolean) && numbers[0]; }
   bool isFalse() const { return is(Kind::Boolean) && !numbers[0]; }
   bool dependsOn(VarSet set) const { return vars & set; }
+
   Expr operand(unsigned k) const { return operands[k]; }
+  Expr input() const { return llvm::getSingleElement(operands); }
+  Expr lhs() const { return operands[0]; }
+  Expr rhs() const { return operands[1]; }
+
+  int64_t integer() const { return as(Kind::Integer).numbers[0]; }
+  unsigned slot() const { return as(Kind::Var).numbers[0]; }
+  Expr extent() const { return as(Kind::Var).operands[0]; }
+  unsigned axis() const { return as(Kind::Dim).numbers[0]; }
+  arith::CmpFPredicate predicate() const {
+    return static_cast<arith::CmpFPredicate>(as(Kind::Compare).numbers[0]);
+  }
+
+  Expr condition() const { return as(Kind::Select).operands[0]; }
+  Expr ifTrue() const { return arm(true); }
+  Expr ifFalse() const { return arm(false); }
+  Expr arm(bool truth) const { return as(Kind::Select).operands[truth ? 1 : 2]; }
 
   /// The operands that the value is computed from, which a variable's extent is not.
   ArrayRef<Expr> inputs() const { return is(Kind::Var) ? ArrayRef<Expr>() : operands; }
 
   void Profile(llvm::FoldingSetNodeID &id) const;
+
+private:
+  const Node &as([[maybe_unused]] Kind expected) const {
+    assert(kind == expected && "this kind of node has no such part");
+    return *this;
+  }
 };
 
 /// How many branches a rewrite may spread over. It keeps the work on shared subtrees from doubling.
@@ -116,9 +141,12 @@ constexpr unsigned kMaxBranches = 32;
 
 VarSet varsOf(ArrayRef<Expr> exprs);
 
+/// The variables in `e`, by slot.
+SmallVector<Expr> listVars(Expr e);
+
 inline Expr stripCasts(Expr e) {
   while (e->is(Kind::Cast))
-    e = e->operand(0);
+    e = e->input();
   return e;
 }
 
@@ -133,6 +161,10 @@ void walk(Expr root, function_ref<bool(Expr)> visit);
 Expr findNode(Expr root, function_ref<bool(Expr)> test);
 
 bool contains(Expr root, Expr part);
+
+/// Prints `e` as a formula, cut short after a few hundred nodes. `name` prints each variable, and
+/// the value that each Dim, Scalar and Load refers to.
+void print(raw_ostream &os, Expr e, function_ref<void(Expr)> name);
 
 raw_ostream &operator<<(raw_ostream &os, const Node &node);
 

@@ -22,8 +22,14 @@ struct Polynomial {
   int64_t coefficientOf(Expr monomial) const;
 };
 
-/// Owns the nodes that it returns. Every simplification keeps the value, under one assumption:
-/// arithmetic on positions and sizes does not overflow or lose digits.
+/// That a type holds every value of an integer, where sizes or run-time offsets leave that open.
+struct Assumption {
+  Expr value;
+  Type type;
+};
+
+/// Owns the nodes that it returns. Every simplification keeps the value, NaN included, though not
+/// the sign of a zero. Only `import` may rest one on an assumption, and then it says so.
 class ExprBuilder {
 public:
   explicit ExprBuilder(MLIRContext *context);
@@ -53,6 +59,8 @@ public:
   Expr divideExactly(Expr a, Expr divisor); ///< Null unless the remainder is provably zero.
   Expr linearize(ArrayRef<Expr> indices, ArrayRef<Expr> extents);
   SmallVector<Expr> delinearize(Expr index, ArrayRef<Expr> extents);
+  /// At most `a`, and without the variables that `a` is linear in: each is at one end of its range.
+  Expr least(Expr a);
   bool isNonNegative(Expr a); ///< Provably, over the ranges of the variables.
   bool isBelow(Expr a, Expr extent) {
     return isNonNegative(a) && isNonNegative(add(sub(extent, a), -1));
@@ -75,12 +83,12 @@ public:
   Expr toFloat(Expr a, Type type);
 
   /// What a scalar op computes from these operands, or null if it is more than a function of them
-  /// (ScalarOps.cpp).
-  Expr import(Operation *op, ArrayRef<Expr> operands);
+  /// (ScalarOps.cpp). Given a list, it may take `i + offset` not to wrap, and appends that there.
+  Expr import(Operation *op, ArrayRef<Expr> operands,
+              SmallVectorImpl<Assumption> *assumptions = nullptr);
 
-  /// Undoes the caution of `import`: a sum of run-time integers that offsets a position cannot
-  /// wrap.
-  Expr asPosition(Expr a);
+  /// The condition under which an assumption is false (Assumptions.cpp).
+  Expr violation(Assumption assumption);
 
   /// Replaces the keys of `replacements` in `e`, and simplifies. The map also serves as the cache.
   Expr substitute(Expr e, DenseMap<Expr, Expr> &replacements);
@@ -100,6 +108,12 @@ private:
   /// `combine(a, b)` case by case, if both are choices and one has several cases; or else null.
   Expr distribute(Expr a, Expr b, function_ref<Expr(Expr, Expr)> combine);
 
+  /// Whether the type holds every value of `n`, provably or by an assumption.
+  bool fits(Expr n, Type type);
+
+  /// Opens a sum of run-time integers that offsets a position, if it can be assumed not to wrap.
+  Expr asPosition(Expr a);
+
   /// The position that a float holds exactly, or the integer that a constant does; or else null.
   Expr exactInteger(Expr a);
 
@@ -107,6 +121,7 @@ private:
   llvm::BumpPtrAllocator allocator;
   llvm::FoldingSet<Node> nodes;
   DenseMap<Expr, Expr> negations;
+  SmallVectorImpl<Assumption> *assumed = nullptr; ///< Set during an import that may assume.
 };
 
 /// The value of a float node of one or two operands, before rounding.

@@ -28,13 +28,19 @@ public:
   /// The element of a new tensor that has these axes.
   Expr adopt(Value tensor, ArrayRef<Axis> axes);
 
+  /// Whether `condition` holds at some point of the variables `over`, as a new condition on the rest.
+  Expr exists(Expr condition, VarSet over);
+
+  /// Ends the block with an assertion for each assumption that the analysis has made. Nothing can
+  /// be made after it.
+  void checkAssumptions();
+
   /// Casts between static and dynamic sizes.
   Value castTo(Value tensor, Type type);
 
 private:
   using Origin = ElementAnalysis::Origin;
   struct Cut;
-  class ScalarEmitter;
 
   SmallVector<Origin> availableOrigins(Expr e);
   SmallVector<Expr> extents(Value tensor);
@@ -48,7 +54,8 @@ private:
   Value expand(Value tensor, ArrayRef<SmallVector<Expr>> groups);
   Value regroup(Value tensor, ArrayRef<Axis> from, ArrayRef<Axis> to);
 
-  Value compute(Expr e, ArrayRef<Axis> axes, Type element);
+  /// With `searched` variables, each element says whether the condition `e` holds at any of them.
+  Value compute(Expr e, ArrayRef<Axis> axes, Type element, ArrayRef<Expr> searched = {});
 
   ElementAnalysis &analysis;
   ExprBuilder &b;
@@ -56,6 +63,7 @@ private:
   unsigned place = 0;
   DenseMap<Value, SmallVector<Expr>> adopted;
   std::map<SmallVector<const void *, 12>, Value> made;
+  DenseMap<std::pair<Expr, VarSet>, Expr> searches;
 };
 
 } // namespace mlir::flash

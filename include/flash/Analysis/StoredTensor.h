@@ -27,7 +27,7 @@ public:
   /// If each element is the integer `c[rank] + sum of c[axis] * index[axis]`, returns `c`.
   std::optional<SmallVector<int64_t>> fitAffine() const;
 
-  /// A table of two values, as masks are: 0 and 1, or some value and one of -9984 or less.
+  /// A table of two values, as masks are: 0 and 1, or some value and one that hides a key.
   struct TwoValues {
     double inside, outside;
     /// If the table is one matrix, and `inside` stands where `lo <= column - row <= hi`.
@@ -45,10 +45,10 @@ private:
   const char *bytes = nullptr;
 };
 
-/// The values of `e` at every point of `vars`, in row-major order, with conditions as 0 and 1.
-/// Fails unless `e` is made of stored constants, one of which has about that many elements: the
-/// work is then in proportion to the file.
-std::optional<std::vector<double>> tabulate(Expr e, ArrayRef<Expr> vars);
+/// The values of a condition or an f32 at every point of `vars`, in row-major order, with conditions
+/// as 0 and 1. Fails unless `e` is made of stored constants, one of which has about that many
+/// elements, so that the work is in proportion to the file; and past 2^26 points.
+std::optional<std::vector<float>> tabulate(Expr e, ArrayRef<Expr> vars);
 
 /// Finds bounds on floats.
 class FloatBounds {

@@ -23,8 +23,9 @@ def RecognizePass : Pass<"flash-recognize"> {
   let options = [
     Option<"strict", "strict", "bool", "false", "Fail if a softmax is left alone, and say why">
   ];
-  let dependentDialects = ["flash::FlashDialect", "arith::ArithDialect", "linalg::LinalgDialect",
-                           "math::MathDialect", "tensor::TensorDialect"];
+  let dependentDialects = ["flash::FlashDialect", "affine::AffineDialect", "arith::ArithDialect",
+                           "cf::ControlFlowDialect", "linalg::LinalgDialect", "math::MathDialect",
+                           "tensor::TensorDialect"];
 }
 
 def GroupKvPass : Pass<"flash-group-kv"> {
@@ -33,8 +34,19 @@ def GroupKvPass : Pass<"flash-group-kv"> {
     Where adjacent heads of both the keys and the values are provably copies of one head, however
     the copies were made, the op reads that head instead.
   }];
-  let dependentDialects = ["flash::FlashDialect", "arith::ArithDialect", "linalg::LinalgDialect",
-                           "math::MathDialect", "tensor::TensorDialect"];
+  let dependentDialects = ["flash::FlashDialect", "arith::ArithDialect", "cf::ControlFlowDialect",
+                           "linalg::LinalgDialect", "math::MathDialect", "tensor::TensorDialect"];
+}
+
+def PrintElementsPass : Pass<"flash-print-elements"> {
+  let summary = "Print the expressions that the recogniser sees";
+  let description = [{
+    For each reduction, softmax and returned tensor, prints one element as a formula of its indices.
+    Element-wise ops and views are looked through, so the formulas mention only each other, the
+    arguments, and ops that are not understood. Then it prints how each softmax is read as
+    attention, or why it is not. It expects calls to be inlined, writes to standard error, and
+    changes nothing.
+  }];
 }
 
 def ReportPass : Pass<"flash-report"> {

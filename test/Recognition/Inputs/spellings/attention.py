@@ -8,16 +8,19 @@ import random
 
 import numpy as np
 from graph import LOWEST, Graph, Tensor
+from sample import Expectation, Sample
 
 ODDITIES = [
     "other axis", "other sum", "other maximum", "epsilon", "squared", "mask after", "returned",
     "scale by pair", "clamp", "steps shuffled", "tiled keys", "tiled heads", "flipped element",
     "weak mask", "stacked masks", "odd mask", "row factor", "float mask", "low bias", "row shift",
+    "stacked masks", "rounded positions", "select on product", "scale after mask",
 ]  # fmt: skip
 
 
 class Case:
     def __init__(self, seed):
+        self.seed = seed
         self.rng = rng = random.Random(seed)
         self.data = np.random.default_rng(seed)
         self.odd = set(rng.sample(ODDITIES, rng.choice([0, 0, 1, 1, 2])))
@@ -26,6 +29,9 @@ class Case:
         self.dtype = rng.choice(["f32"] * 6 + ["f16", "bf16"])
         if "row shift" in self.odd:  # It is added in f32.
             self.dtype = "f32"
+        # Beside a mask, 16 bits round a score to a multiple of 8 or more. Which one must not hang on
+        # the order of a sum, so these graphs have numbers that add up exactly.
+        self.is_exact = self.dtype != "f32" and self.maybe(0.6)
         self.tolerance = {"f32": 2e-5, "f16": 1e-2, "bf16": 6e-2}[self.dtype]
 
         keys = rng.choice([2, 5, 8, 13, 18])
@@ -39,9 +45,58 @@ class Case:
         self.is_static = not self.g.dynamic
         self.extra_results, self.weight_mask, self.is_finite = [], None, False
         self.blends = self.has_bias = self.barely_hides = False
+        self.mask_count, self.bias_input, self.way = 0, None, None
+        self.absorbs_nan = False  # A mask swallows scores, or multiplies them by zero.
+        self.zeroes_nan = False  # A guard turns NaN into zero.
+        # Where the keys are held apart from the new tokens, how many the cache has.
+        self.cached = rng.randint(1, keys - 1) if "j" not in self.g.dynamic and self.maybe(0.12) else 0
         self.heads = rng.choice([("k", "g"), ("kg",), ("kg",)])
         self.folds_batch = self.heads == ("kg",) and self.maybe(0.4)
         self.results = [self.g.cast(x, "f32") for x in [self.build(), *self.extra_results]]
+        self.poison = self.spoil_inputs()
+        self.nan_may_vanish = self.poison.endswith("value") or ("nan" in self.poison and self.absorbs_nan)  # fmt: skip
+        if not self.nan_may_vanish and self.maybe(0.3):
+            out = self.results[0]
+            self.results[0] = self.g.select(self.g.map("arith.cmpf uno,", out, out), 7, out)
+
+    def sample(self):
+        name, notes = f"seed{self.seed}", [*sorted(self.odd), self.way, self.dtype, self.poison]
+        expect = Expectation(self.tolerance, self.must_fuse, self.is_linear, self.nan_may_vanish, notes)  # fmt: skip
+        return Sample(name, self.g.function(name, self.results), self.g.inputs, expect)
+
+    def spoil_inputs(self):
+        """Puts NaN, an infinity or huge numbers into an input, and says which.
+
+        It leaves out the pairings in which docs/recognition.md lets a finite result change.
+        """
+        targets = dict(self.operand_inputs, bias=self.bias_input)
+        # Otherwise exponentials overflow, or turn denormal and leave the source without digits.
+        shifts_by_own_maximum = self.way != "unshifted" and self.weight_mask is None
+        kinds = ["nan value"] * (not self.zeroes_nan or "select on product" in self.odd)
+        if not (self.absorbs_nan and self.zeroes_nan):
+            kinds += ["nan query", "nan key"] + ["nan bias"] * (self.bias_input is not None)
+        # Beside a finite mask, an infinite score is beyond what it swallows.
+        leans_on_mask = self.is_finite and (
+            self.mask_count > 1 or "mask after" in self.odd or self.way in ("safe", "guarded", "log-sum-exp") or self.zeroes_nan
+        )  # fmt: skip
+        if shifts_by_own_maximum and not (self.absorbs_nan or leans_on_mask or self.has_floor):
+            kinds += ["inf query", "inf key", "inf value"]
+        if shifts_by_own_maximum and self.dtype == "f32":
+            kinds += ["huge query"] * 2
+        if not kinds or self.maybe(0.4):
+            return ""
+        kind = self.rng.choice(kinds)
+        what, target = kind.split()
+        array = targets[target]
+        if what == "huge":
+            factor = self.rng.choice([5e3, 5e3, 5e8])
+            array *= factor
+            # Such scores have three decimals in the source too, which shows where two nearly tie.
+            self.tolerance = max(self.tolerance, 2e-2)
+        else:
+            spot = tuple(self.data.integers(0, array.shape))
+            array[spot] = np.nan if what == "nan" else self.rng.choice([np.inf, -np.inf])
+        return kind
 
     def maybe(self, chance=0.5):
         return self.rng.random() < chance
@@ -51,7 +106,8 @@ class Case:
 
     def normal(self, axes, spread=1.0):
         shape = [self.g.size(a) for a in axes]
-        return self.g.argument(axes, spread * self.data.standard_normal(shape))
+        numbers = spread * self.data.standard_normal(shape)
+        return self.g.argument(axes, np.round(numbers * 2) / 2 if self.is_exact else numbers)
 
     def integers(self, axes, low, high, dtype):
         return self.g.argument(
@@ -77,6 +133,7 @@ class Case:
             return self.shuffled(axes) if self.maybe(0.3) else axes
 
         q = self.normal(order("b", *self.heads, "i", "d"))
+        first = len(g.inputs)
         if self.maybe(0.25):  # Keys and values share one tensor.
             d, e = g.sizes["d"], g.sizes["e"]
             g.sizes["w"] = d + e
@@ -84,6 +141,10 @@ class Case:
             k, v = g.slice(both, "w", "d", 0), g.slice(both, "w", "e", d)
         else:
             k, v = (g.cast(self.normal(order("b", "k", "j", w)), self.dtype) for w in "de")
+        self.operand_inputs = {"query": g.inputs[first - 1], "key": g.inputs[first], "value": g.inputs[-1]}  # fmt: skip
+        if len(g.inputs) == first + 1:  # Poison must not land in the other half.
+            both = g.inputs[-1].reshape(*g.inputs[-1].shape[:2], -1, g.sizes["w"])
+            self.operand_inputs |= {"key": both[..., :d], "value": both[..., d:]}
         tiled = "tiled heads" in self.odd
         return (
             g.cast(q, self.dtype),
@@ -100,11 +161,39 @@ class Case:
         y = g.fold(g.arrange(y, ("b", "kg", inner, columns)), "b", "kg")
         return g.unfold(g.contract(x, y, ("bkg", rows, columns)), "b", "kg")
 
+    def pieces(self, x):
+        """A tensor's cached keys (c) and its new ones (t)."""
+        g = self.g
+        g.sizes |= {"c": self.cached, "t": g.sizes["j"] - self.cached}
+        return {"c": g.slice(x, "j", "c", 0), "t": g.slice(x, "j", "t", self.cached)}
+
+    def product_with_keys(self, q, k):
+        if not self.cached:
+            return self.product(q, k, "i", "d", "j")
+        old, new = (self.product(q, piece, "i", "d", a) for a, piece in self.pieces(k).items())
+        new = self.g.arrange(new, ["t" if a == "c" else a for a in old.axes])
+        return self.g.concat([old, new], old.axes.index("c"), "j")
+
+    def product_with_values(self, p, v):
+        g = self.g
+        if "select on product" in self.odd:
+            mask = self.computed_mask(self.rng.choice(["keys", "keys", "causal"]))
+            mask = self.first_mask if self.first_mask and self.maybe() else mask
+            return g.reduce("arith.addf", g.select(mask, g.map("arith.mulf", p, v), 0), "j", 0)
+        if not self.cached or self.maybe(0.2):
+            return self.product(p, v, "i", "j", "e")
+        p, v = self.pieces(p), self.pieces(v)
+        self.must_fuse &= self.way != "late"
+        return g.commute("arith.addf", *(self.product(p[a], v[a], "i", a, "e") for a in "ct"))
+
     # Masks. Each is a tensor, or else a NumPy array over [b, i, j] that is yet to be stored.
 
     def at_most(self, x, y):
         g = self.g
+        if "rounded positions" in self.odd:
+            return g.map("arith.cmpf ole,", *self.rounded(x, y))
         if self.maybe(0.2):
+            self.is_linear &= self.alignment != "run time"  # It may be past what f32 holds.
             return g.map("arith.cmpf ole,", g.cast(x, "f32"), g.cast(y, "f32"))
         return self.rng.choice([
             lambda: g.map("arith.cmpi sle,", x, y),
@@ -114,6 +203,14 @@ class Case:
             lambda: g.map("arith.xori", g.map("arith.cmpi sgt,", x, y), True),
             lambda: g.map("arith.ori", g.map("arith.cmpi slt,", x, y), g.map("arith.cmpi eq,", x, y)),
         ])()  # fmt: skip
+
+    def rounded(self, *positions):
+        """The positions as floats, after a shift to where those cannot hold them all."""
+        g = self.g
+        dtype, start = self.rng.choice([("bf16", 250), ("f16", 2040), ("f32", 2**24 - 4)])
+        kind = positions[0].dtype
+        shift = self.rng.choice([g.constant(start, kind), g.argument((), start, kind)])
+        return [g.cast(g.map("arith.addi", x, shift), dtype) for x in positions]
 
     def positions(self):
         g, dtype = self.g, self.rng.choice(["i32", "i64"])
@@ -141,6 +238,15 @@ class Case:
             return self.at_most(j, position)
         if kind == "window":
             reach = self.rng.randint(0, 4)
+            if self.alignment == "top" and self.maybe(0.25):  # At run time, and perhaps vast.
+                top = np.iinfo(j.dtype.replace("i", "int")).max
+                self.is_linear = False
+                if self.maybe():
+                    bound = g.argument((), self.rng.choice([reach, top, -top, -top - 1]), j.dtype)
+                    test = self.rng.choice(["slt", "sle", "sgt", "sge"])
+                    return g.map(f"arith.cmpi {test},", g.map("arith.subi", position, j), bound)
+                bound = g.argument((), self.rng.choice([reach, top]), j.dtype)
+                return g.map("arith.cmpi sgt,", j, g.map("arith.subi", position, bound))
             if self.maybe():
                 return self.at_most(
                     g.map("math.absi", g.map("arith.subi", position, j)), g.constant(reach, j.dtype)
@@ -201,9 +307,17 @@ class Case:
                 masks.append(self.g.map("arith.cmpf ogt,", both, 0.5))
         return masks
 
+    def rounds_exactly(self):
+        """Whether the op's one rounding of the final score is the source's too."""
+        return self.is_exact and self.mask_count + self.pads_by_number == 1 and "steps shuffled" not in self.odd  # fmt: skip
+
     def hide(self, s, mask):
         g, dtype = self.g, s.dtype
         values = [-math.inf, LOWEST[dtype]] + ([-1e30, -1e9, -1e4] if dtype == "f32" else [])
+        if dtype != "f32" and self.rounds_exactly():
+            values += [-1e4]
+        elif dtype == "f16":
+            values = [-math.inf]
         value = self.rng.choice([-3.0, -40.0] if "weak mask" in self.odd else values)
         self.is_finite |= math.isfinite(value)
         if value == -1e4:  # The source itself keeps only three decimals of such a score.
@@ -211,6 +325,7 @@ class Case:
             self.barely_hides = True
         if isinstance(mask, np.ndarray):
             if self.maybe():
+                self.absorbs_nan |= value <= -1e30
                 return g.commute(
                     "arith.addf", s, g.stored(("b", "i", "j"), np.where(mask, 0, value), dtype)
                 )
@@ -218,6 +333,7 @@ class Case:
 
         ways = ["select", "add", "weights"] + ["complement", "blend"] * math.isfinite(value)
         way = self.rng.choice(ways)
+        self.absorbs_nan |= way in ("weights", "blend") or (way != "select" and value <= -1e30)
         if way == "weights" and self.weight_mask is None:
             self.weight_mask = mask
             return s
@@ -238,7 +354,7 @@ class Case:
 
     def scale(self, x):
         g = self.g
-        factor = self.rng.choice([0.25, 0.5, 0.35, -0.5])
+        factor = self.rng.choice([0.25, 0.5, -0.5] + ([2] if self.is_exact else [0.35]))
         return self.rng.choice([
             lambda: g.commute("arith.mulf", x, g.constant(factor, x.dtype)),
             lambda: g.map("arith.divf", x, 1 / factor),
@@ -247,14 +363,23 @@ class Case:
         ])()  # fmt: skip
 
     def cap(self, s):
-        g, cap = self.g, self.rng.choice([1.5, 4.0])
+        g, cap = self.g, self.rng.choice([1.5, 3.0])
         return g.map("arith.mulf", g.map("math.tanh", g.map("arith.divf", s, cap)), cap)
 
     def alibi(self, s):
         self.has_bias = True
         g = self.g
         rates = self.data.uniform(0.02, 0.2, [g.size(a) for a in self.heads])
+        rates = np.ceil(rates * 8) / 8 if self.is_exact else rates
+        if "rounded positions" in self.odd:
+            (key,) = self.rounded(self.j)
+            if key.dtype != "f32":
+                slopes = g.stored(self.heads, np.ceil(rates * 16) / 16, key.dtype)
+                term = g.cast(g.map("arith.mulf", slopes, key), "f32")
+                self.tolerance = max(self.tolerance, 2e-4)  # Scores of 500 have four decimals.
+                return g.map("arith.addf", g.cast(s, "f32"), term)
         if self.is_static and self.maybe(0.2):
+            self.is_linear &= s.dtype == "f32"
             distance = np.abs(np.arange(g.sizes["i"])[:, None] - np.arange(g.sizes["j"]))
             self.is_linear &= self.alignment == "top" and not self.has_window
             return g.map(
@@ -277,8 +402,12 @@ class Case:
 
     def bias(self, s):
         self.has_bias = True
-        if self.maybe(0.25):  # Padding as numbers, which need not be 0 or 1.
-            g, value = self.g, self.rng.choice([LOWEST[s.dtype]] + [-1e4] * (s.dtype == "f32"))
+        if self.pads_by_number:  # Which need not be 0 or 1.
+            values = [LOWEST[s.dtype], -1e4]
+            if s.dtype != "f32" and not self.rounds_exactly():
+                values = [LOWEST["bf16"]] if s.dtype == "bf16" else [-2.0]
+            g, value = self.g, self.rng.choice(values)
+            self.absorbs_nan |= value <= -1e30
             flags = self.integers(
                 ("b", "j"), self.rng.choice([0, 0, -1]), 1, self.rng.choice(["i64", "f32"])
             )
@@ -293,21 +422,35 @@ class Case:
         )
         self.is_linear &= "i" not in axes
         bias = self.normal(axes)
+        self.bias_input = self.g.inputs[-1]
         if "low bias" in self.odd:
             low = self.rng.choice([-np.inf, LOWEST[s.dtype], max(-1e30, LOWEST[s.dtype])])
+            low = -np.inf if s.dtype == "f16" and not (self.is_exact and not self.mask_count) else low
             self.g.inputs[-1][self.data.random(self.g.inputs[-1].shape) < 0.5] = low
             self.is_finite = True
         return self.g.commute("arith.addf", s, self.g.cast(bias, s.dtype))
+
+    def floor(self, s):
+        g = self.g
+        floor = -1.0 if "clamp" in self.odd else LOWEST[s.dtype]
+        self.is_finite, self.is_linear = True, self.is_linear and not self.has_bias
+        self.must_fuse &= not self.has_bias and self.weight_mask is None
+        if self.maybe():
+            return g.map("arith.maximumf", s, floor)
+        self.zeroes_nan, self.is_linear = True, False  # This one drops NaN.
+        self.must_fuse &= self.mask_count == 0 and s.dtype != "f16"
+        return g.select(g.map("arith.cmpf ogt,", s, floor), s, floor)
 
     def scores(self, q, k):
         g = self.g
         places = self.rng.choice(["", "q", "k", "qk", "s", "s", "s"])
         q, k = (self.scale(x) if place in places else x for x, place in [(q, "q"), (k, "k")])
-        s = self.product(q, k, "i", "d", "j")
+        s = self.product_with_keys(q, k)
         s = g.cast(s, "f32") if self.maybe(0.7) else s
 
         self.positions()
         masks = self.masks()
+        self.mask_count, self.pads_by_number = len(masks), self.maybe(0.25)
         self.has_window = any(isinstance(m, np.ndarray) or len(m.axes) > 1 for m in masks)
         # Where a mask may provably hide every key, no product is left to find.
         self.must_fuse &= not masks or (
@@ -323,10 +466,10 @@ class Case:
             steps.insert(
                 0, lambda x: g.map("arith.mulf", x, g.cast(self.normal(("i", "j"), 0.5), x.dtype))
             )
-        if "clamp" in self.odd:
-            steps.append(
-                lambda x: g.map("arith.maximumf", x, self.rng.choice([LOWEST[x.dtype], -1.0]))
-            )
+        if "scale after mask" in self.odd and s.dtype == "f32":
+            steps.append(lambda x: g.map("arith.mulf", x, g.argument((), self.rng.choice([0.5, -0.5]))))  # fmt: skip
+        self.has_floor = "clamp" in self.odd or self.maybe(0.08)
+        steps += [self.floor] * self.has_floor
         for step in self.shuffled(steps) if "steps shuffled" in self.odd else steps:
             s = step(s)
         return g.cast(s, "f32")
@@ -359,7 +502,10 @@ class Case:
             "plain", "plain", "named", "unshifted", "reciprocal", "log", "log-sum-exp", "late", "base 2",
             "safe", "guarded", "no NaN", "sink", "sink column",
         ])  # fmt: skip
+        self.way = way
+        self.zeroes_nan |= way == "no NaN"
         self.must_fuse &= not (self.blends and way == "no NaN")
+        self.must_fuse &= not (self.cached and way == "sink column")
         if "row shift" in self.odd:
             s = g.map(
                 "arith.subf", s, g.select(self.integers(("b", "i"), 0, 1, "i1"), 0, 1e30, "f32")
@@ -386,6 +532,7 @@ class Case:
             shifted = g.map("arith.divf", shifted, temperature)
             if self.barely_hides and temperature > 1:  # -5000 hides nothing for certain.
                 self.is_linear = self.must_fuse = False
+            self.must_fuse &= self.dtype == "f32" or not self.is_finite
             self.tolerance *= 2
         if way == "base 2":
             e = g.map("math.exp2", g.map("arith.mulf", shifted, math.log2(math.e)))
@@ -394,7 +541,7 @@ class Case:
         summed = e
         if self.weight_mask is not None:
             summed = e = g.commute("arith.mulf", e, g.cast(self.weight_mask, "f32"))
-            self.must_fuse &= way not in ("guarded", "no NaN", "log", "log-sum-exp")
+            self.must_fuse &= way not in ("guarded", "no NaN", "log", "log-sum-exp", "safe")
         if "other sum" in self.odd:
             summed = g.map("math.exp", g.map("arith.mulf", shifted, 0.5))
         total = g.reduce("arith.addf", summed, axis, 0)
@@ -444,14 +591,16 @@ class Case:
             p = g.map(
                 "arith.mulf", p, self.normal(self.rng.choice([self.heads, ("b", "i"), ("j",)]))
             )
+        self.absorbs_nan |= "mask after" in self.odd
         if "returned" in self.odd:
             self.extra_results.append(p)
-        out = self.product(g.cast(p, self.dtype), v, "i", "j", "e")
+        out = self.product_with_values(g.cast(p, self.dtype), v)
         if divisor:
             out = g.map("arith.divf", g.cast(out, "f32"), divisor)
             if self.weight_mask is None and self.maybe(0.3):
                 out = g.select(g.map("arith.cmpf ogt,", divisor, 0), out, 0)
                 self.must_fuse &= not self.blends
+                self.zeroes_nan = True
             out = g.cast(out, self.dtype)
         if self.maybe():
             out = g.fold(g.arrange(out, ("b", "i", *self.heads, "e")), *self.heads, "e")

@@ -1,9 +1,11 @@
-"""Compares fused with unfused results on random graphs, and checks that plain attention is fused.
+"""Compares fused with unfused results, NaN included, and checks that plain attention is fused.
 
-Usage: check.py FIRST_SEED COUNT FOLDER. A failure names its seed; to see the graph, run that seed
-alone and read FOLDER/graph.mlir. flash-opt and flash-run must be on the PATH.
+A graph that fails is saved in the scratch folder, with its inputs. Once it passes, move both files
+to ../regressions under a name that says what it was. flash-opt and flash-run must be on the PATH.
 """
 
+import argparse
+import collections
 import json
 import subprocess
 import sys
@@ -11,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from attention import Case
+from sample import Sample
 
 BATCH = 10  # Graphs to a module, which also tests that matches do not disturb each other.
 PREPARATIONS = [
@@ -30,110 +33,114 @@ def run(*command):
     return done.stdout
 
 
-def write_module(cases, path):
-    """Returns the seed that each line belongs to."""
-    lines, owners, calls, arguments, results = [], [], [], [], []
-    for seed, case in cases.items():
-        g = case.g
-        lines += g.function(f"seed{seed}", case.results)
-        owners += [seed] * (len(lines) - len(owners))
-        passed = [(f"%a{seed}_{n}", g.type_of(x)) for n, x in enumerate(g.arguments)]
-        got = [(f"%r{seed}_{n}", g.type_of(x)) for n, x in enumerate(case.results)]
-        calls.append(f"{column(got, 0)} = call @seed{seed}({column(passed, 0)}) : ({column(passed, 1)}) -> ({column(got, 1)})")  # fmt: skip
-        arguments += passed
-        results += got
-    signature = ", ".join(f"{name}: {kind}" for name, kind in arguments)
-    lines += [f"func.func @main({signature}) -> ({column(results, 1)}) {{", *calls]
-    lines += [f"return {column(results, 0)} : {column(results, 1)}", "}"]
+def write_module(samples, path):
+    """Returns the name of the sample that each line belongs to."""
+    lines, owners, calls, arguments, results = [], [], [], {}, {}
+    for sample in samples:
+        lines += sample.lines
+        owners += [sample.name] * len(sample.lines)
+        passed, got = (
+            {f"%{sample.name}_{letter}{n}": kind for n, kind in enumerate(kinds)}
+            for letter, kinds in zip("ar", sample.types(), strict=True)
+        )
+        types = f"({', '.join(passed.values())}) -> ({', '.join(got.values())})"
+        calls.append(f"{', '.join(got)} = call @{sample.name}({', '.join(passed)}) : {types}")
+        arguments |= passed
+        results |= got
+    signature = ", ".join(f"{name}: {kind}" for name, kind in arguments.items())
+    lines += [f"func.func @main({signature}) -> ({', '.join(results.values())}) {{", *calls]
+    lines += [f"return {', '.join(results)} : {', '.join(results.values())}", "}"]
     path.write_text("\n".join(lines) + "\n")
     return owners
 
 
-def column(pairs, number):
-    return ", ".join(pair[number] for pair in pairs)
-
-
-def compute(graph, cases, folder, *options):
+def compute(graph, samples, folder, *options):
+    """Each result, with its sample."""
     command = ["flash-run", graph, "-O0", "--threads", 1, *options]
-    for n, array in enumerate(x for case in cases.values() for x in case.g.inputs):
+    for n, array in enumerate(x for sample in samples for x in sample.inputs):
         np.save(folder / f"in{n}.npy", array)
         command += ["--input", folder / f"in{n}.npy"]
-    outputs = [
-        (seed, folder / f"out{seed % BATCH}_{n}.npy")
-        for seed in cases
-        for n in range(len(cases[seed].results))
-    ]
-    run(*command, *(word for _, path in outputs for word in ("--output", path)))
-    return [(seed, np.load(path)) for seed, path in outputs]
+    owners = [sample for sample in samples for _ in sample.types()[1]]
+    paths = [folder / f"out{n}.npy" for n in range(len(owners))]
+    run(*command, *(word for path in paths for word in ("--output", path)))
+    return zip(owners, map(np.load, paths), strict=True)
 
 
-def check_batch(seeds, folder, tally):
-    """Yields a seed and a description for each fault."""
-    cases = {seed: Case(seed) for seed in seeds}
-    source, graph = folder / "graph.mlir", folder / "prepared.mlir"
-    owners = write_module(cases, source)
-    preparation = PREPARATIONS[seeds[0] // BATCH % len(PREPARATIONS)]
+def judge_fusion(row, expect):
+    if "reason" in row:
+        return f"not fused: {row['reason']}" if expect.must_fuse else None
+    for text in row["mask"] + row["features"]:
+        is_table = text.startswith(("dense", "bias"))
+        if expect.is_linear and is_table and "1" not in text.split()[1].split("x")[2:]:
+            return "a query-by-key operand remains"
+    return None
+
+
+def judge_values(got, want, expect):
+    finite = np.isfinite(want)
+    if not expect.nan_may_vanish and not np.array_equal(got[~finite], want[~finite], True):
+        return "a NaN or infinity is lost"
+    if not finite.any():
+        return None
+    error = np.abs(got[finite] - want[finite]).max() / max(np.abs(want[finite]).max(), 1)
+    return None if error <= expect.tolerance else f"off by {error:.2g}"
+
+
+def check_batch(samples, preparation, folder, tally):
+    """Yields a sample and a description for each fault."""
+    source, graph, fused = (folder / f"{name}.mlir" for name in ("source", "prepared", "fused"))
+    owners = write_module(samples, source)
     run("flash-opt", source, *preparation, "--mlir-print-debuginfo", "-o", graph)
+    flags = ["--flash-fuse", "--flash-report=format=json output=-", "-o", fused]
+    report = json.loads(run("flash-opt", graph, *flags))
+    rows = collections.defaultdict(lambda: {"reason": "no softmax was found"})
+    for row in report["fused"] + report["left_alone"]:
+        rows[owners[int(row["location"].rpartition(":")[2]) - 1]] = row
 
-    report = json.loads(
-        run(
-            "flash-opt",
-            graph,
-            "--flash-fuse",
-            "--flash-report=format=json output=-",
-            "-o",
-            "/dev/null",
-        )
-    )
-    rows = {
-        owners[int(row["location"].rpartition(":")[2]) - 1]: row
-        for row in report["fused"] + report["left_alone"]
-    }
-    for seed, case in cases.items():
-        row = rows.get(seed, {"reason": "no softmax was found"})
-        tally["fused"] += "reason" not in row
-        if "reason" in row:
-            if case.must_fuse:
-                yield seed, f"not fused: {row['reason']}"
-        elif case.is_linear:
-            shapes = [
-                text.split()[1].split("x")
-                for text in row["mask"] + row["features"]
-                if text.startswith(("dense", "bias"))
-            ]
-            if any("1" not in shape[2:] for shape in shapes):
-                yield seed, f"a query-by-key operand remains: {row['mask']} {row['features']}"
+    faults = [(sample, judge_fusion(rows[sample.name], sample.expect)) for sample in samples]
+    tally["fused"] += sum("reason" not in rows[sample.name] for sample in samples)
+    unfused = list(compute(graph, samples, folder, "--no-fuse"))
+    for (sample, want), (_, got) in zip(unfused, compute(graph, samples, folder), strict=True):
+        tally["with NaN"] += bool(np.isnan(want).any())
+        faults.append((sample, judge_values(got, want, sample.expect)))
+    for sample, fault in faults:
+        if fault:
+            row = rows[sample.name]
+            yield sample, f"{fault}; {sample.expect.notes} {row.get('mask')} {row.get('features')}"
 
-    for (seed, want), (_, got) in zip(
-        compute(graph, cases, folder, "--no-fuse"), compute(graph, cases, folder), strict=True
-    ):
-        finite = np.isfinite(want)
-        tally["finite"] += int(finite.sum())
-        tally["elements"] += finite.size
-        if finite.any():
-            error = np.abs(got[finite] - want[finite]).max() / max(np.abs(want[finite]).max(), 1)
-            if not error <= cases[seed].tolerance:
-                yield seed, f"off by {error:.2g}, with {sorted(cases[seed].odd)}: {rows.get(seed)}"
+
+def batches(args):
+    if args.stored:
+        samples = [Sample.load(path) for path in sorted(args.stored.glob("*.mlir"))]
+        yield from ((samples, preparation) for preparation in PREPARATIONS)
+    for start in range(args.first, args.first + args.count, BATCH):
+        seeds = range(start, min(start + BATCH, args.first + args.count))
+        yield [Case(seed).sample() for seed in seeds], PREPARATIONS[start // BATCH % 4]
 
 
 def main():
-    first, count, folder = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
-    folder.mkdir(parents=True, exist_ok=True)
-    tally, faulty = {"fused": 0, "finite": 0, "elements": 0}, set()
-    for start in range(first, first + count, BATCH):
-        seeds = range(start, min(start + BATCH, first + count))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scratch", type=Path, help="a folder for the files")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=0, help="how many graphs to generate")
+    parser.add_argument("--stored", type=Path, help="a folder of saved graphs to run too")
+    args = parser.parse_args()
+    args.scratch.mkdir(parents=True, exist_ok=True)
+
+    tally, faulty = collections.Counter(), set()
+    for samples, preparation in batches(args):
+        tally["graphs"] += len(samples)
         try:
-            for seed, fault in check_batch(seeds, folder, tally):
-                faulty.add(seed)
-                print(f"seed {seed}: {fault}", flush=True)
+            faults = list(check_batch(samples, preparation, args.scratch, tally))
         except RuntimeError as error:
-            faulty.update(seeds)
-            print(f"seeds {seeds[0]} to {seeds[-1]}: {error}", flush=True)
-    share = tally["finite"] / max(tally["elements"], 1)
-    print(
-        f"{count} graphs, {tally['fused']} fused, {len(faulty)} faulty; {share:.0%} of the results were finite"
-    )
-    return 1 if faulty else 0
+            print(error)
+            faults = [(sample, "its batch failed") for sample in samples]
+        for sample, fault in faults:
+            faulty.add(sample.name)
+            sample.save(args.scratch)
+            print(f"{sample.name}: {fault}", flush=True)
+    print(", ".join(f"{count} {what}" for what, count in tally.items()), f"{len(faulty)} faulty")
+    return 0 if tally["graphs"] and not faulty else 1
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ endif()
 cmake_dependent_option(FLASH_BUILD_RUNNER "Build the CPU runner, for whole graphs; needs oneDNN"
                        ${dnnl_found} FLASH_BUILD_COMPILER OFF)
 cmake_dependent_option(FLASH_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL} FLASH_BUILD_TOOLS OFF)
+option(FLASH_ASSERTIONS "Keep assertions, ours and those in MLIR's headers, in any build type"
+       ${FLASH_BUILD_TESTS})
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(FlashDefaults)

@@ -44,13 +44,17 @@ function(flash_tablegen source)
   add_dependencies(FlashGenerated ${name})
 endfunction()
 
+# The time of a compilation is spent inside libMLIR; optimising our glue harder only slows the build.
+set(FLASH_MLIR_OPTIONS -O1 $<$<BOOL:${FLASH_ASSERTIONS}>:-UNDEBUG> CACHE INTERNAL "")
+
 # Parsing MLIR's headers is most of a file's cost, so clang does it once. g++ gains too little.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
   add_library(FlashPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
   target_link_libraries(FlashPrecompiled PRIVATE FlashHeaders)
   target_precompile_headers(FlashPrecompiled PRIVATE ${CMAKE_CURRENT_LIST_DIR}/Precompiled.h)
-  target_compile_options(FlashPrecompiled PRIVATE -O1 "SHELL:-Xclang -fno-pch-timestamp")
+  target_compile_options(FlashPrecompiled PRIVATE ${FLASH_MLIR_OPTIONS}
+                         "SHELL:-Xclang -fno-pch-timestamp")
   # The result names its own build folder, so no other checkout may get it from the cache.
   set_target_properties(FlashPrecompiled PROPERTIES CXX_COMPILER_LAUNCHER "")
 endif()
@@ -58,8 +62,7 @@ endif()
 function(flash_use_mlir target)
   target_link_libraries(${target} PRIVATE FlashHeaders)
   add_dependencies(${target} FlashGenerated)
-  # The time of a compilation is spent inside libMLIR; optimising our glue harder only slows the build.
-  target_compile_options(${target} PRIVATE -O1)
+  target_compile_options(${target} PRIVATE ${FLASH_MLIR_OPTIONS})
   if(TARGET FlashPrecompiled)
     target_precompile_headers(${target} REUSE_FROM FlashPrecompiled)
   endif()

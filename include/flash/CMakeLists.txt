@@ -17,5 +17,4 @@ flash_tablegen(Dialect/DataOps.td
 flash_tablegen(Transforms/Passes.td Transforms/Passes.h.inc "-gen-pass-decls -name FlashTransforms")
 flash_tablegen(Conversion/Passes.td Conversion/Passes.h.inc "-gen-pass-decls -name FlashConversion")
 flash_tablegen(Recognition/Passes.td Recognition/Passes.h.inc "-gen-pass-decls -name FlashRecognition")
-flash_tablegen(Parallel/Passes.td Parallel/Passes.h.inc "-gen-pass-decls -name FlashParallel")
 flash_tablegen(Pipelines/Passes.td Pipelines/Passes.h.inc "-gen-pass-decls -name FlashPipelines")

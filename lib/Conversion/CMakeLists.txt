@@ -1,1 +1,6 @@
-flash_add_library(FlashConversion ParamsWriter.cpp RefuseHostAccess.cpp ToRuntime.cpp LINK FlashTransforms)
+flash_add_library(FlashConversion
+  ParamsWriter.cpp
+  RefuseHostAccess.cpp
+  ToMpi.cpp
+  ToRuntime.cpp
+  LINK FlashTransforms)

@@ -8,7 +8,8 @@
 // keeps both buffers in use for as long as the call.
 #include "flash/Dialect/Emitter.h"
 #include "flash/Host/Pipeline.h"
-#include "flash/Parallel/Passes.h"
+#include "flash/Conversion/Passes.h"
+#include "flash/Dialect/Marks.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -19,7 +20,7 @@
 
 namespace mlir::flash {
 #define GEN_PASS_DEF_TOMPIPASS
-#include "flash/Parallel/Passes.h.inc"
+#include "flash/Conversion/Passes.h.inc"
 } // namespace mlir::flash
 
 using namespace mlir;

@@ -3,7 +3,7 @@ flash_add_library(FlashPipelines
   Import.cpp
   InitAll.cpp
   Pipeline.cpp
-  LINK FlashConversion FlashParallel FlashRecognition FlashTransforms)
+  LINK FlashConversion FlashRecognition FlashTransforms)
 
 # The one name under which a host gets every pass and pipeline. Optional parts add themselves.
 add_library(FlashPasses INTERFACE)

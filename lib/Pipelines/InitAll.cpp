@@ -2,7 +2,6 @@
 
 #include "flash/Conversion/Passes.h"
 #include "flash/Dialect/FlashDialect.h"
-#include "flash/Parallel/Passes.h"
 #include "flash/Pipelines/Lowering.h"
 #include "flash/Pipelines/Passes.h"
 #include "flash/Pipelines/Pipeline.h"
@@ -40,7 +39,6 @@ void flash::registerFlashPasses() {
   registerFlashRecognitionPasses();
   registerFusePipeline();
   registerFlashTransformsPasses();
-  registerFlashParallelPasses();
   registerFlashConversionPasses();
   registerFlashPipelinesPasses();
   registerFlashPipeline();

@@ -1,7 +1,6 @@
 #include "flash/Pipelines/Pipeline.h"
 
 #include "flash/Conversion/Passes.h"
-#include "flash/Parallel/Passes.h"
 #include "flash/Pipelines/Lowering.h"
 #include "flash/Pipelines/Passes.h"
 #include "flash/Recognition/Passes.h"

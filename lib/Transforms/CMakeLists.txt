@@ -14,6 +14,12 @@ flash_add_library(FlashTransforms
   Legalize/Legalize.cpp
   Legalize/PadWidths.cpp
   Legalize/Simplifications.cpp
+  SequenceParallel/HeadDealer.cpp
+  SequenceParallel/Ranks.cpp
+  SequenceParallel/SequenceParallel.cpp
+  SequenceParallel/SliceTokenwise.cpp
+  SequenceParallel/Slicer.cpp
+  SequenceParallel/SpreadAttention.cpp
   Unpad/PackAttention.cpp
   Unpad/PackedBatch.cpp
   Unpad/PackTokenwise.cpp

@@ -35,4 +35,18 @@ def RefuseHostAccessPass : Pass<"flash-refuse-host-access"> {
   }];
 }
 
+def ToMpiPass : Pass<"flash-to-mpi", "::mlir::ModuleOp"> {
+  let summary = "Turns the exchanges between ranks into calls to libflashmpi";
+  let description = [{
+    Run it just before bufferization. Each `shard` op that `--flash-sequence-parallel` made becomes
+    a call on buffers and a `cf.assert` on its status. The module's `flash.ranks` then says how many
+    processes must run it.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::bufferization::BufferizationDialect",
+                           "::mlir::cf::ControlFlowDialect", "::mlir::func::FuncDialect",
+                           "::mlir::LLVM::LLVMDialect", "::mlir::memref::MemRefDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
 #endif // FLASH_CONVERSION_PASSES_TD

@@ -16,6 +16,9 @@ inline constexpr llvm::StringLiteral kWorkspaceAttrName = "flash.workspace";
 /// On a module that calls libflashmpi: how many processes must run it.
 inline constexpr llvm::StringLiteral kRanksAttrName = "flash.ranks";
 
+/// The name of the `shard.grid` in a module that has been spread over ranks.
+inline constexpr llvm::StringLiteral kGridName = "flash_ranks";
+
 /// On packed attention or its gradient: a promise that every token belongs to a sequence, so that
 /// new buffers for the results need no clearing. Dropping it costs only time.
 inline constexpr llvm::StringLiteral kOwnsAllRowsAttrName = "flash.owns_all_rows";

@@ -98,4 +98,21 @@ def AddDestinationsPass : Pass<"flash-add-destinations"> {
   let dependentDialects = Flash_Emitted;
 }
 
+def SequenceParallelPass : Pass<"flash-sequence-parallel", "::mlir::ModuleOp"> {
+  let summary = "Spreads attention and its gradient over ranks";
+  let description = [{
+    Turns a program on whole sequences into the one that each of `ranks` processes runs. A rank
+    holds a slice of the tokens. `shard.all_to_all` trades it for a slice of the heads, attention
+    runs on those, and a second exchange trades back. Work that goes token by token stays on the
+    slice, and anything else gets the whole tensor from `shard.all_gather`.
+
+    An argument or result with the attribute `flash.sequence_axis` becomes the rank's slice along
+    that axis. All others are whole, and the same on every rank. Expects tensors.
+  }];
+  let options = [Option<"ranks", "ranks", "int", "1", "How many processes share each sequence">];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+                           "::mlir::linalg::LinalgDialect", "::mlir::scf::SCFDialect",
+                           "::mlir::shard::ShardDialect", "::mlir::tensor::TensorDialect"];
+}
+
 #endif // FLASH_TRANSFORMS_PASSES_TD

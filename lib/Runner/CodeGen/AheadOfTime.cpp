@@ -5,7 +5,7 @@
 #include "Entry.h"
 #include "Weights.h"
 
-#include "flash/Parallel/Passes.h"
+#include "flash/Dialect/Marks.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/Constants.h"
 #include "llvm/TargetParser/Host.h"

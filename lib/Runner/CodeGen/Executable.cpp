@@ -4,7 +4,7 @@
 #include "Entry.h"
 #include "Weights.h"
 
-#include "flash/Parallel/Passes.h"
+#include "flash/Dialect/Marks.h"
 #include "flash/Runner/flashhost.h"
 #include "flashrt/flashrt.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"

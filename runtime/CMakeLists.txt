@@ -16,6 +16,7 @@ add_library(flashrt SHARED
   reference/Reference.cpp)
 target_include_directories(flashrt PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(flashrt PUBLIC flashrt_headers)
+target_compile_options(flashrt PRIVATE -Werror=switch)
 target_link_options(flashrt PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(flashrt PROPERTIES
   CXX_VISIBILITY_PRESET hidden

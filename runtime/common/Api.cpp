@@ -1,6 +1,7 @@
 // The C entry points: each validates, finds the backend, and turns the outcome into a status code.
 #include "common/Atoms.h"
 #include "common/Validation.h"
+#include "cpu/Tiling.h"
 #include "cuda/Variants.h"
 
 #include <algorithm>
@@ -251,7 +252,7 @@ flashrt_status flashrt_preferred_block_sizes(const char *target, flashrt_dtype d
     if (!findKernel(*parsed, kind))
       return failure(FLASHRT_UNSUPPORTED, whyNoKernel(*parsed, kind));
     if (*parsed == Target::Cpu) {
-      *sizes = {256, 128};
+      *sizes = {cpu::tileRows(key_width, value_width), cpu::blockKeys};
     } else {
       const cuda::Tiling &tiling = cuda::tilingOnFullCard(*parsed, kind);
       *sizes = {tiling.rows, tiling.keys};

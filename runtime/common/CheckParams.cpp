@@ -85,12 +85,18 @@ Status checkTraining(const Problem &problem) {
     return invalid("dropout needs dropout_seed");
   if (problem.paged() && (problem.dropout > 0 || problem.probabilities.data || problem.backward))
     return invalid("paged keys take neither dropout, probabilities nor the backward pass");
-  const bool hasScores = problem.batch > 0 && problem.query_heads > 0 && problem.query_length > 0 &&
-                         problem.key_length > 0;
-  if (problem.grad_bias.data && !problem.bias.data && hasScores)
-    return invalid("grad_bias needs bias");
-  if (problem.grad_sinks.data && !problem.sinks.data && problem.query_heads > 0)
-    return invalid("grad_sinks needs sinks");
+  return {};
+}
+
+/// A gradient needs what it is the gradient of, unless that has no elements to point at.
+Status checkGradients(const Problem &problem, const Operands &operands) {
+  for (const Operand &gradient : operands) {
+    if (gradient.row->role != operand::Role::Gradient || !(problem.*gradient.view).data)
+      continue;
+    const Operand &primal = operands[&operand::primalOf(*gradient.row) - operand::rows.data()];
+    if (primal.isOptional() && !primal.empty() && !(problem.*primal.view).data)
+      return invalid(gradient.name, " needs ", primal.name);
+  }
   return {};
 }
 
@@ -114,11 +120,11 @@ Status checkType(const Operand &operand, const flashrt_view &view) {
   return invalid(operand.name, " must be ", allowed, ", but is ", dtypeName(view.dtype));
 }
 
-Status checkTypes(const Problem &problem) {
-  for (const Operand &operand : operandsOf(problem))
+Status checkTypes(const Problem &problem, const Operands &operands) {
+  for (const Operand &operand : operands)
     if (const flashrt_view &view = problem.*operand.view; view.data || !operand.isOptional()) {
       FLASHRT_TRY(checkType(operand, view));
-      if (!operand.isOptional() && operand.dtypes.contains(FLASHRT_F16))
+      if (operand.row->types.likeQuery)
         FLASHRT_TRY(checkSameType(operand.name, view, "query", problem.query));
     }
 
@@ -131,6 +137,10 @@ Status checkTypes(const Problem &problem) {
 }
 
 void resolveDefaults(Problem &problem) {
+  forEachView(problem, [&](const operand::Row &row, flashrt_view &view) {
+    if (!view.data && !row.types.dtypes.contains(view.dtype)) // An absent view may hold anything.
+      view.dtype = FLASHRT_F32;
+  });
   if (std::isnan(problem.scale))
     problem.scale = float(1 / std::sqrt(double(problem.key_width)));
   if (problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY && problem.hidden_score <= swallowingTerm)
@@ -241,7 +251,9 @@ Status checkAndResolve(Problem &problem) {
   FLASHRT_TRY(checkFormula(problem));
   FLASHRT_TRY(checkAddressing(problem));
   FLASHRT_TRY(checkTraining(problem));
-  FLASHRT_TRY(checkTypes(problem));
+  const Operands operands = operandsOf(problem);
+  FLASHRT_TRY(checkGradients(problem, operands));
+  FLASHRT_TRY(checkTypes(problem, operands));
   resolveDefaults(problem);
   return {};
 }
@@ -260,7 +272,10 @@ Status makeBackwardProblem(const flashrt_attention_params *params,
   problem = {{}, {}, nullptr, true};
   FLASHRT_TRY(readParams(params, problem));
   FLASHRT_TRY(readGradients(gradients, problem));
-  problem.probabilities = {};
+  forEachView(problem, [](const operand::Row &row, flashrt_view &view) {
+    if (!row.belongsTo(/*backward=*/true))
+      view = {};
+  });
   return checkAndResolve(problem);
 }
 

@@ -78,10 +78,8 @@ Status checkTables(const Problem &original, const Backend *card) {
   Problem problem = original;
   TableReader reader(problem, card);
   for (const Operand &operand : operandsOf(problem))
-    for (flashrt_view *table :
-         {&problem.query_starts, &problem.key_starts, &problem.page_table, &problem.key_lengths})
-      if (table == &(problem.*operand.view))
-        FLASHRT_TRY(reader.fetch(table->data, byteSpan(problem, operand)));
+    if (operand.row->role == operand::Role::Table)
+      FLASHRT_TRY(reader.fetch((problem.*operand.view).data, byteSpan(problem, operand)));
 
   if (problem.atoms)
     FLASHRT_TRY(reader.fetch(problem.atoms, {0, problem.batch * int64_t{sizeof(flashrt_atom)}}));

@@ -1,31 +1,45 @@
-// The shape and type of every view in a problem, for code that treats them all alike.
+// The rows of flashrt/operands.def with the sizes that they have in one problem, for code that
+// treats all views alike.
 #ifndef FLASHRT_COMMON_OPERANDS_H
 #define FLASHRT_COMMON_OPERANDS_H
 
 #include "common/Problem.h"
-#include "flashrt/capabilities.h"
+#include "flashrt/operands.h"
 
 #include <array>
 
 namespace flashrt {
 
-enum class Role { Input, Output, OptionalInput, OptionalOutput };
-
 struct Operand {
+  const operand::Row *row;
   const char *name;
   flashrt_view Problem::*view;
-  Role role;
   Dtypes dtypes;
   std::array<int64_t, 4> sizes; // Axes that the view lacks have size one.
+  bool written, required;       // In the problem's pass.
 
-  bool isWritten() const { return role == Role::Output || role == Role::OptionalOutput; }
-  bool isOptional() const { return role == Role::OptionalInput || role == Role::OptionalOutput; }
+  bool isWritten() const { return written; }
+  bool isOptional() const { return !required; }
   bool empty() const { return sizes[0] == 0 || sizes[1] == 0 || sizes[2] == 0 || sizes[3] == 0; }
 };
 
-using Operands = std::array<Operand, 28>;
+using Operands = std::array<Operand, operand::rows.size()>;
 
-/// Every view, present or not, with the role that it has in the problem's pass.
+/// The member of each row, in the table's order.
+inline constexpr flashrt_view Problem::*operandViews[] = {
+#define FLASHRT_VIEW(field, ...) &Problem::field,
+#define FLASHRT_GRADIENT FLASHRT_VIEW
+#include "flashrt/operands.def"
+};
+
+/// Calls `visit(row, view)` for every view, present or not. It needs no size to be valid.
+template <typename AnyProblem, typename Visit>
+void forEachView(AnyProblem &problem, const Visit &visit) {
+  for (size_t index = 0; index < operand::rows.size(); ++index)
+    visit(operand::rows[index], problem.*operandViews[index]);
+}
+
+/// Every view, present or not.
 Operands operandsOf(const Problem &problem);
 
 /// The bytes that an operand spans, counted from its `data`. A negative stride puts `begin` below

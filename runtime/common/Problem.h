@@ -59,18 +59,24 @@ FLASHRT_HOST_DEVICE int64_t ceilDiv(int64_t value, int64_t step) {
   return (value + step - 1) / step;
 }
 
+/// The enumeration behind a validated flashrt_dtype. Switch on this and give no default, so that a
+/// new type does not compile until every such switch has a case for it.
+using Dtype = decltype(FLASHRT_F32);
+
 FLASHRT_HOST_DEVICE int64_t elementSize(flashrt_dtype dtype) {
-  switch (dtype) {
+  switch (Dtype(dtype)) {
   case FLASHRT_BOOL:
     return 1;
   case FLASHRT_F16:
   case FLASHRT_BF16:
     return 2;
+  case FLASHRT_F32:
+  case FLASHRT_I32:
+    return 4;
   case FLASHRT_I64:
     return 8;
-  default:
-    return 4;
   }
+  __builtin_unreachable();
 }
 
 /// How many elements past `view.data` an element lies.

@@ -4,6 +4,7 @@ include(FlashOpenMP)
 add_library(flashrt_cpu OBJECT CpuBackend.cpp Kernel.cpp ReplayPlan.cpp Threads.cpp)
 target_include_directories(flashrt_cpu PRIVATE ..)
 target_link_libraries(flashrt_cpu PRIVATE flashrt_headers hwy::hwy flash_openmp)
+target_compile_options(flashrt_cpu PRIVATE -Werror=switch)
 set_target_properties(flashrt_cpu PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)

@@ -12,12 +12,9 @@ namespace {
 
 static_assert(findKernel(Target::Cpu, {FLASHRT_F32, maxWidth, maxWidth})->maxKeyWidth == maxWidth);
 
-/// A tile's queries and sums should stay in the L2 cache beside a block of keys and values, and
-/// its rows should be enough to pay for widening that block. Measured on Zen 5, with 1 MiB of L2.
 TileLimits tileLimits(const Problem &problem, const InstructionSet &set) {
-  constexpr int64_t floats = 72 << 10, goodRows = 192;
-  const int64_t rows = floats / (problem.key_width + problem.value_width);
-  TileLimits limits{clampIndex(rows, goodRows, maxTileRows), goodRows, set.stripRows, blockKeys};
+  TileLimits limits{tileRows(problem.key_width, problem.value_width), goodTileRows, set.stripRows,
+                    blockKeys};
 
   // Where heads alternate in memory, as in pages, the hardware's prefetcher runs on from one into
   // the next. Decoding, which waits for memory, should then use what it fetched. Only tall tiles

@@ -9,6 +9,8 @@
 #include "cpu/Kernel.h"
 #include "cpu/Simd-inl.h"
 
+#include <cstdlib>
+
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 
@@ -21,12 +23,19 @@ using Bits = hn::Vec<decltype(i32)>;
 /// Calls `body` with a value of the C++ type that stands for `dtype`.
 template <typename Body>
 HWY_INLINE void withElement(flashrt_dtype dtype, const Body &body) {
-  if (dtype == FLASHRT_F32)
-    body(float{});
-  else if (dtype == FLASHRT_F16)
-    body(F16{});
-  else
-    body(BF16{});
+  switch (Dtype(dtype)) {
+  case FLASHRT_F32:
+    return body(float{});
+  case FLASHRT_F16:
+    return body(F16{});
+  case FLASHRT_BF16:
+    return body(BF16{});
+  case FLASHRT_BOOL:
+  case FLASHRT_I32:
+  case FLASHRT_I64:
+    break;
+  }
+  std::abort(); // Validation lets only floats through.
 }
 
 HWY_INLINE Bits bits(int32_t value) { return hn::Set(i32, value); }

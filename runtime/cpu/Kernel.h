@@ -3,6 +3,7 @@
 #define FLASHRT_CPU_KERNEL_H
 
 #include "cpu/ReplayPlan.h"
+#include "cpu/Tiling.h"
 
 #include <hwy/aligned_allocator.h>
 
@@ -12,16 +13,12 @@
 namespace flashrt::cpu {
 
 constexpr int maxWidth = 256;
-constexpr int maxTileRows = 576;
 constexpr int maxGradientRows = 384;
 
 /// With more rows than this for a KV head, the tall tile is faster than the short one.
 constexpr int fewRows = 12;
 /// The rows of a short tile, over all its KV heads.
 constexpr int maxBundleRows = 8 * fewRows;
-
-/// The keys in one step of the main loop.
-constexpr int blockKeys = 128;
 
 /// A row's softmax statistics over some keys: `mass` is the sum of exp(score - peak).
 struct RowStats {

@@ -52,7 +52,7 @@ struct RegisterTile {
 class TallScores {
 public:
   static constexpr int stripRows = stripVectors * lanes;
-  static_assert(maxTileRows % stripRows == 0 && maxGradientRows % stripRows == 0);
+  static_assert(wholeStrips % stripRows == 0 && maxGradientRows % stripRows == 0);
 
   Lookahead lookahead;
 

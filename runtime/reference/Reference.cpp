@@ -27,9 +27,18 @@ double real(const flashrt_view &view, std::initializer_list<int64_t> indices) {
 }
 
 int64_t integer(const flashrt_view &view, std::initializer_list<int64_t> indices) {
-  if (view.dtype == FLASHRT_I64)
+  switch (Dtype(view.dtype)) {
+  case FLASHRT_I32:
+    return static_cast<const int32_t *>(view.data)[at(view, indices)];
+  case FLASHRT_I64:
     return static_cast<const int64_t *>(view.data)[at(view, indices)];
-  return static_cast<const int32_t *>(view.data)[at(view, indices)];
+  case FLASHRT_F32:
+  case FLASHRT_F16:
+  case FLASHRT_BF16:
+  case FLASHRT_BOOL:
+    break;
+  }
+  throw std::logic_error("type " + std::to_string(view.dtype) + " is no integer");
 }
 
 void appendRow(std::vector<double> &rows, const flashrt_view &view, int64_t start, int64_t width) {

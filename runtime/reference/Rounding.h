@@ -2,11 +2,13 @@
 #ifndef FLASHRT_REFERENCE_ROUNDING_H
 #define FLASHRT_REFERENCE_ROUNDING_H
 
-#include "flashrt/flashrt.h"
+#include "common/Problem.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <stdexcept>
+#include <string>
 
 namespace flashrt::reference {
 
@@ -18,7 +20,22 @@ inline int exponentOf(double x) { return int(std::bit_cast<uint64_t>(x) >> 52 & 
 struct ShortFloat {
   int fractionBits;
 
-  explicit ShortFloat(flashrt_dtype dtype) : fractionBits(dtype == FLASHRT_F16 ? 10 : 7) {}
+  explicit ShortFloat(flashrt_dtype dtype) : fractionBits(fractionBitsOf(dtype)) {}
+
+  static int fractionBitsOf(flashrt_dtype dtype) {
+    switch (Dtype(dtype)) {
+    case FLASHRT_F16:
+      return 10;
+    case FLASHRT_BF16:
+      return 7;
+    case FLASHRT_F32:
+    case FLASHRT_BOOL:
+    case FLASHRT_I32:
+    case FLASHRT_I64:
+      break;
+    }
+    throw std::logic_error("type " + std::to_string(dtype) + " is no 16-bit float");
+  }
 
   int infinityBits() const { return 0x7fff >> fractionBits << fractionBits; }
   int minExponent() const { return 1 - (0x3fff >> fractionBits); }

@@ -117,20 +117,20 @@ void addSplit(Suite &suite) {
              .threads = 2},
             true);
 
-  Case starved{.batch = 2,
-               .heads = 4,
-               .kvHeads = 1,
-               .queries = 1,
-               .keys = 4200,
-               .width = 16,
-               .keyValid = [](At at) { return at.b == 0 && at.j > 4000; },
-               .emptyRows = FLASHRT_EMPTY_ROWS_MEAN,
-               .threads = 4};
-  addCase(suite, "split/empty-rows-mean", starved);
-  starved.emptyRows = FLASHRT_EMPTY_ROWS_PENALTY;
-  starved.hiddenScore = -10000;
-  starved.hugeScores = true;
-  addCase(suite, "split/empty-rows-penalty", starved);
+  Case empty{.batch = 2,
+             .heads = 4,
+             .kvHeads = 1,
+             .queries = 1,
+             .keys = 4200,
+             .width = 16,
+             .keyValid = [](At at) { return at.b == 0 && at.j > 4000; },
+             .emptyRows = FLASHRT_EMPTY_ROWS_MEAN,
+             .threads = 4};
+  addCase(suite, "split/empty-rows-mean", empty);
+  empty.emptyRows = FLASHRT_EMPTY_ROWS_PENALTY;
+  empty.hiddenScore = -10000;
+  empty.hugeScores = true;
+  addCase(suite, "split/empty-rows-penalty", empty);
 }
 
 } // namespace

@@ -1,6 +1,5 @@
 // Planning atoms, and asking which sizes suit a target.
 #include "Call.h"
-#include "flashrt/capabilities.h"
 
 #include <algorithm>
 
@@ -78,16 +77,22 @@ void checkBadPlans(flashrt_device device) {
   expectRefusal(16, "page_table has i64");
 }
 
+/// The sizes that docs/runtime.md and docs/cuda.md give for each kernel's tiles.
 void checkBlockSizes() {
+  const struct {
+    const char *target;
+    flashrt_dtype dtype;
+    int64_t width, queries, pageSize;
+  } cases[] = {{"cpu", FLASHRT_F32, 64, 576, 128},    {"cpu", FLASHRT_F16, 80, 384, 128},
+               {"cpu", FLASHRT_BF16, 128, 288, 128},  {"cpu", FLASHRT_F32, 256, 192, 128},
+               {"sm_75", FLASHRT_F16, 128, 64, 32},   {"sm_80", FLASHRT_F16, 64, 128, 128},
+               {"sm_80", FLASHRT_BF16, 128, 128, 64}, {"sm_86", FLASHRT_F16, 256, 128, 32},
+               {"sm_90", FLASHRT_F32, 64, 64, 32}};
   flashrt_block_sizes sizes{};
-  for (std::string_view target : flashrt::targetNames) {
-    const flashrt::Kernel *kernel = flashrt::findKernel(
-        *flashrt::parseTarget(target), {FLASHRT_F16, 128, 128, {flashrt::Feature::Paged}});
-    const flashrt_status status =
-        flashrt_preferred_block_sizes(std::string(target).c_str(), FLASHRT_F16, 128, 128, &sizes);
-    expect((status == FLASHRT_OK) == (kernel != nullptr), target, " gave status ", status);
-    expect(!kernel || (sizes.queries == kernel->queryTile && sizes.page_size == kernel->keyTile),
-           target, " gave ", sizes.queries, " and ", sizes.page_size);
+  for (const auto &[target, dtype, width, queries, pageSize] : cases) {
+    expectOk(flashrt_preferred_block_sizes(target, dtype, width, width, &sizes));
+    expect(sizes.queries == queries && sizes.page_size == pageSize, target, " gave ", sizes.queries,
+           " and ", sizes.page_size, " at a width of ", width);
   }
   expectError(flashrt_preferred_block_sizes("sm_60", FLASHRT_F16, 64, 64, &sizes),
               FLASHRT_INVALID_ARGUMENT, "no target named 'sm_60'");

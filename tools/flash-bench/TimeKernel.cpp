@@ -51,7 +51,7 @@ void *allocate(size_t bytes) {
 /// A [outer, heads, tokens, width] view of normal random numbers, which repeat at an odd period.
 flashrt_view randomView(flashrt_dtype dtype, int64_t outer, int64_t heads, int64_t tokens,
                         int64_t width, bool tokensFirst) {
-  const int64_t size = dtype == FLASHRT_F32 ? 4 : 2, count = outer * heads * tokens * width;
+  const int64_t size = flashrt::elementSize(dtype), count = outer * heads * tokens * width;
   const int64_t period = std::min<int64_t>(count, 65521);
   char *data = static_cast<char *>(allocate(count * size));
   std::normal_distribution<double> normal;

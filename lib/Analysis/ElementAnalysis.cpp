@@ -151,7 +151,8 @@ private:
   llvm::SmallDenseMap<Value, Expr, 8> known;
 };
 
-ElementAnalysis::ElementAnalysis(Block &block) : block(block), b(block.getParentOp()->getContext()) {
+ElementAnalysis::ElementAnalysis(Block &block)
+    : block(block), b(block.getParentOp()->getContext()) {
   for (Operation &op : block)
     places.try_emplace(&op, places.size() + 1);
   for (Operation &op : block)

@@ -71,9 +71,10 @@ static void deriveFacts(Node &node) {
     node.hasDivision |= operand->hasDivision;
   }
   node.isPartial |= node.is(Kind::Load) || node.is(Kind::Table) || node.is(Kind::Opaque);
-  node.readsData |= node.is(Kind::Load) || node.is(Kind::Table) || node.is(Kind::Scalar) ||
-                    (node.is(Kind::Integer) && !llvm::isInt<53>(node.integer())) ||
-                    isa_and_nonnull<arith::MulIOp, arith::ShLIOp, arith::ExtUIOp, arith::DivUIOp>(node.prototype);
+  node.readsData |=
+      node.is(Kind::Load) || node.is(Kind::Table) || node.is(Kind::Scalar) ||
+      (node.is(Kind::Integer) && !llvm::isInt<53>(node.integer())) ||
+      isa_and_nonnull<arith::MulIOp, arith::ShLIOp, arith::ExtUIOp, arith::DivUIOp>(node.prototype);
   node.hasDivision |= node.is(Kind::FloorDiv);
   node.isChoice = node.isConstant();
 

@@ -113,9 +113,10 @@ Value Materializer::compute(Expr e, ArrayRef<Axis> axes, Type element, ArrayRef<
   const SmallVector<Expr> sizes =
       llvm::map_to_vector(loops, [&](const Axis &loop) { return sizeOf(b, loop); });
   if (e->isConstant() && llvm::all_of(sizes, [](Expr size) { return size->isConstant(); })) {
-    const Attribute value = e->is(Kind::Real)      ? Attribute(builder.getFloatAttr(element, e->real))
-                            : e->is(Kind::Boolean) ? builder.getBoolAttr(e->isTrue())
-                                                   : Attribute(builder.getIntegerAttr(element, e->integer()));
+    const Attribute value = e->is(Kind::Real) ? Attribute(builder.getFloatAttr(element, e->real))
+                            : e->is(Kind::Boolean)
+                                ? builder.getBoolAttr(e->isTrue())
+                                : Attribute(builder.getIntegerAttr(element, e->integer()));
     return regroup(
         arith::ConstantOp::create(builder, DenseElementsAttr::get(typeOf(sizes, element), value)),
         loops, axes);

@@ -94,8 +94,7 @@ Value ScalarEmitter::create(Expr e, ArrayRef<Value> in) {
   case Kind::Equal:
     return arith::CmpIOp::create(builder, Predicate::eq, in[0], in[1]);
   case Kind::Compare:
-    return arith::CmpFOp::create(builder, e->predicate(), in[0],
-                                 in[1]);
+    return arith::CmpFOp::create(builder, e->predicate(), in[0], in[1]);
   case Kind::Not:
     return fold<arith::XOrIOp>(
         {in[0], arith::ConstantOp::create(builder, builder.getBoolAttr(true))});

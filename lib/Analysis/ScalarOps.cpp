@@ -173,8 +173,7 @@ Expr ExprBuilder::importFloat(Operation *op, ArrayRef<Expr> in) {
         if (Expr cases = distribute(x, x, [&](Expr p, Expr) { return import(op, p); }))
           return cases;
         Expr n = exactInteger(x);
-        return n && fits(n, type) && (isa<arith::FPToSIOp>(op) || isNonNegative(n)) ? n
-                                                                                          : nullptr;
+        return n && fits(n, type) && (isa<arith::FPToSIOp>(op) || isNonNegative(n)) ? n : nullptr;
       })
       .Default(nullptr);
 }

@@ -62,8 +62,8 @@ static bool hasHarmlessBody(linalg::LinalgOp op) {
   return !op.getBlock()->walk(check).wasInterrupted();
 }
 
-/// The axis must be a parallel loop that indexes each result in one dimension, and each input in one
-/// or none. An index such as `i + k`, as in a convolution, mixes tokens.
+/// The axis must be a parallel loop that indexes each result in one dimension, and each input in
+/// one or none. An index such as `i + k`, as in a convolution, mixes tokens.
 static Match followLinalg(linalg::LinalgOp op, Value known, const TokenAxis &axis) {
   if (!op.hasPureTensorSemantics() || !hasHarmlessBody(op))
     return std::nullopt;
@@ -138,9 +138,9 @@ std::optional<TokenAxis> TokenAnalysis::reshape(const TokenAxis &axis, ArrayRef<
   // Only an axis of length 1 fits several dimensions, and then it prefers one of its own.
   std::optional<TokenAxis> found;
   for (const int dim : llvm::seq<int>(to.size())) {
-    const TokenAxis fit{dim, remainder(axis.outer, from.take_front(axis.dim), to.take_front(dim)),
-                        axis.length,
-                        remainder(axis.inner, from.drop_front(axis.dim + 1), to.drop_front(dim + 1))};
+    const TokenAxis fit{
+        dim, remainder(axis.outer, from.take_front(axis.dim), to.take_front(dim)), axis.length,
+        remainder(axis.inner, from.drop_front(axis.dim + 1), to.drop_front(dim + 1))};
     if (fit.outer && fit.inner && (!found || (fit.isWholeDim() && !found->isWholeDim())))
       found = fit;
   }
@@ -168,8 +168,8 @@ Match TokenAnalysis::followReshape(Operation *op, Value known, const TokenAxis &
     Span joined{static_cast<int>(number), 1};
     Span apart{static_cast<int>(group.front()), static_cast<int>(group.size())};
     if (from.size() < to.size() ? joined.first == axis.dim : llvm::is_contained(group, axis.dim))
-      std::tie(inFrom, inTo) = from.size() < to.size() ? std::pair(joined, apart)
-                                                       : std::pair(apart, joined);
+      std::tie(inFrom, inTo) =
+          from.size() < to.size() ? std::pair(joined, apart) : std::pair(apart, joined);
   }
 
   std::optional<TokenAxis> other =

@@ -88,8 +88,7 @@ Expr MaskFinder::recoverTerm(Expr term, unsigned levels) {
       // Conjuncts show when the condition is the one under which keys are visible.
       const bool flips = part->ifTrue()->is(Kind::Real) && hides(part->ifTrue()->real);
       Expr condition = flips ? b.negate(part->condition()) : part->condition();
-      part = b.select(recoverCondition(condition),
-                      recoverTerm(part->arm(!flips), levels - 1),
+      part = b.select(recoverCondition(condition), recoverTerm(part->arm(!flips), levels - 1),
                       recoverTerm(part->arm(flips), levels - 1));
     }
     sum = b.apply(Kind::Add, sum, part);

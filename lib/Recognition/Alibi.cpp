@@ -59,9 +59,9 @@ static bool takeSlopes(MatchContext &cx, const Roles &roles, Expr term, Masking 
 
   // Where hidden keys keep their terms, the distances to the right count too.
   Visibility &visibility = masking.visibility;
-  const bool hiddenTermsCount = (masking.emptyRows == EmptyRows::Penalty ||
-                                 masking.emptyRows == EmptyRows::FillThenBias) &&
-                                !swallows(masking.hiddenScore);
+  const bool hiddenTermsCount =
+      (masking.emptyRows == EmptyRows::Penalty || masking.emptyRows == EmptyRows::FillThenBias) &&
+      !swallows(masking.hiddenScore);
   const bool leftOnly = visibility.right == 0 && !hiddenTermsCount;
   SmallVector<Expr> offsets{b.integer(0), bottomRightOffset(b, roles)};
   if (visibility.offset)
@@ -77,9 +77,12 @@ static bool takeSlopes(MatchContext &cx, const Roles &roles, Expr term, Masking 
 
 /// Whether a term is too small to round away any of a score, and cannot be NaN.
 static bool isHarmless(MatchContext &cx, Expr term) {
-  return cx.bounds.of(term).magnitude() < -flashrt::roundedScore && !findNode(term, [&](Expr e) {
-           return isa<FloatType>(e->type) && std::isinf(cx.bounds.of(e).magnitude());
-         });
+  return cx.bounds.of(term).magnitude() < -flashrt::roundedScore &&
+         !findNode(
+             term,
+             [&](Expr e) {
+               return isa<FloatType>(e->type) && std::isinf(cx.bounds.of(e).magnitude());
+             });
 }
 
 void simplifyBias(MatchContext &cx, const Roles &roles, Masking &masking, Type precision,

@@ -6,9 +6,9 @@
 //
 //   A hidden key scores   in the source                     empty_rows
 //   -infinity             any mask of -infinity             nan, or zero under a guard
-//   c                     mask ? s + B : c                  fill(c); or mean, if c is below all else
-//   c + B                 (mask ? s : c) + B                fill_then_bias(c)
-//   s + B + c             s + B + (mask ? 0 : c)            penalty(c)
+//   c                     mask ? s + B : c                  fill(c); or mean, if c is below all
+//   else c + B                 (mask ? s : c) + B                fill_then_bias(c) s + B + c s + B
+//   + (mask ? 0 : c)            penalty(c)
 //
 // Adding a c that swallows the score counts as selecting it. Where the masks together fit no row of
 // this table, some stay in the bias. A select never does, since the bias would not drop a NaN.
@@ -245,7 +245,8 @@ FailureOr<Masking> MaskingMatcher::maskSelectsAlone() {
 LogicalResult MaskingMatcher::checkOddRows(const Masking &masking) {
   const double least = masking.bias ? cx.bounds.of(masking.bias).lo : 0;
   const bool mayBeEmpty = !masking.visibility.everyRowSeesAKey;
-  const bool hiddenKeysTie = masking.emptyRows != EmptyRows::Penalty && !swallows(masking.hiddenScore);
+  const bool hiddenKeysTie =
+      masking.emptyRows != EmptyRows::Penalty && !swallows(masking.hiddenScore);
   if (weights.losesLargeSums &&
       ((masking.isFinite() && (mayBeEmpty || hiddenKeysTie)) || hides(least)))
     return cx.miss(
@@ -257,16 +258,17 @@ LogicalResult MaskingMatcher::checkOddRows(const Masking &masking) {
                    "or use minus infinity");
 
   // Only the logits' own masks count here, which is all of them unless there is a gate.
-  const bool hasOtherMask = scores.added != b.select(weights.gate, b.real(0, cx.f32),
-                                                     b.real(-kInfinity, cx.f32));
+  const bool hasOtherMask =
+      scores.added != b.select(weights.gate, b.real(0, cx.f32), b.real(-kInfinity, cx.f32));
   if (weights.spoilsInfiniteRows && hasOtherMask &&
       ((!masking.isFinite() && mayBeEmpty) || least == -kInfinity))
     return cx.miss("a row of minus infinities is NaN in spite of its sink or guard; take the sink "
                    "into the maximum, or guard the maximum too");
 
-  const bool floorIsFill = masking.emptyRows == EmptyRows::Fill &&
-                           masking.hiddenScore == scores.logitOfNaN;
-  if (scores.logitOfNaN && (scores.runtimeScale || weights.shiftsByGatedKeys || !swallows(*scores.logitOfNaN) || !floorIsFill))
+  const bool floorIsFill =
+      masking.emptyRows == EmptyRows::Fill && masking.hiddenScore == scores.logitOfNaN;
+  if (scores.logitOfNaN && (scores.runtimeScale || weights.shiftsByGatedKeys ||
+                            !swallows(*scores.logitOfNaN) || !floorIsFill))
     return cx.miss("a floor drops NaN from its scores, and hidden keys do not lie on that floor; "
                    "use a maximum that keeps NaN");
   return success();
@@ -293,15 +295,15 @@ FailureOr<Masking> MaskingMatcher::finish(Masking masking, Expr visible) {
     return failure();
 
   const double least = masking.bias ? cx.bounds.of(masking.bias).lo : 0;
-  const bool addsHiddenScore = masking.emptyRows == EmptyRows::Penalty ||
-                               masking.emptyRows == EmptyRows::FillThenBias;
+  const bool addsHiddenScore =
+      masking.emptyRows == EmptyRows::Penalty || masking.emptyRows == EmptyRows::FillThenBias;
   if (scores.precision != cx.f32 && (addsHiddenScore || least <= flashrt::roundedScore))
     masking.scoreType = scores.precision;
   const double lowest = least + (addsHiddenScore ? masking.hiddenScore : 0);
   masking.zeroesWeightlessRows =
       weights.zeroesEmptyRows &&
       (weights.mayUnderflow() || (masking.isFinite() && masking.emptyRows != EmptyRows::Mean &&
-                              roundTo(lowest, scores.precision) == -kInfinity));
+                                  roundTo(lowest, scores.precision) == -kInfinity));
   return masking;
 }
 

@@ -117,7 +117,8 @@ static FailureOr<Attention> matchProduct(MatchContext &cx, Value softmax, Value 
     all.gate = all.zeroedBy = cx.b.boolean(true);
     all.spoilsInfiniteRows = false;
     const FailureOr<Scores> scores = matchScores(cx, all, keys);
-    match.ungated = succeeded(scores) ? matchMasking(cx, match.roles, all, *scores) : failure();
+    if (succeeded(scores))
+      match.ungated = matchMasking(cx, match.roles, all, *scores);
     if (!match.ungated)
       return failure();
   }

@@ -164,9 +164,8 @@ FailureOr<JoinedSum> joinProducts(MatchContext &cx, Expr sum, Value softmax) {
       if (joined.keys.empty())
         return failure();
       *axis = joined.keys[0];
-      joined.values =
-          Pieces(cx, llvm::map_to_vector(parts, [](const Part &part) { return part.value; }),
-                 joined.keys);
+      joined.values = Pieces(
+          cx, llvm::map_to_vector(parts, [](const Part &part) { return part.value; }), joined.keys);
       Expr whole = cx.analysis.element(origin.tensor, indices);
       whole = b.cast(b.cast(whole, stripWidening(probability)->type), cx.f32);
       joined.term = b.apply(Kind::Mul, whole, b.cast(joined.values.standIn, cx.f32));

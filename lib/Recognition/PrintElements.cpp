@@ -108,13 +108,17 @@ void ElementPrinter::printTensor(Value tensor) {
 
 void ElementPrinter::printMatch(const Attention &match) {
   const Roles &roles = match.roles;
-  for (auto [axis, letter] : {std::pair(roles.batch, "b"), {roles.keyHeads, "h"},
-                              {roles.group, "g"}, {roles.queries, "i"}, {roles.keys, "j"},
-                              {roles.depth, "d"}, {roles.width, "e"}})
+  for (auto [axis, letter] : {std::pair(roles.batch, "b"),
+                              {roles.keyHeads, "h"},
+                              {roles.group, "g"},
+                              {roles.queries, "i"},
+                              {roles.keys, "j"},
+                              {roles.depth, "d"},
+                              {roles.width, "e"}})
     name(axis, letter);
   os << " is attention over ";
-  printRange(flatten(
-      {roles.batch, roles.heads(), roles.queries, roles.keys, roles.depth, roles.width}));
+  printRange(
+      flatten({roles.batch, roles.heads(), roles.queries, roles.keys, roles.depth, roles.width}));
   os << '\n';
 
   auto line = [&](StringRef label, Expr e) {
@@ -134,11 +138,16 @@ void ElementPrinter::printMatch(const Attention &match) {
   operand("key", match.scores.key, match.scores.keyPieces);
   operand("value", match.weights.values, match.valuePieces);
   const Visibility &v = match.masking.visibility;
-  for (auto [label, e] : {std::pair("kept", match.scores.kept), {"added", match.scores.added},
-                          {"sink", match.weights.sink}, {"slopes", match.masking.slopes},
-                          {"bias", match.masking.bias}, {"offset", v.offset},
-                          {"query_valid", v.queryValid}, {"key_valid", v.keyValid},
-                          {"query_segments", v.querySegments}, {"key_segments", v.keySegments},
+  for (auto [label, e] : {std::pair("kept", match.scores.kept),
+                          {"added", match.scores.added},
+                          {"sink", match.weights.sink},
+                          {"slopes", match.masking.slopes},
+                          {"bias", match.masking.bias},
+                          {"offset", v.offset},
+                          {"query_valid", v.queryValid},
+                          {"key_valid", v.keyValid},
+                          {"query_segments", v.querySegments},
+                          {"key_segments", v.keySegments},
                           {"boolean_mask", v.mask}})
     if (e)
       line(label, e);
@@ -174,9 +183,8 @@ struct PrintElementsPass : impl::PrintElementsPassBase<PrintElementsPass> {
       llvm::raw_string_ostream os(text);
       AsmState state(function);
       os << '@' << function.getName() << '\n';
-      function->walk<WalkOrder::PreOrder>([&](Block *block) {
-        ElementPrinter(*block, state, os).printAll();
-      });
+      function->walk<WalkOrder::PreOrder>(
+          [&](Block *block) { ElementPrinter(*block, state, os).printAll(); });
       llvm::errs() << text;
     });
     markAllAnalysesPreserved();

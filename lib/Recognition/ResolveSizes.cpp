@@ -17,7 +17,8 @@ static FailureOr<OpFoldResult> sizeFromOperands(OpBuilder &builder, OpResult res
   Value sameShape;
   if (isa<tensor::CastOp>(op))
     sameShape = op->getOperand(0);
-  else if (auto styled = dyn_cast<DestinationStyleOpInterface>(op); styled && isa<linalg::LinalgDialect>(op->getDialect()))
+  else if (auto styled = dyn_cast<DestinationStyleOpInterface>(op);
+           styled && isa<linalg::LinalgDialect>(op->getDialect()))
     sameShape = styled.getTiedOpOperand(result)->get();
   if (sameShape)
     return OpFoldResult(builder.createOrFold<tensor::DimOp>(op->getLoc(), sameShape, axis));

@@ -62,8 +62,10 @@ private:
   Value createBroadcast(Expr e, ArrayRef<Axis> axes, Type element);
   Value createOffsets(Expr offset);
   void addScoring(const Masking &masking, AttentionOperands &operands, AttentionOptions &options);
-  void addVisibility(const Masking &masking, AttentionOperands &operands, AttentionOptions &options);
-  AttentionOp createOp(const Masking &masking, AttentionOperands operands, AttentionOptions options);
+  void addVisibility(const Masking &masking, AttentionOperands &operands,
+                     AttentionOptions &options);
+  AttentionOp createOp(const Masking &masking, AttentionOperands operands,
+                       AttentionOptions options);
   Expr lseOf(AttentionOp op);
   Expr finishRows(Expr output, Expr lse, Expr ungatedLse);
 
@@ -205,7 +207,8 @@ Value Rewriter::createBroadcast(Expr e, ArrayRef<Axis> axes, Type element) {
                              llvm::map_to_vector(axes, needed), element);
 }
 
-void Rewriter::addScoring(const Masking &masking, AttentionOperands &operands, AttentionOptions &options) {
+void Rewriter::addScoring(const Masking &masking, AttentionOperands &operands,
+                          AttentionOptions &options) {
   const Scores &scores = match.scores;
   if (scores.runtimeScale)
     operands.runtimeScale = createBroadcast(
@@ -230,8 +233,8 @@ static Type integerTypeFor(ArrayRef<Expr> exprs) {
   return IntegerType::get(exprs[0]->type.getContext(), llvm::all_of(exprs, fits) ? 32 : 64);
 }
 
-/// An offset that is derived from a run-time threshold, as `-w` is from `i - j >= w`, may not fit in
-/// 64 bits. But one far beyond every key hides the same keys as any other such.
+/// An offset that is derived from a run-time threshold, as `-w` is from `i - j >= w`, may not fit
+/// in 64 bits. But one far beyond every key hides the same keys as any other such.
 Value Rewriter::createOffsets(Expr offset) {
   if (offset->is(Kind::Sum) && offset->readsData && std::isinf(offset->bounds.magnitude())) {
     Expr far = b.integer(int64_t(1) << 62), minusFar = b.mul(far, -1);
@@ -241,7 +244,8 @@ Value Rewriter::createOffsets(Expr offset) {
   return createBroadcast(offset, {roles.batch}, integerTypeFor(offset));
 }
 
-void Rewriter::addVisibility(const Masking &masking, AttentionOperands &operands, AttentionOptions &options) {
+void Rewriter::addVisibility(const Masking &masking, AttentionOperands &operands,
+                             AttentionOptions &options) {
   const Visibility &v = masking.visibility;
   Builder types(b.getContext());
   options.mask = v.right == 0 ? Mask::Causal : Mask::None;
@@ -338,8 +342,9 @@ void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   operands.key =
       createOperand(match.scores.key, {roles.batch, roles.keyHeads, roles.keys, roles.depth},
                     element, layouts.key);
-  operands.value = createOperand(
-      weights.values, {roles.batch, roles.keyHeads, roles.keys, roles.width}, element, layouts.value);
+  operands.value =
+      createOperand(weights.values, {roles.batch, roles.keyHeads, roles.keys, roles.width}, element,
+                    layouts.value);
 
   const LogicalAxes logical{roles.batch, roles.heads(), roles.queries, roles.width};
   auto suits = [&](Layout layout) {
@@ -352,8 +357,8 @@ void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   Expr output = materializer.adopt(op.getOutput(), arrange(logical, layouts.result));
   Expr ungatedLse = nullptr;
   if (match.ungated) {
-    operands.value = createOperand(b.real(0, element), {roles.batch, roles.keyHeads, roles.keys, {}},
-                                   element, layouts.value);
+    operands.value = createOperand(
+        b.real(0, element), {roles.batch, roles.keyHeads, roles.keys, {}}, element, layouts.value);
     ungatedLse = lseOf(createOp(*match.ungated, operands, options));
   }
   Expr result =

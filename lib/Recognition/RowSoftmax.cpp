@@ -265,8 +265,7 @@ bool SoftmaxMatcher::isRowMax(Expr shift, Expr logits) {
       return false;
     const bool comparesWithInfinity =
         e->is(Kind::Compare) &&
-        (e->lhs() == e->rhs() ||
-         (e->rhs()->is(Kind::Real) && std::isinf(e->rhs()->real)));
+        (e->lhs() == e->rhs() || (e->rhs()->is(Kind::Real) && std::isinf(e->rhs()->real)));
     onlyTestsFinite &=
         comparesWithInfinity || isa_and_nonnull<math::AbsFOp>(e->prototype) ||
         (e->is(Kind::MaxNum) && e->rhs()->isReal(-kInfinity)) ||

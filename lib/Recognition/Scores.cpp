@@ -212,7 +212,8 @@ LogicalResult ScoreMatcher::openPieces(Expr load, tensor::ConcatOp concat) {
     return piece.scores;
   };
 
-  const auto longer = llvm::find_if(concat.getInputs(), [&](Value v) { return !axisOf(v).empty(); });
+  const auto longer =
+      llvm::find_if(concat.getInputs(), [&](Value v) { return !axisOf(v).empty(); });
   const FailureOr<Scores> first =
       matchPiece(longer == concat.getInputs().end() ? concat.getInputs()[0] : *longer, nullptr);
   if (failed(first))
@@ -324,11 +325,10 @@ LogicalResult ScoreMatcher::multiply(Kind kind, Expr factor) {
   auto staysMask = [&](Expr leaf) { return leaf == minusInfinity && !weights.zeroesNaNRows; };
   if (cx.bounds.of(factor).lo < 0 && hasLeaf(scores.added, staysMask)) {
     using enum arith::CmpFPredicate;
-    Expr masks = mapLeaves(b, scores.added, [&](Expr leaf) {
-      return staysMask(leaf) ? leaf : b.real(0, cx.f32);
-    });
-    Expr turns = b.all({b.compare(ULT, factor, b.real(0, factor->type)),
-                        b.compare(OEQ, masks, minusInfinity)});
+    Expr masks = mapLeaves(b, scores.added,
+                           [&](Expr leaf) { return staysMask(leaf) ? leaf : b.real(0, cx.f32); });
+    Expr turns = b.all(
+        {b.compare(ULT, factor, b.real(0, factor->type)), b.compare(OEQ, masks, minusInfinity)});
     scores.turned = b.select(scores.turned, b.negate(turns), turns);
   }
   scores.added = mapLeaves(b, scores.added, [&](Expr leaf) {

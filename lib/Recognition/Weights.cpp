@@ -33,7 +33,8 @@ FailureOr<Weights> matchWeights(MatchContext &cx, Expr term, Value softmax, Arra
   weights.precision = factors->narrowest;
   const VarSet keyVars = varsOf(keys), logitVars = weights.logits->vars | weights.gate->vars;
   Expr zero = b.real(0, cx.f32), one = b.real(1, cx.f32);
-  Expr normaliser = findNode(term, [&](Expr e) { return e->value == softmax && e->is(Kind::Load); });
+  Expr normaliser =
+      findNode(term, [&](Expr e) { return e->value == softmax && e->is(Kind::Load); });
 
   // A gate that only multiplies is a factor of 0 or 1, unless a mask may have hidden those keys.
   weights.rowGate = weights.zeroedBy = weights.droppedBy = b.boolean(true);
@@ -41,7 +42,8 @@ FailureOr<Weights> matchWeights(MatchContext &cx, Expr term, Value softmax, Arra
   for (Gate gate : factors->gates) {
     const bool byKey = gate.condition->dependsOn(keyVars);
     if (!byKey && contains(gate.condition, normaliser))
-      return cx.miss("rows are set to zero by a test of its sum that may fail on ordinary rows too");
+      return cx.miss(
+          "rows are set to zero by a test of its sum that may fail on ordinary rows too");
     if (gate.drops(normaliser))
       require(byKey ? weights.droppedBy : weights.rowGate, gate);
     if (byKey && !gate.condition->dependsOn(~logitVars))
@@ -64,7 +66,8 @@ FailureOr<Weights> matchWeights(MatchContext &cx, Expr term, Value softmax, Arra
       target = b.apply(kind, b.cast(target, cx.f32), b.cast(factor, cx.f32));
     }
 
-  // The kernels multiply a hidden value by zero, which keeps a NaN that a select would have dropped.
+  // The kernels multiply a hidden value by zero, which keeps a NaN that a select would have
+  // dropped.
   for (Gate gate : factors->gates) {
     if (!gate.condition->dependsOn(keyVars) || !gate.drops(values))
       continue;

@@ -219,7 +219,7 @@ private:
       for (Value position : positions)
         check(arith::IndexCastOp::create(ops, type, position));
     for (Type type : SmallVector<Type>{ops.getI1Type(), ops.getI32Type(), ops.getI64Type(),
-                               ops.getF32Type(), ops.getF16Type(), ops.getBF16Type()})
+                                       ops.getF32Type(), ops.getF16Type(), ops.getBF16Type()})
       for (int count = 0; count < 2; ++count)
         pool[type].push_back(addLeaf(
             type, [&](Value value) { return b.scalar(value); },

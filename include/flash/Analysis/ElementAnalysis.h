@@ -57,6 +57,9 @@ public:
   Expr extent(Value tensor, unsigned axis);
   SmallVector<Expr> extents(Value tensor);
 
+  /// Records that some other op requires two sizes to be equal.
+  void unify(Expr x, Expr y);
+
   /// For a load of a reduction: the extents that it runs over, those of 1 left out; the value that
   /// it starts from; and the term at one point of those extents, or null if that is not understood.
   SmallVector<Expr> reducedExtents(Expr reduction);
@@ -93,7 +96,6 @@ private:
   Expr findExtent(Value tensor, unsigned axis);
   SmallVector<Expr> loopExtents(linalg::LinalgOp op);
   void learnSizes(Operation *op);
-  void unify(Expr x, Expr y);
   Expr resolve(Expr size);
 
   Block &block;

@@ -22,13 +22,17 @@ public:
   /// The tensor with these axes and this element type whose elements are `e`.
   Value tensor(Expr e, ArrayRef<Axis> axes, Type element);
 
+  /// An integer that depends on no variable, as an index.
+  OpFoldResult size(Expr e);
+
   /// Whether `tensor` would be a view, and if so of which origin: lower numbers skip more copies.
   std::optional<unsigned> rankView(Expr e, ArrayRef<Axis> axes, Type element);
 
   /// The element of a new tensor that has these axes.
   Expr adopt(Value tensor, ArrayRef<Axis> axes);
 
-  /// Whether `condition` holds at some point of the variables `over`, as a new condition on the rest.
+  /// Whether `condition` holds at some point of the variables `over`, as a new condition on the
+  /// rest.
   Expr exists(Expr condition, VarSet over);
 
   /// Ends the block with an assertion for each assumption that the analysis has made. Nothing can
@@ -44,7 +48,6 @@ private:
 
   SmallVector<Origin> availableOrigins(Expr e);
   SmallVector<Expr> extents(Value tensor);
-  OpFoldResult size(Expr e);
   RankedTensorType typeOf(ArrayRef<Expr> sizes, Type element);
 
   // Views (MaterializeView.cpp).

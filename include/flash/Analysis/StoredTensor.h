@@ -45,9 +45,9 @@ private:
   const char *bytes = nullptr;
 };
 
-/// The values of a condition or an f32 at every point of `vars`, in row-major order, with conditions
-/// as 0 and 1. Fails unless `e` is made of stored constants, one of which has about that many
-/// elements, so that the work is in proportion to the file; and past 2^26 points.
+/// The values of a condition or an f32 at every point of `vars`, in row-major order, with
+/// conditions as 0 and 1. Fails unless `e` is made of stored constants, one of which has about that
+/// many elements, so that the work is in proportion to the file; and past 2^26 points.
 std::optional<std::vector<float>> tabulate(Expr e, ArrayRef<Expr> vars);
 
 /// Finds bounds on floats.

@@ -122,6 +122,15 @@ HWY_INLINE char *addressOf(const flashrt_view &view, int64_t i0, int64_t i1, int
   return static_cast<char *>(view.data) + offsetOf(view, i0, i1, i2, i3) * elementSize(view.dtype);
 }
 
+/// A row's elements from `d` on, at any stride, with zeros past its width.
+template <typename Element>
+HWY_INLINE Vector gather(RowFormat format, const Element *row, int d) {
+  Element gathered[lanes] = {};
+  for (int lane = 0; lane < std::min(lanes, format.width - d); ++lane)
+    gathered[lane] = row[(d + lane) * format.stride];
+  return load(gathered);
+}
+
 /// Widens `count` rows. In `to`, rows are `rowPitch` apart and each row's panels `panelPitch`.
 HWY_NOINLINE void readRows(RowFormat format, const char *const *rows, int count, float *to,
                            int rowPitch, int panelPitch = panelWidth) {
@@ -131,12 +140,8 @@ HWY_NOINLINE void readRows(RowFormat format, const char *const *rows, int count,
       const auto *from = reinterpret_cast<const Element *>(rows[row]);
       for (int d = 0; d < whole; d += lanes)
         store(load(from + d), to + inPanels(d, panelPitch));
-      for (int d = whole; d < padded; d += lanes) {
-        Element gathered[lanes] = {};
-        for (int lane = 0; lane < std::min(lanes, format.width - d); ++lane)
-          gathered[lane] = from[(d + lane) * format.stride];
-        store(load(gathered), to + inPanels(d, panelPitch));
-      }
+      for (int d = whole; d < padded; d += lanes)
+        store(gather(format, from, d), to + inPanels(d, panelPitch));
     }
   });
 }
@@ -169,6 +174,24 @@ HWY_INLINE float normOf(const float *row, int width) {
   for (int d = 0; d < width; d += lanes)
     squares = hn::MulAdd(load(row + d), load(row + d), squares);
   return std::sqrt(hn::GetLane(hn::SumOfLanes(f32, squares)));
+}
+
+/// The squared norms of `lanes` rows.
+HWY_INLINE Vector squaredNorms(RowFormat format, const char *const *rows) {
+  Vector squares[lanes];
+  withElement(format.dtype, [&]<typename Element>(Element) {
+    const int whole = format.vectorWidth();
+    for (int row = 0; row < lanes; ++row) {
+      const auto *from = reinterpret_cast<const Element *>(rows[row]);
+      Vector sum = splat(0);
+      for (int d = 0; d < format.width; d += lanes) {
+        const Vector elements = d < whole ? load(from + d) : gather(format, from, d);
+        sum = hn::MulAdd(elements, elements, sum);
+      }
+      squares[row] = sum;
+    }
+  });
+  return sumEach(squares);
 }
 
 /// A row of zeros in any type.

@@ -101,16 +101,22 @@ private:
   /// The greatest norm among the keys that may be hidden. Leaving out those that every row sees
   /// means that a decoding step still reads each key once: in the main loop, or here.
   HWY_NOINLINE float measureKeys(int64_t g) const {
-    const RowFormat format = operands.keyFormat;
-    float greatest = 0;
+    Vector greatest = splat(0);
     for (Range keys = operands.allKeys(); !keys.empty(); keys.begin += blockKeys) {
       const Range block = firstBlock(keys);
       const KeyBits hidden = lowBits(block.size()) & ~BlockMask(operands, block).surelySeen(heads);
-      forEachChosenRow(operands, problem.key, format, g, block, hidden, [&](const float *key) {
-        greatest = maxOrNan(greatest, normOf(key, format.paddedWidth()));
-      });
+      if (hidden == 0)
+        continue;
+      const char *addresses[blockKeys + lanes];
+      operands.locate(problem.key, g, block, addresses);
+      int count = 0;
+      forEachBit(hidden, [&](int key) { addresses[count++] = addresses[key]; });
+      std::fill_n(addresses + count, lanes, addresses[0]);
+      for (int key = 0; key < count; key += lanes) // NaN counts as infinity.
+        greatest = greater(
+            greatest, lesser(squaredNorms(operands.keyFormat, addresses + key), splat(INFINITY)));
     }
-    return greatest;
+    return std::sqrt(hn::GetLane(hn::MaxOfLanes(f32, greatest)));
   }
 
   /// Visible keys that lie between hidden ones count too, which only loosens the bound.

@@ -143,9 +143,8 @@ std::optional<Hiding> MaskingMatcher::describeHiding(Expr condition, Expr term, 
   const double score = hidden.constant;
   if (!hides(score) || score == -kInfinity)
     return std::nullopt;
-  auto vanishes = [&](Expr other) {
-    return swallows(score) && cx.bounds.of(other).magnitude() <= -score * 0x1p-26;
-  };
+  // What is below half of the constant's last digit does not change it.
+  auto vanishes = [&](Expr other) { return cx.bounds.of(other).magnitude() <= -score * 0x1p-26; };
   llvm::erase_if(hidden.others, vanishes);
   llvm::erase_if(visible.others, vanishes);
 

@@ -93,7 +93,7 @@ void ElementPrinter::printTensor(Value tensor) {
     name(loops, "k");
     os << describe(*combiner) << " from ";
     print(cx.analysis.initialValue(load));
-    os << " over ";
+    os << (loops.empty() ? "" : " over ");
     printRange(loops);
     os << " of ";
     if (Expr term = cx.analysis.reducedTerm(load, loops))

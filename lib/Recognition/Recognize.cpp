@@ -6,6 +6,7 @@
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Linalg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/Passes.h"
@@ -68,8 +69,9 @@ private:
 } // namespace
 
 void buildFusePipeline(OpPassManager &pm, const FuseOptions &options) {
-  // JAX puts `where` and `tril` in functions. The analysis needs no other preparation.
+  // The analysis reads linalg in one block, and JAX puts `where` and `tril` in functions.
   pm.addPass(createPlainInlinerPass());
+  pm.addPass(createConvertElementwiseToLinalgPass());
   pm.addPass(createImportTorchAttentionPass());
 
   // This finds only the ops that came with the input; recognition groups the heads of its own.

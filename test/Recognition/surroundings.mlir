@@ -35,7 +35,7 @@ func.func private @attend(%logits: !matrix, %v: !x) -> (!x, !matrix) {
 // A stored triangle of floats, cut to a dynamic length and applied by multiplication.
 // CHECK-LABEL: @sliced_triangle
 // CHECK-NOT: linalg
-// CHECK: flash.attention {{.*}} mask<causal> scale(1.000000e+00) :
+// CHECK: flash.attention {{.*}} mask<causal> scale(1.000000e+00) empty_rows<fill(-1.000000e+04)> :
 func.func @sliced_triangle(%x: !x) -> !x {
   %c0 = arith.constant 0 : index
   %one = arith.constant 1.0 : f32
@@ -59,9 +59,9 @@ func.func @sliced_triangle(%x: !x) -> !x {
   return %output : !x
 }
 
-// The select drops the NaN. It becomes a bias, which would not, so those keys are zeroed.
+// The select drops the NaN. A bias would not, so it is the select that becomes the mask.
 // CHECK-LABEL: @nan_in_padded_keys
-// CHECK: flash.attention {{.*}} mask<causal> {{.*}} bias({{.*}} : tensor<1x1x1x?xf32>)
+// CHECK: flash.attention {{.*}} empty_rows<fill_then_bias(-3.40282347E+38)> bias({{.*}}) key_valid(
 func.func @nan_in_padded_keys(%x: !x, %padded: tensor<?xi1>) -> !x {
   %zero = arith.constant 0.0 : f32
   %nan = arith.constant 0x7FC00000 : f32

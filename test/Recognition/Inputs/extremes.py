@@ -27,6 +27,23 @@ def long_chain():
     return text.replace("  %p = ", chain + "  %p = ")
 
 
+def stored_mask_by_head():
+    """A stored mask for every other head. Over all heads it would be a table of 2^30 elements."""
+    length, heads = 512, 4096
+    bits = "".join("01" if j <= i and j % 7 else "00" for i in range(length) for j in range(length))
+    stored = f"%stored = arith.constant dense_resource<mask> : tensor<{length}x{length}xi1>"
+    body = f"""
+        %local = arith.constant dense<{[n % 3 == 0 for n in range(heads)]}> : tensor<{heads}xi1>
+        %in_mask = tensor.extract %stored[%i, %j] : tensor<{length}x{length}xi1>
+        %is_local = tensor.extract %local[%h] : tensor<{heads}xi1>
+        %true = arith.constant true
+        %visible = arith.select %is_local, %in_mask, %true : i1
+        %x = arith.select %visible, %s, %minus_inf : f32""".lower()
+    text = expand("main", length, length, "", body)[0].replace("<2x2x", f"<1x{heads}x")
+    text = text.replace("  %logits = ", f"{stored}\n  %logits = ")
+    return text + f'{{-# dialect_resources: {{ builtin: {{ mask: "0x04000000{bits}" }} }} #-}}'
+
+
 def doubling_mask():
     body = VISIBLE + "%key = tensor.extract %valid[%j] : tensor<7xi1>\n"
     body += (

@@ -49,7 +49,9 @@ class Case:
         self.absorbs_nan = False  # A mask swallows scores, or multiplies them by zero.
         self.zeroes_nan = False  # A guard turns NaN into zero.
         # Where the keys are held apart from the new tokens, how many the cache has.
-        self.cached = rng.randint(1, keys - 1) if "j" not in self.g.dynamic and self.maybe(0.12) else 0
+        self.cached = (
+            rng.randint(1, keys - 1) if "j" not in self.g.dynamic and self.maybe(0.12) else 0
+        )
         self.heads = rng.choice([("k", "g"), ("kg",), ("kg",)])
         self.folds_batch = self.heads == ("kg",) and self.maybe(0.4)
         self.results = [self.g.cast(x, "f32") for x in [self.build(), *self.extra_results]]
@@ -425,7 +427,9 @@ class Case:
         self.bias_input = self.g.inputs[-1]
         if "low bias" in self.odd:
             low = self.rng.choice([-np.inf, LOWEST[s.dtype], max(-1e30, LOWEST[s.dtype])])
-            low = -np.inf if s.dtype == "f16" and not (self.is_exact and not self.mask_count) else low
+            low = (
+                -np.inf if s.dtype == "f16" and not (self.is_exact and not self.mask_count) else low
+            )
             self.g.inputs[-1][self.data.random(self.g.inputs[-1].shape) < 0.5] = low
             self.is_finite = True
         return self.g.commute("arith.addf", s, self.g.cast(bias, s.dtype))

@@ -2,6 +2,7 @@
 import os
 import platform
 import re
+import site
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,11 @@ build = Path(config.flash_binary_dir)
 
 config.name = "Flash"
 config.test_format = lit.formats.ShTest(execute_external=False)
+if "runner" not in config.available_features:
+    site.addsitedir(source / "test")
+    from without_runner import WithoutRunner
+
+    config.test_format = WithoutRunner()
 config.suffixes = [".mlir", ".test"]
 config.excludes = ["Inputs"]
 config.test_source_root = str(source / "test")

@@ -45,7 +45,8 @@ function(flash_tablegen source)
 endfunction()
 
 # The time of a compilation is spent inside libMLIR; optimising our glue harder only slows the build.
-set(FLASH_MLIR_OPTIONS -O1 $<$<BOOL:${FLASH_ASSERTIONS}>:-UNDEBUG> CACHE INTERNAL "")
+set(FLASH_MLIR_OPTIONS $<$<CONFIG:Release,RelWithDebInfo>:-O1> $<$<BOOL:${FLASH_ASSERTIONS}>:-UNDEBUG>
+    CACHE INTERNAL "")
 
 # Parsing MLIR's headers is most of a file's cost, so clang does it once. g++ gains too little.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)

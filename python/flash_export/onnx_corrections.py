@@ -57,7 +57,9 @@ def _spell(node: NodeProto, text: str) -> Nodes:
 
     def rename(name: str) -> str:
         if given := re.fullmatch(r"([xy])(\d)", name):
-            return dict(enumerate(node.input if given[1] == "x" else node.output)).get(int(given[2]), "")
+            return dict(enumerate(node.input if given[1] == "x" else node.output)).get(
+                int(given[2]), ""
+            )
         return f"{node.output[0]}/{name}"
 
     nodes = []
@@ -198,9 +200,7 @@ _RULES: dict[str, Rule] = {
 }
 
 
-def _apply(
-    rule: Rule, graph: onnx.GraphProto, outer: Types
-) -> None:
+def _apply(rule: Rule, graph: onnx.GraphProto, outer: Types) -> None:
     types = dict(outer)
     for value in graph.initializer:
         types[value.name] = helper.make_tensor_type_proto(value.data_type, value.dims).tensor_type

@@ -11,9 +11,8 @@ from ._operands import DIFFERENTIABLE, INPUTS, OPTIONAL_GRADIENTS
 from ._options import Options, Tensor, arguments
 from ._problem import Problem
 
-Gradients = namedtuple(  # type: ignore[misc]  # mypy cannot read the table of operands.
-    "Gradients", DIFFERENTIABLE, defaults=[None] * len(OPTIONAL_GRADIENTS)
-)
+_ABSENT = [None] * len(OPTIONAL_GRADIENTS)
+Gradients = namedtuple("Gradients", DIFFERENTIABLE, defaults=_ABSENT)  # type: ignore[misc]
 Gradients.__doc__ = "Each has the shape of its input. Those that `also` names are float32."
 
 

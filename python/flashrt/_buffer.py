@@ -24,11 +24,11 @@ class Buffer:
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # In elements.
-    card: int | None  # None on the host.
+    card: int | None  # None in CPU memory.
     writable: bool
 
     def place(self) -> str:
-        return "the host" if self.card is None else f"cuda:{self.card}"
+        return "the CPU" if self.card is None else f"cuda:{self.card}"
 
     def view(self, strides: Sequence[int]) -> Any:
         return _abi.View(self.address, ELEMENT_TYPES[self.dtype].code, 0, tuple(strides))
@@ -108,9 +108,9 @@ def _from_dlpack(name: str, source: Any, stream: int) -> Buffer:
         tensor, writable = _dlpack.read(capsule)
     except (BufferError, RuntimeError) as error:
         raise BufferError(f"{name} cannot be shared through DLPack: {error}") from error
-    if tensor.device_type not in _dlpack.HOST_DEVICES + _dlpack.CUDA_DEVICES:
+    if tensor.device_type not in _dlpack.CPU_DEVICES + _dlpack.CUDA_DEVICES:
         raise UnsupportedError(
-            f"{name} is on DLPack device type {tensor.device_type}, neither the host nor CUDA"
+            f"{name} is on DLPack device type {tensor.device_type}, neither the CPU nor CUDA"
         )
     shape = tuple(tensor.shape[: tensor.ndim])
     if not tensor.data and 0 not in shape:

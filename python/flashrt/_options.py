@@ -42,7 +42,7 @@ class Options(TypedDict, total=False):
     key_lengths: Tensor | None  # [b]
     max_query_length: int | None
     max_key_length: int | None
-    check_tables: bool | None  # Waits for a CUDA stream to check them; the host always does.
+    check_tables: bool | None  # Waits for a CUDA stream to check them; the CPU always does.
 
     # Dropout.
     dropout: float | None

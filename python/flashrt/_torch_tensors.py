@@ -41,7 +41,7 @@ def check(name: str, tensor: Any) -> None:
     if reason := _why_unreadable(tensor):
         raise BufferError(f"{name} cannot be shared: {reason}")
     if not (tensor.is_cpu or tensor.is_cuda):
-        raise UnsupportedError(f"{name} is on {tensor.device}, neither the host nor CUDA")
+        raise UnsupportedError(f"{name} is on {tensor.device}, neither the CPU nor CUDA")
     if tensor.is_neg():
         raise ValueError(f"{name} is negated lazily; call resolve_neg() on it")
     if tensor.requires_grad and torch.is_grad_enabled():

@@ -127,7 +127,7 @@ class Cuda(unittest.TestCase):
         self.assertTrue(np.isneginf(lse[7:]).all() and np.isfinite(lse[:7]).all())
 
     def test_bad_input(self):
-        with self.assertRaisesRegex(ValueError, "value is on the host but query is on cuda:0"):
+        with self.assertRaisesRegex(ValueError, "value is on the CPU but query is on cuda:0"):
             flashrt.attention(*self.tensors[:2], self.arrays[2])
         with self.assertRaisesRegex(ValueError, "'cpu' cannot read tensors on cuda:0"):
             flashrt.attention(*self.tensors, device="cpu")

@@ -1,4 +1,4 @@
-// The host pipeline: the stages that take everything but attention to the LLVM dialect.
+// The CPU runner's stages, which take everything but attention to the LLVM dialect.
 #ifndef FLASH_RUNNER_PIPELINE_H
 #define FLASH_RUNNER_PIPELINE_H
 

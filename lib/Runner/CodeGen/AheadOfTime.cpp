@@ -13,7 +13,7 @@
 namespace mlir::flash {
 
 /// Defines the weights as strings of bytes, which the code generator copies without a look.
-static void embedWeights(llvm::Module &module, ArrayRef<host::Weight> weights) {
+static void embedWeights(llvm::Module &module, ArrayRef<runner::Weight> weights) {
   for (const auto &[name, bytes] : weights) {
     llvm::GlobalVariable *global = module.getGlobalVariable(name);
     global->setInitializer(llvm::ConstantDataArray::getString(
@@ -34,13 +34,13 @@ FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name,
   const FailureOr<Signature> signature = Signature::of(module, options.entry);
   if (failed(signature))
     return failure();
-  const OwningOpRef<ModuleOp> lowered = host::lowerGraph(module, options);
+  const OwningOpRef<ModuleOp> lowered = runner::lowerGraph(module, options);
   if (!lowered)
     return failure();
 
-  const SmallVector<host::Weight> weights = host::detachWeights(*lowered);
+  const SmallVector<runner::Weight> weights = runner::detachWeights(*lowered);
   llvm::LLVMContext context;
-  const std::unique_ptr<llvm::Module> translated = host::translateGraph(*lowered, context);
+  const std::unique_ptr<llvm::Module> translated = runner::translateGraph(*lowered, context);
   if (!translated)
     return failure();
   embedWeights(*translated, weights);
@@ -48,7 +48,7 @@ FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name,
   // Several graphs can share a program, because each exports only symbols that start with its name.
   const bool standsAlone = !translated->getFunction("flash_host_multiply");
   for (llvm::Function &function : *translated) {
-    if (function.getName() == host::kWordsEntryName)
+    if (function.getName() == runner::kWordsEntryName)
       function.setName(name + "_on_words");
     else if (!function.isDeclaration())
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
@@ -56,7 +56,7 @@ FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name,
       function.setName((name + function.getName().drop_front(strlen("flash"))).str());
   }
 
-  auto object = host::generateObject(*translated, options.cpu, options.optimize);
+  auto object = runner::generateObject(*translated, options.cpu, options.optimize);
   if (!object)
     return emitError(nowhere) << toString(object.takeError());
   std::string libraries = standsAlone ? "-lflashrt -lm" : "-lflashhost -lflashrt -lm";
@@ -66,7 +66,7 @@ FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name,
   const StringRef processor = options.cpu == "native" ? llvm::sys::getHostCPUName() : options.cpu;
   return CompiledGraph{
       std::move(*object),
-      host::writeHeader(*signature, {name, processor, libraries, standsAlone, hasRanks}),
+      runner::writeHeader(*signature, {name, processor, libraries, standsAlone, hasRanks}),
       libraries};
 }
 

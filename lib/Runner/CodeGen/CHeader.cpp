@@ -5,7 +5,7 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 namespace {
 
 using llvm::formatv;
@@ -224,4 +224,4 @@ std::string writeHeader(const Signature &signature, const HeaderOptions &options
                {"$results", results}});
 }
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

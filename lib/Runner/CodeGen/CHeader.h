@@ -4,7 +4,7 @@
 
 #include "flash/Runner/Executable.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 struct HeaderOptions {
   StringRef name;
@@ -19,6 +19,6 @@ struct HeaderOptions {
 /// Wraps the object's NAME_on_words in functions with C's types.
 std::string writeHeader(const Signature &signature, const HeaderOptions &options);
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_CODEGEN_CHEADER_H

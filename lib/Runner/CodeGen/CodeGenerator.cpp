@@ -16,7 +16,7 @@
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 static void addWordsEntry(llvm::Module &module) {
   llvm::Function *graph = module.getFunction(kGraphName);
@@ -131,4 +131,4 @@ llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> generateObject(llvm::Module 
   return llvm::orc::SimpleCompiler(**machine)(module);
 }
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

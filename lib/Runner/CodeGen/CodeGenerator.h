@@ -6,7 +6,7 @@
 #include "llvm/IR/Module.h"
 #include "llvm/Support/MemoryBuffer.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// The function that translateGraph() adds: void (int64_t words[]). The words are the memref
 /// descriptors of the graph's arguments, followed by room for those of its results.
@@ -25,6 +25,6 @@ llvm::Error checkRunsHere(StringRef cpu);
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> generateObject(llvm::Module &module,
                                                                    StringRef cpu, bool optimize);
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_CODEGEN_CODEGENERATOR_H

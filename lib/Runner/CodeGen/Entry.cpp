@@ -106,7 +106,7 @@ static void addGraphFunction(ModuleOp module, func::FuncOp entry) {
     });
   };
   auto builder = ImplicitLocOpBuilder::atBlockEnd(entry.getLoc(), module.getBody());
-  auto graph = func::FuncOp::create(builder, host::kGraphName,
+  auto graph = func::FuncOp::create(builder, runner::kGraphName,
                                     builder.getFunctionType(asTensors(entry.getArgumentTypes()),
                                                             asTensors(entry.getResultTypes())));
   builder.setInsertionPointToStart(graph.addEntryBlock());
@@ -122,7 +122,7 @@ static void addGraphFunction(ModuleOp module, func::FuncOp entry) {
   func::ReturnOp::create(builder, results);
 }
 
-OwningOpRef<ModuleOp> host::lowerGraph(ModuleOp module, const CompileOptions &options) {
+OwningOpRef<ModuleOp> runner::lowerGraph(ModuleOp module, const CompileOptions &options) {
   MLIRContext *context = module.getContext();
   context->getOrLoadDialect<tensor::TensorDialect>();
   OwningOpRef<ModuleOp> copy = module.clone();

@@ -4,7 +4,7 @@
 
 #include "flash/Runner/Executable.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// What lowerGraph() names the function to run.
 inline constexpr llvm::StringLiteral kGraphName = "flash_graph";
@@ -13,6 +13,6 @@ inline constexpr llvm::StringLiteral kGraphName = "flash_graph";
 /// values as row-major memrefs. Null after reporting an error.
 OwningOpRef<ModuleOp> lowerGraph(ModuleOp module, const CompileOptions &options);
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_CODEGEN_ENTRY_H

@@ -16,8 +16,8 @@
 namespace mlir::flash {
 
 static llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>>
-load(llvm::Module &module, ArrayRef<host::Weight> weights, const CompileOptions &options) {
-  auto object = host::generateObject(module, options.cpu, options.optimize);
+load(llvm::Module &module, ArrayRef<runner::Weight> weights, const CompileOptions &options) {
+  auto object = runner::generateObject(module, options.cpu, options.optimize);
   if (!object)
     return object.takeError();
   auto jit = llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create();
@@ -41,13 +41,13 @@ FailureOr<Executable> Executable::compile(ModuleOp module, const CompileOptions 
   if (options.device == "cuda" && flashrt_device_available(FLASHRT_DEVICE_CUDA) != FLASHRT_OK)
     return emitError(UnknownLoc::get(module.getContext()))
            << "cannot use the device 'cuda': " << flashrt_last_error();
-  if (llvm::Error error = host::checkRunsHere(options.cpu))
+  if (llvm::Error error = runner::checkRunsHere(options.cpu))
     return emitError(UnknownLoc::get(module.getContext())) << toString(std::move(error));
 
   FailureOr<Signature> signature = Signature::of(module, options.entry);
   if (failed(signature))
     return failure();
-  const OwningOpRef<ModuleOp> lowered = host::lowerGraph(module, options);
+  const OwningOpRef<ModuleOp> lowered = runner::lowerGraph(module, options);
   if (!lowered)
     return failure();
   const auto ranks = (*lowered)->getAttrOfType<IntegerAttr>(kRanksAttrName);
@@ -60,13 +60,13 @@ FailureOr<Executable> Executable::compile(ModuleOp module, const CompileOptions 
   Executable executable;
   executable.conclude = reinterpret_cast<int32_t (*)(int32_t)>(conclude);
   executable.signature = std::move(*signature);
-  const auto weights = host::detachWeights(*lowered);
+  const auto weights = runner::detachWeights(*lowered);
   llvm::LLVMContext context;
-  const std::unique_ptr<llvm::Module> translated = host::translateGraph(*lowered, context);
+  const std::unique_ptr<llvm::Module> translated = runner::translateGraph(*lowered, context);
   if (!translated)
     return failure();
   auto jit = load(*translated, weights, options);
-  auto address = jit ? (*jit)->lookup(host::kWordsEntryName) : jit.takeError();
+  auto address = jit ? (*jit)->lookup(runner::kWordsEntryName) : jit.takeError();
   if (!address)
     return emitError(loc) << "cannot load the compiled graph: " << toString(address.takeError());
   executable.jit = std::move(*jit);
@@ -99,7 +99,7 @@ llvm::Expected<SmallVector<Array>> Executable::run(ArrayRef<Array> inputs) const
   }
   size_t next = words.size();
   for (const ArrayType &type : signature.results)
-    words.append(host::descriptorWords(type.shape.size()), 0);
+    words.append(runner::descriptorWords(type.shape.size()), 0);
 
   if (const char *failure = flash_host_call(function, words.data())) {
     if (conclude)
@@ -112,7 +112,7 @@ llvm::Expected<SmallVector<Array>> Executable::run(ArrayRef<Array> inputs) const
   SmallVector<Array> results;
   for (ArrayType type : signature.results) {
     const int64_t *descriptor = &words[next];
-    next += host::descriptorWords(type.shape.size());
+    next += runner::descriptorWords(type.shape.size());
     std::shared_ptr<void> &buffer = buffers[descriptor[0]];
     if (!buffer)
       buffer.reset(reinterpret_cast<void *>(descriptor[0]), flash_host_free);

@@ -9,12 +9,12 @@ namespace llvm {
 class Module;
 } // namespace llvm
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// Leaves the C library as the only one that instruction selection will call. It must come after
 /// optimisation, which would undo it.
 void makeSelfContained(llvm::Module &module);
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_CODEGEN_SELFCONTAINED_H

@@ -3,7 +3,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// Empty for a value that is left to LLVM.
 static ArrayRef<char> bytesOf(Attribute value) {
@@ -37,4 +37,4 @@ SmallVector<Weight> detachWeights(ModuleOp module) {
   return weights;
 }
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

@@ -4,7 +4,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// The elements of a global as they lie in memory. The module's context owns them.
 struct Weight {
@@ -15,6 +15,6 @@ struct Weight {
 /// Turns the constant globals of a module in the LLVM dialect into declarations.
 SmallVector<Weight> detachWeights(ModuleOp module);
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_CODEGEN_WEIGHTS_H

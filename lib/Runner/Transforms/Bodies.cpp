@@ -3,7 +3,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 static Value yielded(linalg::LinalgOp op) { return op.getBlock()->getTerminator()->getOperand(0); }
 
@@ -78,4 +78,4 @@ bool isLinear(AffineMap map) {
   return linear;
 }
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

@@ -4,7 +4,7 @@
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// Whether `op` only moves or repeats the elements of its one input, as a fill, a transpose and a
 /// broadcast do.
@@ -23,6 +23,6 @@ bool isZeroFill(Operation *op);
 /// Whether every result of `map` is a constant plus multiples of its dimensions.
 bool isLinear(AffineMap map);
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_TRANSFORMS_BODIES_H

@@ -5,7 +5,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Pass/PassManager.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 #define GEN_PASS_DEF_BUFFERIZE
 #include "Passes.h.inc"
@@ -63,4 +63,4 @@ struct BufferizePass : impl::BufferizeBase<BufferizePass> {
 };
 
 } // namespace
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

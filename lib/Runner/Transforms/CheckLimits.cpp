@@ -4,7 +4,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/SymbolTable.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 #define GEN_PASS_DEF_CHECKLIMITS
 #include "Passes.h.inc"
@@ -70,4 +70,4 @@ struct CheckLimitsPass : impl::CheckLimitsBase<CheckLimitsPass> {
 };
 
 } // namespace
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

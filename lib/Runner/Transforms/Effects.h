@@ -7,7 +7,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// Whether `root`, or an op inside it, may have one of the effects. An op that does not state its
 /// effects may have any: a call of the runtime reaches buffers through addresses stored earlier.
@@ -26,6 +26,6 @@ bool mayHaveEffect(Operation *root) {
   return root->walk(visit).wasInterrupted();
 }
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_TRANSFORMS_EFFECTS_H

@@ -12,7 +12,9 @@
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
-namespace mlir::flash::host {
+#include <cmath>
+
+namespace mlir::flash::runner {
 
 #define GEN_PASS_DEF_EXPANDMATH
 #include "Passes.h.inc"
@@ -43,6 +45,30 @@ void computeInF32(Operation *op) {
     auto rounded = arith::TruncFOp::create(builder, op->getLoc(), type, result);
     result.replaceAllUsesExcept(rounded, rounded);
   }
+}
+
+/// exp(x)  ->  exp(x + 32) * exp(-32), for the x whose result is subnormal in f32.
+///
+/// Upstream's polynomial gives zero there, which a logarithm would turn into an infinity.
+void keepSubnormals(math::ExpOp op) {
+  if (!op.getType().isF32())
+    return;
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  const auto number = [&](float value) -> Value {
+    return arith::ConstantOp::create(builder, builder.getF32FloatAttr(value));
+  };
+  const Value x = op.getOperand();
+  const Value below = arith::CmpFOp::create(builder, arith::CmpFPredicate::OLT, x, number(-87));
+  const Value above = arith::CmpFOp::create(builder, arith::CmpFPredicate::OGT, x, number(-104));
+  const Value isTiny = arith::AndIOp::create(builder, below, above);
+  const Value raised = arith::AddFOp::create(builder, x, number(32));
+  op.setOperand(arith::SelectOp::create(builder, isTiny, raised, x));
+
+  builder.setInsertionPointAfter(op);
+  const Value one = number(1);
+  const Value factor = arith::SelectOp::create(builder, isTiny, number(std::exp(-32.0f)), one);
+  auto lowered = arith::MulFOp::create(builder, op, factor);
+  op.getResult().replaceAllUsesExcept(lowered, lowered);
 }
 
 /// powf(x, 0.5)  ->  sqrt(x == -inf || x == 0 ? |x| : x), and likewise for -0.5 and 0.75.
@@ -95,6 +121,8 @@ struct ExpandMathPass : impl::ExpandMathBase<ExpandMathPass> {
     if (failed(requireBuffers(getOperation())))
       return signalPassFailure();
     getOperation().walk(computeInF32);
+    if (inlineFunctions)
+      getOperation().walk(keepSubnormals);
 
     RewritePatternSet expansions(&getContext());
     arith::populateCeilFloorDivExpandOpsPatterns(expansions);
@@ -122,4 +150,4 @@ struct ExpandMathPass : impl::ExpandMathBase<ExpandMathPass> {
 };
 
 } // namespace
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

@@ -11,7 +11,7 @@
 #include "mlir/Interfaces/ViewLikeInterface.h"
 #include "mlir/Pass/PassManager.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 #define GEN_PASS_DEF_FREELOCALBUFFERS
 #define GEN_PASS_DEF_HOISTFREES
@@ -80,4 +80,4 @@ struct HoistFreesPass : impl::HoistFreesBase<HoistFreesPass> {
 };
 
 } // namespace
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

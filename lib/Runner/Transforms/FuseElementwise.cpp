@@ -10,7 +10,7 @@
 #include "mlir/Dialect/Tensor/Transforms/Transforms.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 #define GEN_PASS_DEF_FUSEELEMENTWISE
 #include "Passes.h.inc"
@@ -176,4 +176,4 @@ struct FuseElementwisePass : impl::FuseElementwiseBase<FuseElementwisePass> {
 };
 
 } // namespace
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

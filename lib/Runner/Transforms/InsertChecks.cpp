@@ -22,7 +22,7 @@
 
 #include <set>
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 #define GEN_PASS_DEF_INSERTCHECKS
 #include "Passes.h.inc"
@@ -398,4 +398,4 @@ struct InsertChecksPass : impl::InsertChecksBase<InsertChecksPass> {
 };
 
 } // namespace
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

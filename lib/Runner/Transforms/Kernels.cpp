@@ -7,7 +7,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// Builds a function of `parameters`, followed by the caller's values that it uses.
 func::FuncOp Kernels::define(ImplicitLocOpBuilder &builder, TypeRange parameters,
@@ -123,4 +123,4 @@ void Kernels::callInParallel(ImplicitLocOpBuilder &builder, Value count, Value w
   });
 }
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

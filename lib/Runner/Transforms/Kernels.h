@@ -6,7 +6,7 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// Moves code into functions, and keeps one of each. The code may use values of the caller, which
 /// become arguments; pointers among them must not reach memory that another of them writes.
@@ -32,6 +32,6 @@ private:
   int count = 0;
 };
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_TRANSFORMS_KERNELS_H

@@ -13,7 +13,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "llvm/Support/CheckedArithmetic.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 static Value valueOf(ImplicitLocOpBuilder &builder, OpFoldResult number) {
   return getValueOrCreateConstantIndexOp(builder, builder.getLoc(), number);
@@ -254,4 +254,4 @@ void LoopNest::emitBody(ImplicitLocOpBuilder &builder, const Cursor &cursor) con
   });
 }
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

@@ -5,7 +5,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/ImplicitLocOpBuilder.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// The size of each of the op's loops, static wherever an operand says so.
 SmallVector<OpFoldResult> loopSizes(ImplicitLocOpBuilder &builder, linalg::LinalgOp op);
@@ -60,6 +60,6 @@ private:
   std::optional<Loop> lanes; ///< Parallel and innermost. With no outer loop it holds the parts.
 };
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_TRANSFORMS_LOOPNEST_H

@@ -16,7 +16,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Transforms/DialectConversion.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 #define GEN_PASS_DEF_LOWERTOLLVM
 #include "Passes.h.inc"
@@ -62,4 +62,4 @@ struct LowerToLLVMPass : impl::LowerToLLVMBase<LowerToLLVMPass> {
 };
 
 } // namespace
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

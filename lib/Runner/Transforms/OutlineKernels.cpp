@@ -12,8 +12,9 @@
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 #define GEN_PASS_DEF_OUTLINEKERNELS
 #include "Passes.h.inc"
@@ -41,9 +42,11 @@ linalg::LinalgOp findStart(linalg::LinalgOp product) {
 }
 
 int64_t typeCode(Type element) {
-  if (element.isF32())
-    return FLASH_HOST_F32;
-  return element.isF16() ? FLASH_HOST_F16 : FLASH_HOST_BF16;
+  return TypeSwitch<Type, int64_t>(element)
+      .Case([](Float32Type) { return FLASH_HOST_F32; })
+      .Case([](Float16Type) { return FLASH_HOST_F16; })
+      .Case([](BFloat16Type) { return FLASH_HOST_BF16; })
+      .DefaultUnreachable("no product has this type");
 }
 
 /// Stores `words`, each a pointer or an index, in an array on the stack.
@@ -177,4 +180,4 @@ struct OutlineKernelsPass : impl::OutlineKernelsBase<OutlineKernelsPass> {
 };
 
 } // namespace
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

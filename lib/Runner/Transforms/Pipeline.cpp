@@ -17,16 +17,16 @@
 #include "mlir/Transforms/Passes.h"
 
 namespace mlir::flash {
-namespace host {
+namespace runner {
 namespace {
 
 #define GEN_PASS_REGISTRATION
 #include "Passes.h.inc"
 
 } // namespace
-} // namespace host
+} // namespace runner
 
-void buildHostLimitsPipeline(OpPassManager &pm) { pm.addPass(host::createCheckLimits()); }
+void buildHostLimitsPipeline(OpPassManager &pm) { pm.addPass(runner::createCheckLimits()); }
 
 void buildHostTensorPipeline(OpPassManager &pm) {
   pm.addPass(createPlainInlinerPass());
@@ -35,26 +35,26 @@ void buildHostTensorPipeline(OpPassManager &pm) {
   // Layers that each build the same mask or rotation then share one.
   pm.addPass(createCanonicalizerPass());
   pm.addPass(createCSEPass());
-  pm.addPass(host::createFuseElementwise());
+  pm.addPass(runner::createFuseElementwise());
   pm.addPass(createCSEPass());
 }
 
 void buildHostPlacementPipeline(OpPassManager &pm) {
   // The elimination's analysis compares every pair of ops that share a destination. That of an
   // insertion stays put, since it must come before the op that is to write into it.
-  pm.addPass(host::createPrepareBuffers({.linalgOnly = true}));
+  pm.addPass(runner::createPrepareBuffers({.linalgOnly = true}));
   pm.addPass(bufferization::createEmptyTensorEliminationPass());
 }
 
 void buildHostBufferizationPipeline(OpPassManager &pm) {
-  pm.addPass(host::createPrepareBuffers());
-  pm.addPass(host::createBufferize());
+  pm.addPass(runner::createPrepareBuffers());
+  pm.addPass(runner::createBufferize());
 
   // Upstream's deallocation pipeline, with one step added. Canonicalizing may remake an allocation
   // without its mark, so none comes between the marking and the pass that reads it.
   pm.addPass(memref::createExpandReallocPass({.emitDeallocs = false}));
   pm.addPass(createCanonicalizerPass());
-  pm.addPass(host::createFreeLocalBuffers());
+  pm.addPass(runner::createFreeLocalBuffers());
   pm.addPass(bufferization::createOwnershipBasedBufferDeallocationPass());
   pm.addPass(createCanonicalizerPass());
   pm.addPass(bufferization::createBufferDeallocationSimplificationPass());
@@ -63,30 +63,30 @@ void buildHostBufferizationPipeline(OpPassManager &pm) {
   pm.addPass(createCanonicalizerPass());
 
   // Frees each buffer after its last use, not at the end of the function.
-  pm.addPass(host::createHoistFrees());
+  pm.addPass(runner::createHoistFrees());
   pm.addPass(createConvertBufferizationToMemRefPass());
 }
 
 void buildHostLoweringPipeline(OpPassManager &pm, bool optimize) {
   // The graph's own affine ops hide divisions, loads and stores that need guards.
   pm.addPass(createLowerAffinePass());
-  pm.addPass(host::createInsertChecks());
-  pm.addPass(host::createOutlineKernels());
+  pm.addPass(runner::createInsertChecks());
+  pm.addPass(runner::createOutlineKernels());
   // Kernels take pointers, so most views now fold to offsets.
-  pm.addPass(host::createResolveViews());
+  pm.addPass(runner::createResolveViews());
   pm.addPass(createLowerAffinePass());
   pm.addPass(createConvertComplexToStandardPass());
-  pm.addPass(host::createExpandMath({.inlineFunctions = optimize}));
+  pm.addPass(runner::createExpandMath({.inlineFunctions = optimize}));
   pm.addPass(createConvertMathToFuncs());
   pm.addPass(createCSEPass());
-  pm.addPass(host::createSplitBlocks());
+  pm.addPass(runner::createSplitBlocks());
   pm.addPass(createSCFToControlFlowPass());
-  pm.addPass(host::createLowerToLLVM());
+  pm.addPass(runner::createLowerToLLVM());
   pm.addPass(createReconcileUnrealizedCastsPass());
 }
 
 void registerHostPasses() {
-  host::registerPasses();
+  runner::registerPasses();
   PassPipelineRegistration<>("flash-host-tensors", "Optimise the work around attention",
                              buildHostTensorPipeline);
   PassPipelineRegistration<>("flash-host-bufferize", "Bufferize and free",

@@ -7,7 +7,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 #define GEN_PASS_DEF_PREPAREBUFFERS
 #include "Passes.h.inc"
@@ -78,4 +78,4 @@ struct PrepareBuffersPass : impl::PrepareBuffersBase<PrepareBuffersPass> {
 };
 
 } // namespace
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

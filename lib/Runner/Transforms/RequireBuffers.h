@@ -5,7 +5,7 @@
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Operation.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// Fails, with an error, at the first op that gives a tensor.
 inline LogicalResult requireBuffers(Operation *root) {
@@ -17,6 +17,6 @@ inline LogicalResult requireBuffers(Operation *root) {
   return failure(found.wasInterrupted());
 }
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_TRANSFORMS_REQUIREBUFFERS_H

@@ -7,7 +7,7 @@
 #include "mlir/Dialect/MemRef/Transforms/Transforms.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 #define GEN_PASS_DEF_RESOLVEVIEWS
 #include "Passes.h.inc"
@@ -55,4 +55,4 @@ struct ResolveViewsPass : impl::ResolveViewsBase<ResolveViewsPass> {
 };
 
 } // namespace
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

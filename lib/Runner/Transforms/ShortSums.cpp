@@ -7,7 +7,7 @@
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// The addition that alone takes the destination's old element to its new one, if it is short.
 static arith::AddFOp findShortSum(linalg::LinalgOp op, OpOperand &destination) {
@@ -73,4 +73,4 @@ void widenShortSums(linalg::LinalgOp op) {
       widen(op, destination, sum);
 }
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

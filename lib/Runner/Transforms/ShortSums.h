@@ -4,12 +4,12 @@
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// Makes `op`, which is on buffers, keep each such sum in f32 and round it once, as the BLAS does.
 /// May replace `op`.
 void widenShortSums(linalg::LinalgOp op);
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_TRANSFORMS_SHORTSUMS_H

@@ -3,7 +3,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 #define GEN_PASS_DEF_SPLITBLOCKS
 #include "Passes.h.inc"
@@ -36,4 +36,4 @@ struct SplitBlocksPass : impl::SplitBlocksBase<SplitBlocksPass> {
 };
 
 } // namespace
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner

@@ -5,7 +5,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/BuiltinOps.h"
 
-namespace mlir::flash::host {
+namespace mlir::flash::runner {
 
 /// The function that a failed check calls. It does not return.
 inline constexpr llvm::StringLiteral kFailName = "flash_host_fail";
@@ -34,6 +34,6 @@ inline Value reinterpret(OpBuilder &builder, Location loc, Value value, Type typ
   return UnrealizedConversionCastOp::create(builder, loc, type, value).getResult(0);
 }
 
-} // namespace mlir::flash::host
+} // namespace mlir::flash::runner
 
 #endif // FLASH_RUNNER_TRANSFORMS_SUPPORTCALLS_H

@@ -42,8 +42,8 @@ def check_functions(folder, values, flags):
     assert done.returncode == 0, done.stderr
     for (name, function), (results, _, _) in zip(FUNCTIONS.items(), outputs, strict=True):
         for x, got in zip(values, results, strict=True):
-            # The floor lets subnormal results become zero.
-            assert close(got, function(x), 2e-38), (name, flags, x, got, function(x))
+            # The floor is one step between subnormal numbers.
+            assert close(got, function(x), 2.0**-149), (name, flags, x, got, function(x))
 
 
 def check_reductions(folder, values, flags):
@@ -74,6 +74,7 @@ def check_reductions(folder, values, flags):
 def main():
     random.seed(1)
     numbers = [0.0, INF, -INF, NAN, 3e38, -3e38, 1e-30, -1e4, 88.7, 89.0, -87.0, -104.0, 1e6]
+    numbers += [-87.5, -88.0, -95.0, -103.0, -103.9, 1e-40]
     while len(numbers) < ROWS * COLUMNS:
         numbers.append(random.choice([-1, 1]) * 10 ** random.uniform(-5, 1.9))
     numbers = struct.unpack(f"{len(numbers)}f", struct.pack(f"{len(numbers)}f", *numbers))

@@ -1,6 +1,7 @@
 flash_add_library(FlashTransforms
   Backward/Backward.cpp
   Backward/GradientRules.cpp
+  Backward/LinearBodies.cpp
   Bufferize/Destinations.cpp
   Bufferize/Models.cpp
   Decompose/Attention.cpp

@@ -4,7 +4,6 @@
 #include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/Marks.h"
 #include "flash/Dialect/RunTimeChecks.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -91,14 +90,9 @@ static LogicalResult passBack(Emitter &emit, Tape &tape, AttentionOpInterface op
   if (op.getProbabilities() && tape.lookup(op.getProbabilities()))
     return refuse(op) << "its probabilities are for debugging, and take no gradient";
   const AttentionShape shape(operands, op.getOptions().layouts);
-  for (const View &view : shape.getViews()) {
-    if (!tape.varies(view.value))
-      continue;
-    if (!view.isResult && !flashrt::operand::gradientOf(*view.row))
-      return refuse(op) << "it has no gradient for " << view.name;
-    if (view.isResult && view.findAxis(Extent::QueryTokens))
+  for (const View &view : shape.getViews())
+    if (view.isResult && tape.varies(view.value) && view.findAxis(Extent::QueryTokens))
       return refuse(op) << "it has no gradient for the rows that a destination keeps";
-  }
 
   // Only a sink for each head has a gradient, so one that they share is repeated.
   const Value sinks = operands.sinks;
@@ -118,6 +112,12 @@ static LogicalResult passBack(Emitter &emit, Tape &tape, AttentionOpInterface op
                        .returnsGradSinks = tape.varies(sinks)});
   if (op->hasAttr(kOwnsAllRowsAttrName))
     gradient->setAttr(kOwnsAllRowsAttrName, emit.getUnitAttr());
+  const AttentionShape returned(gradient);
+  for (const View &view : shape.getViews()) {
+    const OperandRow *row = flashrt::operand::gradientOf(*view.row);
+    if (!view.isResult && tape.varies(view.value) && !(row && returned.find(*row)))
+      return refuse(op) << "it has no gradient for " << view.name;
+  }
   for (OpResult result : gradient.getResults())
     tape.add(emit, gradient.getDifferentiated(result), result);
   if (sharesSink)
@@ -126,9 +126,7 @@ static LogicalResult passBack(Emitter &emit, Tape &tape, AttentionOpInterface op
   return success();
 }
 
-/// The gradient of a gather from `source`. `locate` turns indices of the result into those of the
-/// source; a negative first one stands for no element.
-static Value scatter(Emitter &emit, Value gradient, Value source,
+Value flash::scatter(Emitter &emit, Value gradient, Value source,
                      function_ref<SmallVector<Value>(ArrayRef<Value>)> locate) {
   SmallVector<Value> indices;
   const std::function<Value(Value)> nest = [&](Value sums) -> Value {
@@ -145,7 +143,8 @@ static Value scatter(Emitter &emit, Value gradient, Value source,
       return tensor::InsertOp::create(emit, emit.add(earlier, emit.load(gradient, indices)), sums,
                                       at);
     };
-    return emit.ifElse(emit.atMost(emit.index(0), at[0]), accumulate, sums);
+    return at.empty() ? accumulate()
+                      : emit.ifElse(emit.atMost(emit.index(0), at[0]), accumulate, sums);
   };
   return nest(zerosLike(emit, source));
 }
@@ -270,68 +269,12 @@ static LogicalResult passBack(Emitter &emit, Tape &tape, tensor::PadOp op) {
   return success();
 }
 
-//===----------------------------------------------------------------------===//
-// Transposes, broadcasts, conversions and sums
-//===----------------------------------------------------------------------===//
-
-/// Lists the values that `sum` adds up, looking through ops of `block`.
-static void collectTerms(Value sum, Block *block, SmallVectorImpl<Value> &terms) {
-  Operation *op = sum.getDefiningOp();
-  if (!isa_and_present<arith::AddFOp, arith::ExtFOp, arith::TruncFOp>(op) ||
-      op->getBlock() != block) {
-    terms.push_back(sum);
-    return;
-  }
-  for (Value operand : op->getOperands())
-    collectTerms(operand, block, terms);
-}
-
-static Access accessOf(Value tensor, AffineMap map) {
-  return {tensor, llvm::map_to_vector<4>(map.getResults(), [](AffineExpr index) {
-            auto loop = dyn_cast<AffineDimExpr>(index);
-            return loop ? static_cast<int>(loop.getPosition()) : Access::kBroadcast;
-          })};
-}
-
 static LogicalResult passBack(Emitter &emit, Tape &tape, linalg::LinalgOp op) {
-  auto refuseBody = [&] {
-    return refuse(op) << "it does more than transpose, broadcast, convert and add tensors";
-  };
-  if (op->getNumResults() != 1)
-    return refuseBody();
-  const AffineMap resultMap = op.getIndexingMapMatchingResult(op->getResult(0));
-  if (!resultMap.isPermutation())
+  if (op->getNumResults() == 1 &&
+      !op.getIndexingMapMatchingResult(op->getResult(0)).isPermutation())
     return refuse(op) << "it does not write each element of its result exactly once";
-  SmallVector<Value> terms;
-  collectTerms(op.getBlock()->getTerminator()->getOperand(0), op.getBlock(), terms);
-  for (Value term : terms) {
-    auto element = dyn_cast<BlockArgument>(term);
-    if (!element || element.getOwner() != op.getBlock()) {
-      if (tape.varies(term) ||
-          (term.getParentBlock() == op.getBlock() && !matchPattern(term, m_Constant())))
-        return refuseBody();
-      continue;
-    }
-    OpOperand *operand = op.getMatchingOpOperand(element);
-    if (!tape.varies(operand->get()))
-      continue;
-    const AffineMap map = op.getMatchingIndexingMap(operand);
-    if (op.isScalar(operand) || !map.isProjectedPermutation(/*allowZeroInResults=*/true))
-      return refuseBody();
-
-    // The sum over a broadcast is taken in f32 at least.
-    const bool sums = !map.isPermutation();
-    const Type type =
-        sums && term.getType().getIntOrFloatBitWidth() < 32 ? emit.getF32Type() : term.getType();
-    const Value target = sums ? emit.zerosLike(operand->get(), type)
-                              : emit.empty(sizesOf(emit, operand->get()), type);
-    tape.add(emit, operand->get(),
-             emit.generic({accessOf(tape.lookup(op->getResult(0)), resultMap)},
-                          accessOf(target, map), [&](ValueRange in) {
-                            const Value share = emit.convert(in[0], type);
-                            return sums ? emit.add(in[1], share) : share;
-                          }));
-  }
+  if (op->getNumResults() != 1 || failed(differentiateLinear(emit, tape, op)))
+    return refuse(op) << "it does more than move, convert, add, select and scale tensors";
   return success();
 }
 

@@ -30,6 +30,15 @@ private:
 /// lse. Fails, with an error, if the op has no rule.
 LogicalResult differentiate(Emitter &emit, Tape &tape, Operation *op);
 
+/// The rule for a linalg op that writes each element of its one result once. Fails silently, and
+/// emits nothing, unless the body is linear in what varies (LinearBodies.cpp).
+LogicalResult differentiateLinear(Emitter &emit, Tape &tape, linalg::LinalgOp op);
+
+/// The gradient of a gather from `source`. `locate` turns indices of the result into those of the
+/// source; a negative first one stands for no element.
+Value scatter(Emitter &emit, Value gradient, Value source,
+              function_ref<SmallVector<Value>(ArrayRef<Value>)> locate);
+
 } // namespace mlir::flash
 
 #endif // FLASH_LIB_TRANSFORMS_BACKWARD_GRADIENTRULES_H

@@ -1,10 +1,11 @@
 // flash.attention_grad gives the same through the runtime and decomposed, for every clause.
-// RUN: flash-opt %s --flash-backward=functions=scores,visibility,empty_rows,packed,halves,dynamic -o %t.mlir
+// RUN: flash-opt %s --flash-backward=functions=scores,visibility,empty_rows,exact_rows,packed,halves,dynamic -o %t.mlir
 // DEFINE: %{check} = flash-run -O0 --seed 1 --check %t.mlir --entry
 // RUN: %{check} scores_backward
 // RUN: %{check} scores_backward --device reference
 // RUN: %{check} visibility_backward
 // RUN: %{check} empty_rows_backward
+// RUN: %{check} exact_rows_backward
 // RUN: %{check} packed_backward
 // RUN: %{check} halves_backward
 // RUN: %{check} destinations
@@ -72,6 +73,17 @@ func.func @empty_rows(%q: !q, %k: !k, %v: !k, %seed: !seed) -> (!q, !q, !q, !q) 
       empty_rows<penalty(-1.0e30)> bias(%bias : tensor<1x1x1x5xf32>) : !q, !k, !k -> !q
   %3 = flash.attention %q, %k, %v layout<bhsd> bias(%lowest : tensor<1x1x1x5xf32>) : !q, !k, !k -> !q
   return %0, %1, %2, %3 : !q, !q, !q, !q
+}
+
+// Again the first two rows see no key. They are NaN, follow the bias, and follow rounded scores.
+func.func @exact_rows(%q: !q, %k: !k, %v: !k, %bias: tensor<1x4x7x5xf32>) -> (!q, !q, !q) {
+  %0 = flash.attention %q, %k, %v layout<bhsd> mask<causal> align<bottom_right> empty_rows<nan>
+      : !q, !k, !k -> !q
+  %1 = flash.attention %q, %k, %v layout<bhsd> mask<causal> align<bottom_right>
+      empty_rows<fill_then_bias(-1.0e4)> bias(%bias : tensor<1x4x7x5xf32>) : !q, !k, !k -> !q
+  %2 = flash.attention %q, %k, %v layout<bhsd> mask<causal> align<bottom_right>
+      empty_rows<penalty(-1.0e4)> score_type<f16> : !q, !k, !k -> !q
+  return %0, %1, %2 : !q, !q, !q
 }
 
 // One sequence has no queries and one no keys, some tokens belong to none, and the bias is larger

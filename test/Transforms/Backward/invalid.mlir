@@ -27,7 +27,7 @@ func.func @out_of_the_way(%x: !x, %y: !x) -> !x {
 !x = tensor<1x2x3x4xf32>
 func.func @not_linear(%x: !x) -> !x {
   %0 = flash.attention %x, %x, %x layout<bhsd> : !x, !x, !x -> !x
-  // expected-error@+1 {{cannot differentiate 'linalg.mul': it does more than transpose}}
+  // expected-error@+1 {{cannot differentiate 'linalg.mul': it does more than move, convert, add, select and scale}}
   %1 = linalg.mul ins(%0, %0 : !x, !x) outs(%0 : !x) -> !x
   return %1 : !x
 }

@@ -6,6 +6,7 @@
 // RUN: %{differences} unpadded 0
 // RUN: %{differences} tables 0
 // RUN: %{differences} merged 0 1 2
+// RUN: %{differences} finished_rows 0 1
 
 // With saved results, the backward function runs no attention forward.
 // RUN: flash-opt %s --flash-backward='save functions=merged arguments=1' -o %t.mlir
@@ -77,6 +78,7 @@ func.func @tables(%x: tensor<3x4x2xf32>) -> tensor<2x4x2xf32> {
 // SAVED-NOT: flash.attention %
 // SAVED-COUNT-2: flash.attention_grad {{.*}} saved(%arg{{.*}} grad_lse(
 // SAVED-NOT: flash.attention
+// SAVED: return
 !x = tensor<2x5x2x4xf32>
 !part = tensor<2x3x2x4xf32>
 !lse = tensor<2x2x5xf32>
@@ -90,4 +92,53 @@ func.func @merged(%q: !x, %kv: tensor<2x6x2x4xf32>, %sinks: tensor<2xf32>) -> (!
   %out, %lse = flash.merge outputs(%a#0, %b#0 : !x, !x) lses(%a#1, %b#1 : !lse, !lse) layout<bshd>
       sinks(%sinks : tensor<2xf32>)
   return %out, %lse : !x, !lse
+}
+
+// What --flash-fuse leaves after attention: rows that are cleared by their lse, scaled, and read
+// with their heads regrouped. The first two rows see no key.
+// CHECK-LABEL: func.func @finished_rows_backward
+// CHECK: cf.assert
+// CHECK: flash.attention_grad {{.*}} empty_rows<nan>
+#rows = affine_map<(b, i, h, d) -> (b, h, i)>
+#all = affine_map<(b, i, h, d) -> (b, i, h, d)>
+#grouped = affine_map<(b, i, g, n, d) -> (b, i, g, n, d)>
+!groups = tensor<2x5x1x2x4xf32>
+func.func @finished_rows(%q: !x, %kv: !part, %gate: tensor<2x2x5xi1>) -> !groups {
+  %true = arith.constant true
+  cf.assert %true, "positions are exact"
+  %out, %lse = flash.attention %q, %kv, %kv layout<bshd> mask<causal> align<bottom_right>
+      empty_rows<nan> : !x, !part, !part -> !x, !lse
+  %zero = arith.constant 0.0 : f32
+  %three = arith.constant 3.0 : f32
+  %lowest = arith.constant 0xFF800000 : f32
+  %cleared = linalg.generic {indexing_maps = [#all, #rows, #rows, #all],
+                             iterator_types = ["parallel", "parallel", "parallel", "parallel"]}
+      ins(%out, %lse, %gate : !x, !lse, tensor<2x2x5xi1>) outs(%q : !x) {
+  ^bb0(%y: f32, %sum: f32, %open: i1, %residual: f32):
+    %sees = arith.cmpf une, %sum, %lowest : f32
+    %row = arith.select %sees, %y, %zero : f32
+    %factor = arith.uitofp %open : i1 to f32
+    %gated = arith.mulf %factor, %row : f32
+    %third = arith.divf %row, %three : f32
+    %both = arith.subf %gated, %third : f32
+    %minus = arith.negf %residual : f32
+    %result = arith.addf %both, %minus : f32
+    linalg.yield %result : f32
+  } -> !x
+  %empty = tensor.empty() : !groups
+  %regrouped = linalg.generic {indexing_maps = [#grouped],
+      iterator_types = ["parallel", "parallel", "parallel", "parallel", "parallel"]}
+      outs(%empty : !groups) {
+  ^bb0(%unread: f32):
+    %b = linalg.index 0 : index
+    %i = linalg.index 1 : index
+    %g = linalg.index 2 : index
+    %n = linalg.index 3 : index
+    %d = linalg.index 4 : index
+    %h = arith.addi %g, %n : index
+    %y = tensor.extract %cleared[%b, %i, %h, %d] : !x
+    %result = arith.mulf %y, %three : f32
+    linalg.yield %result : f32
+  } -> !groups
+  return %regrouped : !groups
 }

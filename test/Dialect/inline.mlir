@@ -1,6 +1,7 @@
 // Functions that hold flash ops are inlined, so padded-rows=zero reaches a layer that is called.
-// DEFINE: %{run} = flash-run -O0 %s --entry model --input %t.npy --print
+// DEFINE: %{run} = flash-run -O0 %s --entry model --input %t.npy --input %t.real.npy --print
 // RUN: %python -c "import numpy; numpy.save('%t.npy', numpy.float32([1, 3, 9]).reshape(1, 3, 1, 1))"
+// RUN: %python -c "import numpy; numpy.save('%t.real.npy', [[True, True, False]])"
 // RUN: %{run} --pipeline-options padded-rows=zero | tr -d ' \n[]' | FileCheck %s --check-prefix=ZERO
 // RUN: %{run} | tr -d ' \n[]' | FileCheck %s --check-prefix=KEPT
 // ZERO: 2,2,0
@@ -20,8 +21,7 @@ func.func private @layer(%x: !x, %real: !mask) -> !x {
 // CHECK-LABEL: func @model
 // CHECK-NOT: call
 // CHECK: flash.attention
-func.func @model(%x: !x) -> !x {
-  %real = arith.constant dense<[[true, true, false]]> : !mask
+func.func @model(%x: !x, %real: !mask) -> !x {
   %0 = call @layer(%x, %real) : (!x, !mask) -> !x
   return %0 : !x
 }

@@ -33,12 +33,12 @@ static SmallVector<ReassociationIndices> joinUnitBatch(const Placement &placemen
   return joinWithNext(4, placement.packedDim(dense.batch) - 1);
 }
 
-static void packOperand(Emitter &emit, PackedBatch &batch, const Placement &placement,
-                        Value &operand, Layout &layout) {
-  operand = batch.pack(emit, operand, placement);
-  if (placement.isMerged())
-    operand = tensor::CollapseShapeOp::create(emit, operand, joinUnitBatch(placement, layout));
-  layout = packedLayout(layout);
+static Value packTokens(Emitter &emit, PackedBatch &batch, const Placement &placement, Value dense,
+                        Layout layout) {
+  const Value packed = batch.pack(emit, dense, placement);
+  if (!placement.isMerged())
+    return packed;
+  return tensor::CollapseShapeOp::create(emit, packed, joinUnitBatch(placement, layout));
 }
 
 static Value toPackedForm(Emitter &emit, Value output, const Placement &placement, Layout dense) {
@@ -216,17 +216,21 @@ AttentionPacker::Results AttentionPacker::redoRows(Emitter &emit, AttentionOp op
                                                    Results visible) {
   AttentionCall call(op);
   call.options.returnsLse = usesLse(op);
-  call.operands.key = keys.pad(emit, keys.pack(emit, op.getKey(), how.key), how.key,
-                               op.getKey().getType(), /*withKept=*/false);
+  call.forEachOperand([&](const View &view, Value &operand) {
+    if (!view.findAxis(Extent::KeyHeads) || !view.findAxis(Extent::KeyWidth))
+      return;
+    const Placement &placement = how.placements.at(view.row);
+    operand = keys.pad(emit, keys.pack(emit, operand, placement), placement, operand.getType(),
+                       /*withKept=*/false);
+  });
 
-  Batch rows{findUnclearRows(emit, op, visible.lse, keys.getSize()), how.key.batch->size};
+  Batch rows{findUnclearRows(emit, op, visible.lse, keys.getSize()), how.keys->size};
   rows.keepsHoles = measuresDistances(op, &rows, nullptr);
-  PackedAttention second{.query = how.redoneQuery, .output = how.redoneOutput};
-  second.query.batch = second.output.batch = &rows;
-  second.restoresResults = true;
+  PackedAttention second{.queries = &rows, .placements = how.placements, .restoresResults = true};
+  for (Placement &placement : llvm::make_second_range(second.placements))
+    placement.batch = &rows;
   PackedBatch packedRows(emit, rows);
-  const Results redone =
-      AttentionPacker().emitPacked(emit, call, second, &packedRows, nullptr);
+  const Results redone = AttentionPacker().emitPacked(emit, call, second, &packedRows, nullptr);
 
   const auto choose = [&](Value first, Value again, int batchDim, int rowDim) {
     return emit.generic({{rows.valid, {batchDim, rowDim}}, Access::identity(again)},
@@ -253,22 +257,24 @@ AttentionPacker::Results AttentionPacker::emitPacked(Emitter &emit, AttentionCal
       operand = nullptr;
     else if (!view.row->hasTokens())
       operand = renumber(emit, view, queries, keys);
+    else if (PackedBatch *side = holdsQueries(*view.row) ? queries : keys)
+      operand = packTokens(emit, *side, how.placements.at(view.row), operand, getLayout(view));
   });
 
-  const Layout resultLayout = options.layouts.result;
+  const Layouts dense = options.layouts;
   if (queries) {
-    packOperand(emit, *queries, how.query, operands.query, options.layouts.query);
-    options.layouts.result = packedLayout(resultLayout);
+    options.layouts.query = packedLayout(dense.query);
+    options.layouts.result = packedLayout(dense.result);
     operands.queryStarts = queries->getStarts();
     operands.maxQueryLength = queries->getLongest();
   }
   if (keys) {
-    packOperand(emit, *keys, how.key, operands.key, options.layouts.key);
-    packOperand(emit, *keys, how.value, operands.value, options.layouts.value);
+    options.layouts.key = packedLayout(dense.key);
+    options.layouts.value = packedLayout(dense.value);
     operands.keyStarts = keys->getStarts();
     operands.maxKeyLength = keys->getLongest();
   }
-  if (queries != keys && measuresDistances(op, how.query.batch, how.key.batch))
+  if (queries != keys && measuresDistances(op, how.queries, how.keys))
     operands.offsets = shiftOffsets(emit, op, queries, keys);
   options.alignment = Alignment::TopLeft;
 
@@ -277,11 +283,14 @@ AttentionPacker::Results AttentionPacker::emitPacked(Emitter &emit, AttentionCal
   Value output = packed.getOutput(), lse = packed.getLse();
   if (!queries)
     return {output, lse};
-  output = toPackedForm(emit, output, how.output, resultLayout);
+  const auto placementOf = [&](unsigned result) {
+    return how.placements.at(getResultRow(op->getResult(result)));
+  };
+  output = toPackedForm(emit, output, placementOf(0), dense.result);
   if (!how.restoresResults)
-    return {output, lse ? lseToPackedForm(emit, lse, how.lse) : nullptr};
+    return {output, lse ? lseToPackedForm(emit, lse, placementOf(1)) : nullptr};
 
-  output = queries->pad(emit, output, how.output, op.getOutput().getType(), /*withKept=*/false);
+  output = queries->pad(emit, output, placementOf(0), op.getOutput().getType(), /*withKept=*/false);
   if (options.emptyRows == EmptyRows::Nan)
     output = spoilPaddedRows(emit, op, output, *queries);
   return {output, lse ? padLse(emit, op, lse, *queries) : nullptr};
@@ -291,11 +300,11 @@ SmallVector<Value> AttentionPacker::pack(Emitter &emit, AttentionOp op, const Pa
                                          PackedBatch *queries, PackedBatch *keys) {
   emitSizeChecks(emit, op);
   AttentionCall call(op);
-  call.options.returnsLse = how.redoneQuery || usesLse(op);
-  if (how.redoneQuery)
+  call.options.returnsLse = how.redoesRows || usesLse(op);
+  if (how.redoesRows)
     call.options.emptyRows = EmptyRows::Zero;
   Results results = emitPacked(emit, call, how, queries, keys);
-  if (how.redoneQuery)
+  if (how.redoesRows)
     results = redoRows(emit, op, how, *keys, results);
   if (call.options.emptyRows == EmptyRows::Nan && queries != keys)
     results.output = zeroIfNoKeys(emit, op, results.output);

@@ -15,7 +15,8 @@ namespace mlir::flash::unpad {
 
 using Role = PackedTokenwise::Role;
 
-static Value packOperand(Emitter &emit, const PackedTokenwise::Operand &operand, PackedBatch &batch) {
+static Value packOperand(Emitter &emit, const PackedTokenwise::Operand &operand,
+                         PackedBatch &batch) {
   switch (operand.role) {
   case Role::Tokens:
     return batch.pack(emit, operand.value, operand.placement);
@@ -107,7 +108,8 @@ static Value reshapeTokens(Emitter &emit, Value packed, RankedTensorType to,
     return tensor::CollapseShapeOp::create(emit, castTo(emit, packed, column), joinWithNext(2, 0));
   const SmallVector<ReassociationIndices> groups = flatten(to.getRank());
   packed = castTo(emit, packed, tensor::CollapseShapeOp::inferCollapsedType(to, groups));
-  return to.getRank() == 2 ? packed : tensor::ExpandShapeOp::create(emit, to, packed, groups, sizes);
+  return to.getRank() == 2 ? packed
+                           : tensor::ExpandShapeOp::create(emit, to, packed, groups, sizes);
 }
 
 /// The range of an extract_slice or insert_slice, in the packed form of the whole tensor. `sizes`

@@ -142,8 +142,9 @@ SmallVector<OpFoldResult> PackedBatch::getSizes(Emitter &emit, Value dense,
     if (placement.holdsTokens(dim))
       continue;
     const int64_t known = placement.rest[sizes.size() - 1];
-    sizes.push_back(ShapedType::isStatic(known) ? OpFoldResult(emit.getIndexAttr(known))
-                                                : tensor::DimOp::create(emit, dense, dim).getResult());
+    sizes.push_back(ShapedType::isStatic(known)
+                        ? OpFoldResult(emit.getIndexAttr(known))
+                        : tensor::DimOp::create(emit, dense, dim).getResult());
   }
   return sizes;
 }

@@ -9,7 +9,7 @@ using Role = PackedTokenwise::Role;
 
 int64_t PackingAnalysis::staticSize(Value tensor, unsigned dim) {
   Expr size = elements.extent(tensor, dim);
-  return size->is(Kind::Integer) ? size->numbers[0] : ShapedType::kDynamic;
+  return size->is(Kind::Integer) ? size->integer() : ShapedType::kDynamic;
 }
 
 Placement PackingAnalysis::place(Value tensor, Batch &batch, int batchDim, int sequenceDim,
@@ -53,7 +53,8 @@ Placement PackingAnalysis::place(Value tensor, Batch &batch, const Axes &axes) {
            minor.outer == major.length && minor.inner->isInteger(1);
   };
   const bool areApart = sequences.dim != positions.dim || batch.size == 1;
-  const bool sequenceFirst = areApart ? positions.dim < sequences.dim : !isMajor(sequences, positions);
+  const bool sequenceFirst =
+      areApart ? positions.dim < sequences.dim : !isMajor(sequences, positions);
   const bool fits = areApart ? sequences.isWholeDim() && positions.isWholeDim()
                              : !sequenceFirst || isMajor(positions, sequences);
   if (!fits || !getElementTypeOrSelf(tensor).isSignlessIntOrIndexOrFloat())

@@ -9,7 +9,8 @@
 #include "Plan.h"
 
 #include "Padding.h"
-#include "flash/Dialect/AttentionShape.h"
+#include "flash/Analysis/Materializer.h"
+#include "flash/Dialect/ProblemKind.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 namespace mlir::flash::unpad {
@@ -47,6 +48,7 @@ private:
   void planTokenwise(Operation *op);
   Batch *findDemandedQueries(AttentionOp op, const Demand &demand);
   KeyPlan planKeys(AttentionOp op, Batch *queries, Batch *keys, bool isWorthPacking);
+  void placeTokens(AttentionOp op, PackedAttention &packed);
   void planAttention(AttentionOp op);
   void blame(Operation *op, Operation *reader);
   void explainDenseQueries(AttentionOp op);
@@ -233,17 +235,18 @@ void Planner::planTokenwise(Operation *op) {
 
   for (auto [use, operand] : llvm::zip(op->getOpOperands(), match->operands))
     if (operand.placement)
-      requests[&use] = operand.role == PackedTokenwise::Role::Tokens ? operand.placement : Placement();
+      requests[&use] =
+          operand.role == PackedTokenwise::Role::Tokens ? operand.placement : Placement();
   plan.steps.push_back({op, std::move(*match), std::move(exits)});
 }
 
 /// An operand that counts queries or keys is renumbered for each sequence, so it needs an axis of
-/// those. Of the tokens themselves, the query, key and value are packed.
+/// those. One that holds tokens is packed like them, if it has a layout to say so.
 static bool canPack(const View &view) {
   if (view.isResult)
     return view.row->role == OperandRole::Result;
   if (view.row->hasTokens())
-    return view.name == "query" || view.name == "key" || view.name == "value";
+    return view.findAxis({Extent::KeyWidth, Extent::ValueWidth}) != nullptr;
   return !view.findAxis({Extent::Queries, Extent::Keys}) ||
          view.axes.front().extent == Extent::Batch;
 }
@@ -265,7 +268,8 @@ static std::string findObstacle(AttentionOp op) {
   if (op.getProbabilities())
     return "it returns its probabilities";
   const AttentionShape shape(op);
-  if (const View *view = llvm::find_if_not(shape.getViews(), canPack); view != shape.getViews().end())
+  if (const View *view = llvm::find_if_not(shape.getViews(), canPack);
+      view != shape.getViews().end())
     return ("the axes of its " + view->name + " cannot be packed").str();
   const AttentionOptions options = op.getOptions();
   if (op.getOffsets() && std::max(options.windowLeft, options.windowRight) > kWidestShiftedWindow)
@@ -379,6 +383,24 @@ void Planner::explainDenseQueries(AttentionOp op) {
   }
 }
 
+/// Says where each operand and result holds its side's tokens, and asks for the inputs packed. Rows
+/// that are redone need their queries, and the padded keys' values.
+void Planner::placeTokens(AttentionOp op, PackedAttention &packed) {
+  const AttentionShape shape(op);
+  for (const View &view : shape.getViews()) {
+    const bool ofQueries = holdsQueries(*view.row);
+    Batch *batch = ofQueries && !packed.redoesRows ? packed.queries : packed.keys;
+    if (!view.row->hasTokens() || !batch)
+      continue;
+    const Placement placement =
+        analysis.place(view.value, *batch, view.axes.size() == 4 ? getLayout(view) : kLseLayout);
+    packed.placements[view.row] = placement;
+    const bool staysDense = packed.redoesRows && (ofQueries || view.findAxis(Extent::ValueWidth));
+    if (!view.isResult && !staysDense)
+      requests[op.findOperand(*view.row)] = placement;
+  }
+}
+
 /// The queries are packed in the first way that applies, and then the keys as planKeys says:
 ///
 ///   every user takes packed rows                       by the users' batch
@@ -422,27 +444,12 @@ void Planner::planAttention(AttentionOp op) {
                                              : "one mask serves a batch whose size is not known");
   }
 
-  const Layouts &layouts = attrs.layouts;
-  if (queries) {
-    packed.query = analysis.place(op.getQuery(), *queries, layouts.query);
-    packed.output = analysis.place(output, *queries, layouts.result);
-    if (usesLse(op))
-      packed.lse = analysis.place(op.getLse(), *queries, kLseLayout);
-    requests[&op.getQueryMutable()] = packed.query;
-  }
-  if (keyPlan != KeyPlan::Dense) {
-    packed.key = analysis.place(op.getKey(), *keys, layouts.key);
-    packed.value = analysis.place(op.getValue(), *keys, layouts.value);
-    requests[&op.getKeyMutable()] = packed.key;
-  }
-  if (keyPlan == KeyPlan::Packed)
-    requests[&op.getValueMutable()] = packed.value;
-  if (keyPlan == KeyPlan::PackedThenRedone) {
-    packed.redoneQuery = analysis.place(op.getQuery(), *keys, layouts.query);
-    packed.redoneOutput = analysis.place(output, *keys, layouts.result);
-  }
-  if (measuresDistances(op, packed.query.batch, packed.key.batch))
-    for (Batch *batch : {packed.query.batch, packed.key.batch})
+  packed.queries = queries;
+  packed.keys = keyPlan == KeyPlan::Dense ? nullptr : keys;
+  packed.redoesRows = keyPlan == KeyPlan::PackedThenRedone;
+  placeTokens(op, packed);
+  if (measuresDistances(op, packed.queries, packed.keys))
+    for (Batch *batch : {packed.queries, packed.keys})
       if (batch)
         batch->keepsHoles = true;
   plan.steps.push_back({op, std::move(packed), std::move(demand.exits)});
@@ -461,17 +468,23 @@ Plan Planner::run() && {
       planTokenwise(&op);
   }
   std::reverse(plan.steps.begin(), plan.steps.end());
+  if (!plan.steps.empty())
+    Materializer(analysis.getElements()).checkAssumptions();
   return std::move(plan);
 }
 
 Plan makePlan(Block &block, const PlanOptions &options) { return Planner(block, options).run(); }
 
 bool measuresDistances(AttentionOp op, const Batch *queries, const Batch *keys) {
-  const AttentionOptions options = op.getOptions();
-  if (op.getSlopes() || options.windowLeft || options.windowRight)
+  // What is not listed, as ALiBi and windows are not, is taken to measure them.
+  using enum flashrt::Feature;
+  static constexpr flashrt::Features kIndifferent = {
+      GroupedHeads, Causal, Offsets,       RuntimeScale,    Cap,          Bias,      Sinks, Padding,
+      Segments,     Mask,   EmptyRowsMean, EmptyRowsFinite, EmptyRowsNan, ScoreType, Lse};
+  if (!getProblemKind(op).features.without(kIndifferent).empty())
     return true;
   // Removing the same tokens from both sides keeps their order, which is all the diagonal needs.
-  return options.mask == Mask::Causal && (queries != keys || op.getOffsets());
+  return op.getMask() == flash::Mask::Causal && (queries != keys || op.getOffsets());
 }
 
 } // namespace mlir::flash::unpad

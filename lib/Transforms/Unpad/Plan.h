@@ -5,6 +5,7 @@
 #include "PackingAnalysis.h"
 
 #include "flash/Dialect/AttentionOps.h"
+#include "flash/Dialect/AttentionShape.h"
 
 #include <deque>
 #include <variant>
@@ -16,16 +17,18 @@ namespace mlir::flash::unpad {
 constexpr int64_t kLargestOffset = INT64_MAX - (int64_t(1) << 41);
 constexpr int64_t kWidestShiftedWindow = int64_t(1) << 62;
 
-/// The placements are null for a side that stays dense.
 struct PackedAttention {
-  Placement query, key, value, output, lse;
+  Batch *queries = nullptr, *keys = nullptr; ///< Null for a side that stays dense.
+
+  /// Of each operand and result that holds the tokens of a packed side.
+  llvm::SmallDenseMap<const OperandRow *, Placement, 8> placements;
 
   /// Whether the results are rebuilt in full, for users that know nothing of the plan.
   bool restoresResults = false;
 
-  /// If set, the query and the output of a second op, for the rows in which padded keys have
-  /// weight.
-  Placement redoneQuery, redoneOutput;
+  /// Whether a second op computes the rows in which padded keys have weight. It packs those rows,
+  /// so `placements` then holds those of the queries' side too, although `queries` is null.
+  bool redoesRows = false;
 };
 
 /// A use of a packed result by an op that stays dense.
@@ -52,6 +55,15 @@ struct PlanOptions {
 
 /// Emits a remark for each padded attention that stays dense, wholly or in part.
 Plan makePlan(Block &block, const PlanOptions &options);
+
+inline bool holdsQueries(const OperandRow &row) {
+  return row.axes.contains(flashrt::operand::Axis::QueryTokens);
+}
+
+/// Of a view that has tokens and a width.
+inline Layout getLayout(const View &view) {
+  return {view.axes[0].dim, view.axes[1].dim, view.axes[2].dim, view.axes[3].dim};
+}
 
 inline bool usesLse(AttentionOp op) { return op.getLse() && !op.getLse().use_empty(); }
 

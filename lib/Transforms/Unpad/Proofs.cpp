@@ -24,7 +24,8 @@ static SmallVector<Value> capturedTensors(Operation *op) {
 
 /// Walks back from both tensors, latest value first, until the walks have met everywhere. Meeting
 /// somewhere is not enough: cross-attention may rotate its queries and its keys by one table.
-bool PackingAnalysis::haveOneTokenAxis(Value x, const Placement &inX, Value y, const Placement &inY) {
+bool PackingAnalysis::haveOneTokenAxis(Value x, const Placement &inX, Value y,
+                                       const Placement &inY) {
   struct Trace {
     Value value;
     Placement placement; ///< Null in a table of positions, and in what that is made from.
@@ -71,13 +72,15 @@ bool PackingAnalysis::haveOneTokenAxis(Value x, const Placement &inX, Value y, c
     if (!tokenwise || !captured.empty())
       return false;
     for (const PackedTokenwise::Operand &operand : tokenwise->operands)
-      if (operand.role == PackedTokenwise::Role::Tokens || operand.role == PackedTokenwise::Role::PerPosition)
+      if (operand.role == PackedTokenwise::Role::Tokens ||
+          operand.role == PackedTokenwise::Role::PerPosition)
         reach(operand.value, operand.placement, sides);
   }
   return haveMet;
 }
 
-/// A product with zero counts, since NaN may become zero.
+/// A product with zero counts: a NaN that comes only of multiplying a padded row by zero may
+/// vanish.
 static bool isZero(Expr e) {
   e = stripCasts(e);
   return e->isReal(0) || (e->is(Kind::Mul) && llvm::any_of(e->operands, [](Expr factor) {
@@ -109,7 +112,7 @@ bool PackingAnalysis::isZeroAtPadding(Value tensor, const Placement &placement) 
 }
 
 std::optional<std::pair<int64_t, int64_t>> PackingAnalysis::findEndsRead(Operation *op,
-                                                                       const Placement &source) {
+                                                                         const Placement &source) {
   auto slice = dyn_cast<tensor::ExtractSliceOp>(op);
   const int dim = source.sequenceDim;
   if (!slice || (source.isMerged() && source.batch->size != 1) || slice.isDynamicSize(dim) ||
@@ -123,12 +126,12 @@ std::optional<std::pair<int64_t, int64_t>> PackingAnalysis::findEndsRead(Operati
   // More than half of a sequence is not an end of it.
   const auto isShort = [&](Expr count) {
     return count->is(Kind::Integer) &&
-           (!length->is(Kind::Integer) || 2 * count->numbers[0] <= length->numbers[0]);
+           (!length->is(Kind::Integer) || 2 * count->integer() <= length->integer());
   };
   if (Expr first = b.add(offset, slice.getStaticSize(dim)); isShort(first))
-    return std::pair(first->numbers[0], 0);
+    return std::pair(first->integer(), 0);
   if (Expr last = b.sub(length, offset); isShort(last))
-    return std::pair(0, last->numbers[0]);
+    return std::pair(0, last->integer());
   return std::nullopt;
 }
 

@@ -25,7 +25,7 @@ public:
   void finish(const FrozenRewritePatternSet &sizePatterns);
 
 private:
-  PackedBatch *tablesFor(const Placement &placement);
+  PackedBatch *tablesFor(const Batch *batch);
   void define(Emitter &emit, const Step &step, ValueRange packed, ArrayRef<Placement> placements);
 
   Block &block;
@@ -50,14 +50,14 @@ Rewriter::Rewriter(Block &block, const Plan &plan)
   }
 }
 
-PackedBatch *Rewriter::tablesFor(const Placement &placement) {
-  if (!placement)
+PackedBatch *Rewriter::tablesFor(const Batch *batch) {
+  if (!batch)
     return nullptr;
-  std::unique_ptr<PackedBatch> &packed = tables[placement.batch];
+  std::unique_ptr<PackedBatch> &packed = tables[batch];
   if (!packed) {
-    Emitter emit(builder, earliest[placement.batch]);
-    emit.setLoc(placement.batch->valid.getLoc());
-    packed = std::make_unique<PackedBatch>(emit, *placement.batch);
+    Emitter emit(builder, earliest[batch]);
+    emit.setLoc(batch->valid.getLoc());
+    packed = std::make_unique<PackedBatch>(emit, *batch);
   }
   return packed.get();
 }
@@ -65,7 +65,7 @@ PackedBatch *Rewriter::tablesFor(const Placement &placement) {
 void Rewriter::define(Emitter &emit, const Step &step, ValueRange packed,
                       ArrayRef<Placement> placements) {
   for (auto [dense, result, placement] : llvm::zip(step.op->getResults(), packed, placements)) {
-    PackedBatch &batch = *tablesFor(placement);
+    PackedBatch &batch = *tablesFor(placement.batch);
     batch.define(dense, placement, result);
 
     // One pad serves all dense users.
@@ -91,17 +91,19 @@ void Rewriter::build(const Step &step) {
     emit.setInsertionPointAfter(step.op);
     if (Operation *first = earliest[placement.batch]; places[step.op] < places[first])
       emit.setInsertionPoint(first);
-    define(emit, step, packTokenwise(emit, step.op, *tokenwise, *tablesFor(placement)),
+    define(emit, step, packTokenwise(emit, step.op, *tokenwise, *tablesFor(placement.batch)),
            tokenwise->results);
     return;
   }
 
   const auto &how = std::get<PackedAttention>(step.how);
-  PackedBatch *queries = tablesFor(how.query), *keys = tablesFor(how.key);
+  PackedBatch *queries = tablesFor(how.queries), *keys = tablesFor(how.keys);
   const SmallVector<Value> results =
       attentionPacker.pack(emit, cast<AttentionOp>(step.op), how, queries, keys);
-  if (!how.restoresResults)
-    return define(emit, step, results, {how.output, how.lse});
+  if (!how.restoresResults) {
+    const auto placementOf = [&](OpResult old) { return how.placements.at(getResultRow(old)); };
+    return define(emit, step, results, llvm::map_to_vector(step.op->getOpResults(), placementOf));
+  }
   for (auto [old, result] : llvm::zip(step.op->getResults(), results))
     restored.emplace_back(old, result);
 }

@@ -1,6 +1,5 @@
 // With both masks, padded rows are zero already, so even padded-rows=zero must change nothing.
 // DEFINE: %{run} = flash-run -O0 --seed 2 --check --pipeline-options=padded-rows=zero %s
-// RUN: %{run} --entry views
 // RUN: %{run} --entry sequence_first
 // RUN: %{run} --entry dynamic --shape 3x7x2x4 --shape 3x7
 // RUN: %{run} --entry dynamic --shape 3x0x2x4 --shape 3x0
@@ -12,12 +11,15 @@
 // RUN:   --shape 3x7x2x4 --shape 3x6 2>&1 | FileCheck %s --check-prefix=SHORT
 // SHORT: differs between query and query_valid
 
-// RUN: flash-opt %s --flash-unpad=padded-rows=zero | FileCheck %s
+// RUN: flash-opt %s --flash-unpad=padded-rows=zero -o %t.mlir
+// RUN: FileCheck %s < %t.mlir
+// RUN: flash-run -O0 --seed 2 %s --entry views --output %t.npy
+// RUN: flash-run -O0 --seed 2 %t.mlir --entry views --expect %t.npy
 
 !heads = tensor<3x7x2x4xf32>
 !half = tensor<3x7x2x2xf32>
 
-// One mask serves the whole batch.
+// One mask serves the whole batch. That is no padding, but the rows that it hides are zero anyway.
 // CHECK-LABEL: @views
 // CHECK:       tensor.extract_slice {{.*}} : tensor<?x3x2x2xf32> to tensor<?x2x2xf32>
 // CHECK:       linalg.softmax dimension(2) {{.*}} -> tensor<?x2x2xf32>
@@ -104,11 +106,11 @@ func.func @whole_tensors(%x: tensor<3x7x1x4xf32>, %m: tensor<3x7xi1>, %which: i1
 !split = tensor<3x7x2x?xf32>
 
 // A token's own sizes are dynamic. No op on the padded batch remains, not even for its shape.
-// CHECK-LABEL: @dynamic_width
+// CHECK-LABEL: @dynamic_width({{.*}} {
 // CHECK-NOT:   -> tensor<3x7x
 // CHECK:       flash.unpad %arg0
 // CHECK-NOT:   -> tensor<3x7x
-// CHECK:       linalg.exp {{.*}} -> tensor<?x?xf32>
+// CHECK:       linalg.generic {{.*}} outs(%{{.*}} : tensor<?x?xf32>)
 // CHECK:       tensor.expand_shape {{.*}} into tensor<?x2x?xf32>
 // CHECK:       flash.varlen_attention
 // CHECK:       tensor.extract_slice {{.*}} : tensor<?x2x?xf32> to tensor<?x?xf32>

@@ -129,6 +129,7 @@ class Case:
         self.is_cross = self.chance(0.35)
         self.masks_queries = self.chance(0.5 if self.is_cross else 0.25)
         self.empty_rows = EMPTY_ROWS[seed % len(EMPTY_ROWS)]
+        self.rounds_scores = seed // len(EMPTY_ROWS) % 2 == 1
 
         memory, self.key_mask, real_keys = self.padded_input(9)
         x, self.query_mask, self.real_queries = memory, self.key_mask, real_keys
@@ -188,6 +189,8 @@ class Case:
     def features(self, batch, queries, keys):
         g, pick = self.g, self.pick
         words = [f"key_valid({self.key_mask.typed})", f"empty_rows<{self.empty_rows}>"]
+        if self.rounds_scores:
+            words.append("score_type<bf16>")
         if self.masks_queries:
             words.append(f"query_valid({self.query_mask.typed})")
         words.append(pick.choice(["", "mask<causal>"]))

@@ -13,7 +13,7 @@ using namespace mlir::flash;
 /// Prints `dim`, or `dim[outer, inner]` for part of a dimension, or `-` for no axis.
 static void printAxis(const std::optional<TokenAxis> &axis) {
   const auto spell = [](Expr size) {
-    return size->isConstant() ? std::to_string(size->numbers[0]) : "?";
+    return size->isConstant() ? std::to_string(size->integer()) : "?";
   };
   llvm::outs() << ' ' << (axis ? std::to_string(axis->dim) : "-");
   if (axis && !axis->isWholeDim())

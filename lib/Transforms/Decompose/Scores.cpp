@@ -22,6 +22,17 @@ static_assert(std::ranges::all_of(flashrt::operand::rows,
                                   }),
               "the decomposition lacks an operand of the table");
 
+// accessOptional() reads terms and masks along the four loops over the scores.
+static constexpr bool runsAlongScores(const OperandRow &row) {
+  using enum flashrt::operand::Axis;
+  return (row.role != OperandRole::Term && row.role != OperandRole::Mask) ||
+         std::ranges::all_of(row.axes, [](auto axis) {
+           return axis == Batch || axis == QueryHeads || axis == Queries || axis == Keys;
+         });
+}
+static_assert(std::ranges::all_of(flashrt::operand::rows, runsAlongScores),
+              "the decomposition cannot read an operand with these axes");
+
 Value Decomposition::scale() {
   if (operands.runtimeScale)
     return emit.load(operands.runtimeScale, {});

@@ -2,7 +2,8 @@
 //
 // An all-to-all moves equal pieces, so every rank has the same number of *slots* for query heads,
 // and the same number for key heads. Slots that are left over, in brackets below, hold a copy whose
-// results are dropped. A rank's slots must themselves form an attention op, with groups of one size.
+// results are dropped. A rank's slots must themselves form an attention op, with groups of one
+// size.
 //
 // 1. If giving each group ranks of its own takes no more slots, each rank needs one key head.
 //    14 query heads in 2 groups, on 4 ranks:
@@ -11,7 +12,8 @@
 //      query slots    0 1 2 3    4 5 6 (6)    7 8 9 10    11 12 13 (13)
 //      key slots      0          0            1           1
 //
-// 2. Otherwise query heads are dealt in order. Groups are split, and their key heads repeated, until
+// 2. Otherwise query heads are dealt in order. Groups are split, and their key heads repeated,
+// until
 //    no group straddles two ranks. 12 query heads in 3 groups, on 2 ranks, make groups of 2:
 //
 //      rank           0               1
@@ -19,8 +21,8 @@
 //      key slots      0   0   1       1   2   2
 //      parcel         0 1             1 2
 //
-//    Repeats within a rank would be wasted traffic. So where they occur, only the rank's *parcel* of
-//    distinct key heads is exchanged, and the rank fills its slots from that.
+//    Repeats within a rank would be wasted traffic. So where they occur, only the rank's *parcel*
+//    of distinct key heads is exchanged, and the rank fills its slots from that.
 //
 // Where the ranks divide the key heads, nothing is left over or repeated, and slot n is head n.
 #ifndef FLASH_TRANSFORMS_SEQUENCEPARALLEL_HEADDEALER_H
@@ -60,8 +62,8 @@ public:
   Value getFirstHead();
 
 private:
-  /// All ranks' slots for one kind of head, end to end. They come in blocks of `room` slots, each of
-  /// which holds `span` heads and then copies of the last.
+  /// All ranks' slots for one kind of head, end to end. They come in blocks of `room` slots, each
+  /// of which holds `span` heads and then copies of the last.
   ///
   ///                  heads   perRank   span   room
   ///   1. queries     14      4         7      8

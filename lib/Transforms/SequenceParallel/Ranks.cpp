@@ -32,7 +32,7 @@ RankedTensorType getSliceType(Type whole, int64_t dim, int64_t sequences, int64_
 RankedTensorType getSliceType(Type whole, const TokenAxis &axis, int64_t ranks) {
   if (cast<ShapedType>(whole).isDynamicDim(axis.dim))
     return cast<RankedTensorType>(whole);
-  return getSliceType(whole, axis.dim, axis.outer->numbers[0] * axis.inner->numbers[0], ranks);
+  return getSliceType(whole, axis.dim, axis.outer->integer() * axis.inner->integer(), ranks);
 }
 
 Value RankEmitter::rank() {

@@ -69,8 +69,8 @@ SmallVector<Value> sliceArguments(func::FuncOp function, const Boundary &boundar
     Value &whole = wholes.emplace_back();
     if (!axis)
       continue;
-    whole = UnrealizedConversionCastOp::create(builder, argument.getType(), ValueRange())
-                .getResult(0);
+    whole =
+        UnrealizedConversionCastOp::create(builder, argument.getType(), ValueRange()).getResult(0);
     argument.replaceAllUsesWith(whole);
     argument.setType(type);
   }

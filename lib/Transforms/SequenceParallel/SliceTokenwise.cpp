@@ -34,8 +34,8 @@ Operation *cloneOnSlices(RankEmitter &emit, Operation *op, const Tokenwise &matc
     emit.require(emit.equal(emit.index(list[place]), emit.wholeSize(sizes)),
                  "shapes do not agree in their length");
     const int64_t size = cast<ShapedType>(sliced).getDimSize(dim);
-    list[place] = ShapedType::isStatic(size) ? OpFoldResult(emit.getIndexAttr(size))
-                                             : emit.sliceSize(sizes);
+    list[place] =
+        ShapedType::isStatic(size) ? OpFoldResult(emit.getIndexAttr(size)) : emit.sliceSize(sizes);
     return list;
   };
   const auto type = cast<RankedTensorType>(types.front());
@@ -51,7 +51,8 @@ Operation *cloneOnSlices(RankEmitter &emit, Operation *op, const Tokenwise &matc
           return OpFoldResult(emit.loadIndex(reshape.getShape(), emit.index(place)));
         });
         const Value shape = tensor::FromElementsOp::create(
-            emit, getValueOrCreateConstantIndexOp(emit, op->getLoc(), shrink(given, dim, type, dim)));
+            emit,
+            getValueOrCreateConstantIndexOp(emit, op->getLoc(), shrink(given, dim, type, dim)));
         return tensor::ReshapeOp::create(emit, type, operands[0], shape);
       })
       .Case([&](tensor::ExtractSliceOp slice) {

@@ -21,8 +21,8 @@ Value Slicer::emitSize(RankEmitter &emit, Expr size) {
   return emit.index(materializer.size(size));
 }
 
-/// Whether the sizes of the axis can be computed before `place`. A dynamic batch that is merged into
-/// it may be known only from a later reshape.
+/// Whether the sizes of the axis can be computed before `place`. A dynamic batch that is merged
+/// into it may be known only from a later reshape.
 bool Slicer::canMeasure(Value whole, const TokenAxis &axis, Operation *place) {
   if (hasStaticSequences(axis))
     return true;
@@ -148,6 +148,8 @@ void Slicer::redirectSizes(Value whole, const Slice &slice) {
 }
 
 void Slicer::finish(Operation *function) {
+  if (!slices.empty())
+    materializer.checkAssumptions();
   SmallVector<Operation *> ops;
   function->walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
 

@@ -1,4 +1,5 @@
-// The exchange of DeepSpeed-Ulysses: ranks trade their slices of the tokens for slices of the heads.
+// The exchange of DeepSpeed-Ulysses: ranks trade their slices of the tokens for slices of the
+// heads.
 //
 //   %out = flash.attention %q, %k, %v   =>   %q' = shard.all_to_all %q   [S/n, H] -> [S, H/n]
 //                                            ... and %k, %v

@@ -5,6 +5,7 @@
 // RUN: %{compare} 7 2,3,4 %s --seed 2 --entry packed -- %mpirun
 // RUN: %{compare} 13 2,3,4 %s --seed 3 --entry every_operand -- %mpirun
 // RUN: %{compare} 4 4 %s --seed 4 --entry dynamic --shape 2x3x5x8 --shape 2x9x1x8 -- %mpirun
+// RUN: %{compare} 10 2 %s --seed 5 --entry empty_rows -- %mpirun
 
 // 8 heads in 2 groups: whole groups on 2 ranks, split ones on 3, and repeated ones on 4.
 // 14 heads in 2 groups: on 4 ranks each group has two ranks, and a slot to spare.
@@ -109,4 +110,24 @@ func.func @dynamic(%q: !dq, %k: !dk) -> (!dq, !dq, !dk, !dk) {
   %d:3 = flash.attention_grad %q, %k, %k layout<bshd> saved(%out, %lse : !dq, !dl) grad_output(%q : !dq)
       mask<causal> align<bottom_right> : !dq, !dk, !dk -> !dq, !dk, !dk
   return %out, %d#0, %d#1, %d#2 : !dq, !dq, !dk, !dk
+}
+
+// The first two rows see no key. On 2 ranks a slot holds a copy of a head, whose NaN must not count.
+!eq = tensor<1x7x3x8xf32>
+!ek = tensor<1x5x1x8xf32>
+!el = tensor<1x3x7xf32>
+!eb = tensor<1x1x7x5xf32>
+func.func @empty_rows(%q: !eq, %k: !ek, %g: !eq, %bias: !eb)
+    -> (!eq, !el, !eq, !ek, !ek, !eq, !eq, !ek, !ek, !eb) {
+  %a:2 = flash.attention %q, %k, %k layout<bshd> mask<causal> align<bottom_right> empty_rows<nan>
+      : !eq, !ek, !ek -> !eq, !el
+  %da:3 = flash.attention_grad %q, %k, %k layout<bshd> saved(%a#0, %a#1 : !eq, !el) grad_output(%g : !eq)
+      mask<causal> align<bottom_right> empty_rows<nan> : !eq, !ek, !ek -> !eq, !ek, !ek
+  %b:2 = flash.attention %q, %k, %k layout<bshd> mask<causal> align<bottom_right> bias(%bias : !eb)
+      empty_rows<fill_then_bias(-1.0e4)> score_type<f16> : !eq, !ek, !ek -> !eq, !el
+  %db:4 = flash.attention_grad %q, %k, %k layout<bshd> saved(%b#0, %b#1 : !eq, !el) grad_output(%g : !eq)
+      mask<causal> align<bottom_right> bias(%bias : !eb) empty_rows<fill_then_bias(-1.0e4)>
+      score_type<f16> : !eq, !ek, !ek -> !eq, !ek, !ek, !eb
+  return %a#0, %a#1, %da#0, %da#1, %da#2, %b#0, %db#0, %db#1, %db#2, %db#3
+      : !eq, !el, !eq, !ek, !ek, !eq, !eq, !ek, !ek, !eb
 }

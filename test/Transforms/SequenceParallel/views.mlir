@@ -1,6 +1,6 @@
 // Views that keep the tokens in order stay on the slice, and give what they give on one rank.
 // REQUIRES: mpi
-// RUN: flash-opt %s --flash-sequence-parallel=ranks=2 | FileCheck %s --implicit-check-not=all_gather
+// RUN: flash-opt %s --flash-sequence-parallel=ranks=2 | FileCheck %s --implicit-check-not=shard.all_gather
 // DEFINE: %{compare} = %python %S/Inputs/compare.py %t 1
 // RUN: %{compare} 2,3 %s --seed 1 --entry static -- %mpirun
 // RUN: %{compare} 3 %s --seed 1 --entry dynamic_batch --shape 3x7x8 -- %mpirun

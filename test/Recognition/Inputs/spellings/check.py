@@ -15,7 +15,7 @@ import numpy as np
 from attention import Case
 from sample import Sample
 
-BATCH = 10  # Graphs to a module, which also tests that matches do not disturb each other.
+BATCH = 25  # Graphs to a module, which also tests that matches do not disturb each other.
 PREPARATIONS = [
     [],
     ["--inline", "--cse"],

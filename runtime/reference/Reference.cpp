@@ -1,6 +1,7 @@
 // Attention and its gradients as the formula states them, one row at a time in double precision. So
 // that it can judge the kernels it shares none of their arithmetic, not even that on indices.
 #include "common/Backend.h"
+#include "flashrt/operands.h"
 #include "reference/Rounding.h"
 
 #include <array>
@@ -10,6 +11,17 @@
 
 namespace flashrt::reference {
 namespace {
+
+// The reference refuses no problem, so it must not compile while it would ignore an operand.
+constexpr Features operandFeatures = {
+    Feature::RuntimeScale,  Feature::Alibi,    Feature::Bias,  Feature::Sinks,   Feature::Offsets,
+    Feature::Padding,       Feature::Segments, Feature::Mask,  Feature::Dropout, Feature::Lse,
+    Feature::Probabilities, Feature::Packed,   Feature::Paged, Feature::Backward};
+static_assert(std::ranges::all_of(operand::rows,
+                                  [](const operand::Row &row) {
+                                    return !row.feature || operandFeatures.contains(*row.feature);
+                                  }),
+              "the reference lacks an operand of the table");
 
 using Wide = __int128_t; // Holds any sum of a few i64.
 

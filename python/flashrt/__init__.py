@@ -3,7 +3,14 @@
 `flashrt.torch` adds autograd, and `flashrt.transformers` plugs it into pretrained models.
 """
 
-from ._attention import Gradients, attention, attention_backward, attention_with_lse, kernel_name
+from ._attention import (
+    Gradients,
+    attention,
+    attention_backward,
+    attention_with_lse,
+    kernel_name,
+    raise_deferred_error,
+)
 from ._library import DeviceError, UnsupportedError, is_available
 from ._options import Options
 
@@ -17,4 +24,5 @@ __all__ = [
     "attention_with_lse",
     "is_available",
     "kernel_name",
+    "raise_deferred_error",
 ]

@@ -55,6 +55,11 @@ View = _struct("flashrt_view")
 Params = _struct("flashrt_attention_params")
 GradientViews = _struct("flashrt_attention_gradients")
 
+
+class Stream(c_void_p):
+    """A CUstream."""
+
+
 _params, _gradients, _size = POINTER(Params), POINTER(GradientViews), POINTER(c_uint64)
 
 # The parameters of the functions that the package calls. Each returns a status.
@@ -62,6 +67,7 @@ FUNCTIONS: dict[str, list[Any]] = {
     "flashrt_device_available": [c_int32],
     "flashrt_attention_supported": [_params, POINTER(c_char_p)],
     "flashrt_attention_validate": [_params, c_void_p],
+    "flashrt_deferred_error": [c_int32, Stream],
     "flashrt_attention_workspace_size": [_params, _size],
     "flashrt_attention_forward": [_params],
     "flashrt_attention_forward_staged": [_params],

@@ -5,11 +5,12 @@ from collections import namedtuple
 from collections.abc import Collection
 from typing import Unpack
 
-from . import _library, _torch_tensors
+from . import _abi, _library, _torch_tensors
+from ._buffer import borrow
 from ._context import on_card
 from ._operands import DIFFERENTIABLE, INPUTS, OPTIONAL_GRADIENTS
 from ._options import Options, Tensor, arguments
-from ._problem import Problem
+from ._problem import Problem, stream_for
 
 _ABSENT = [None] * len(OPTIONAL_GRADIENTS)
 Gradients = namedtuple("Gradients", DIFFERENTIABLE, defaults=_ABSENT)  # type: ignore[misc]
@@ -102,3 +103,14 @@ def kernel_name(query: Tensor, key: Tensor, value: Tensor, **options: Unpack[Opt
     with on_card(problem.card):
         _library.call("flashrt_attention_supported", problem.params, name)
     return (name.value or b"").decode()
+
+
+def raise_deferred_error(tensor: Tensor, stream: int | None = None) -> None:
+    """Waits for the stream, and raises the first bad table that a call on `tensor`'s card has met.
+
+    The error is then forgotten. Calls on the host raise at once, so there this does nothing.
+    """
+    stream = stream_for(tensor, stream)
+    if (card := borrow("tensor", tensor, stream).card) is not None:
+        with on_card(card):
+            _library.call("flashrt_deferred_error", _abi.DEVICES["cuda"], stream)

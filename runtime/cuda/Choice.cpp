@@ -13,7 +13,7 @@ namespace {
 /// Whether every row of Q, K, V, the output and their gradients can be copied 16 bytes at a time.
 bool rowsAreAligned(const Problem &problem) {
   return std::ranges::all_of(operandsOf(problem), [&](const Operand &operand) {
-    if (operand.isOptional() || operand.empty() || !operand.dtypes.contains(FLASHRT_F16))
+    if (operand.isOptional() || operand.empty() || !operand.row->types.likeQuery)
       return true;
     const flashrt_view &view = problem.*operand.view;
     bool aligned = reinterpret_cast<uintptr_t>(view.data) % 16 == 0 && view.strides[3] == 1;
@@ -108,7 +108,7 @@ const Row *firstOf(std::span<const Row> rows, Predicate predicate) {
 } // namespace
 
 Status chooseVariant(const Problem &problem, const CardProperties &card, const Variant *&chosen,
- Tilings among) {
+                     Tilings among) {
   FLASHRT_TRY(checkLimits(problem));
   const Chooser chooser(problem, card);
   const auto take = [&](auto wanted) {

@@ -13,7 +13,7 @@ enum class Tilings { Any, General };
 /// Picks the fastest kernel that can run the problem on the card. If the environment variable
 /// FLASHRT_CUDA_KERNEL is set, a kernel whose name contains its value wins whenever it can run.
 Status chooseVariant(const Problem &problem, const CardProperties &card, const Variant *&chosen,
- Tilings among = Tilings::Any);
+                     Tilings among = Tilings::Any);
 
 /// The same for a backward problem, where the variable matters only if it is "plain".
 Status chooseVariant(const Problem &problem, const CardProperties &card,

@@ -25,7 +25,8 @@ Status launch(const Problem &problem) {
   if (reinterpret_cast<uintptr_t>(problem.workspace) % 16 != 0)
     return invalid("workspace is not aligned to 16 bytes");
   Pass plan;
-  FLASHRT_TRY(plan.prepare(problem, card.properties(), problem.workspace ? problem.workspace_size : 0));
+  FLASHRT_TRY(
+      plan.prepare(problem, card.properties(), problem.workspace ? problem.workspace_size : 0));
   return plan.run(card);
 }
 

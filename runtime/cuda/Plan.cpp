@@ -117,8 +117,8 @@ Status Plan::runSplit(const Card &card, char *memory) {
   const Problem &problem = args.problem;
   Partials &partials = args.partials;
   partials.sums = reinterpret_cast<float *>(memory);
-  partials.stats = reinterpret_cast<RowStats *>(partials.sums + totalRows(problem) *
-                                                                    partials.splits * partials.pitch);
+  partials.stats = reinterpret_cast<RowStats *>(
+      partials.sums + totalRows(problem) * partials.splits * partials.pitch);
   const int64_t items = args.schedule.items();
   FLASHRT_TRY(launchForward(card, *variant, items, args));
   const std::array grid{items, ceilDiv(rowsPerItem(), kMergeWarps),

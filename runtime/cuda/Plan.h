@@ -5,8 +5,8 @@
 //   the forward kernel      for every work item, over one part of its keys or all;
 //   the merge               if keys were split;
 //   the recheck             if the forward kernel was tall, Hopper's or split, and so could not
-//                           finish the rows that are not clear. It is a general kernel, whose blocks
-//                           leave at once unless the lse shows such a row.
+//                           finish the rows that are not clear. It is a general kernel, whose
+//                           blocks leave at once unless the lse shows such a row.
 #ifndef FLASHRT_CUDA_PLAN_H
 #define FLASHRT_CUDA_PLAN_H
 

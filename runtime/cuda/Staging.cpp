@@ -23,7 +23,7 @@ bool travelsAsItLies(const Problem &problem, const Operand &operand) {
   for (int64_t size : distinctPart(operand, view).sizes)
     bytes *= size;
   return byteSpan(problem, operand).size() <= bytes &&
-         (operand.isOptional() || view.strides[3] == 1);
+         (!operand.row->types.likeQuery || view.strides[3] == 1);
 }
 
 void makeRowMajor(flashrt_view &view, const Operand &operand) {

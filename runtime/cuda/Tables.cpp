@@ -16,7 +16,7 @@ static_assert(std::ranges::count_if(operand::rows, [](const operand::Row &row) {
               }) <= TableArguments::kMostResults);
 
 Result resultOf(const Problem &problem, const Operand &written) {
-  const operand::Axes &axes = operand::find(written.name)->axes;
+  const operand::Axes &axes = written.row->axes;
   const bool packed = (axes.contains(Axis::QueryTokens) && problem.packedQueries()) ||
                       (axes.contains(Axis::KeyTokens) && problem.packedKeys());
   Result result{problem.*written.view, {}};

@@ -127,10 +127,14 @@ std::span<const BackwardVariant> backwardVariants() { return backwardTable; }
 
 const Tiling &tilingOnFullCard(Target target, const ProblemKind &kind) {
   const SharedMemory shared = sharedMemoryOf(target);
-  return std::ranges::find_if(forwardTable, [&](const Variant &variant) {
-           return &capabilitiesOf(variant.family) == findKernel(target, kind) &&
-                  variant.takes(kind, target, shared) && !variant.lacksRoomToPay(shared);
-         })->tiling;
+  return std::ranges::find_if(forwardTable,
+                              [&](const Variant &variant) {
+                                return &capabilitiesOf(variant.family) ==
+                                           findKernel(target, kind) &&
+                                       variant.takes(kind, target, shared) &&
+                                       !variant.lacksRoomToPay(shared);
+                              })
+      ->tiling;
 }
 
 } // namespace flashrt::cuda

@@ -27,6 +27,7 @@ C_TYPES = {
 }
 C_PARAMETERS = {
     ctypes.c_int32: "int32_t",
+    _abi.Stream: "void *",
     ctypes.c_void_p: "const flashrt_atom *",
     ctypes.POINTER(ctypes.c_char_p): "const char **",
     ctypes.POINTER(ctypes.c_uint64): "uint64_t *",

@@ -119,6 +119,15 @@ class Cuda(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "sequence 0"):
             flashrt.attention(*self.tensors, page_table=OnCard([[3]]), **options)
 
+    def test_a_bad_table_gives_nan_and_a_later_error(self):
+        options = self.options | {"key_lengths": OnCard([9]), "page_table": OnCard([[3]])}
+        output = flashrt.attention(*self.tensors, **options)
+        with self.assertRaisesRegex(ValueError, "sequence 0: its page 0 has id 3"):
+            flashrt.raise_deferred_error(output)
+        self.assertTrue(np.isnan(output.fetch()).all())
+        flashrt.raise_deferred_error(output)
+        flashrt.raise_deferred_error(self.arrays[0])
+
     def test_tokens_in_no_sequence(self):
         tokens, starts = OnCard(self.arrays[0][0].swapaxes(0, 1)), OnCard([0, 7])
         options = self.options | {"query_starts": starts, "key_starts": starts}

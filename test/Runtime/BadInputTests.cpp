@@ -148,59 +148,105 @@ void checkOverlaps(flashrt_device device) {
   expect(verdicts.size() == 3, "some verdict never came up");
 }
 
-/// Validation names the culprit. A call on the host refuses likewise; one on a card cannot, and
-/// must then write no more than rows of the output.
-void expectBadTable(Call &call, const Case &c, const char *reason) {
-  expectError(call.validate(), FLASHRT_INVALID_ARGUMENT, reason);
-  if (call.params.device != FLASHRT_DEVICE_CUDA) {
-    expectError(call.forward(), FLASHRT_INVALID_ARGUMENT, reason);
-  } else {
-    expectOk(call.forward());
-    for (int64_t token = 0; token < call.params.query_tokens; ++token)
-      for (int64_t d = 0; d < c.valueWidth; ++d)
-        call.tensor("output").take({0, 0, token, d});
+constexpr double stale = 999;
+
+/// Each token's lse and then its output, from a call that finds both stale.
+std::vector<double> runOnStale(Call &call, const Case &c) {
+  Tensor &output = call.tensor("output"), &lse = call.tensor("lse");
+  const int64_t tokens = call.params.query_tokens;
+  for (int64_t token = 0; token < tokens; ++token) {
+    lse.set({0, 0, token, 0}, stale);
+    for (int64_t d = 0; d < c.valueWidth; ++d)
+      output.set({0, 0, token, d}, stale);
   }
-  expect(call.tensor("output").isBlank(), "memory was written that should not be");
+  expectOk(call.forward());
+  std::vector<double> rows;
+  for (int64_t token = 0; token < tokens; ++token) {
+    rows.push_back(lse.take({0, 0, token, 0}));
+    for (int64_t d = 0; d < c.valueWidth; ++d)
+      rows.push_back(output.take({0, 0, token, d}));
+  }
+  expect(output.isBlank() && lse.isBlank(), "memory beside the results was written");
+  return rows;
+}
+
+struct BadTable {
+  std::function<void(Call &)> spoil;
+  const char *reason;
+  int64_t firstLost, endOfLost; // The queries of the sequences that break a rule.
+  bool spoilsTwo = false;       // A card may then report either.
+};
+
+/// Validation names the culprit, and a call on the host refuses likewise. One on a card cannot. It
+/// gives NaN in just the culprit's rows, and leaves the reason for later.
+void checkBadTable(const Case &c, const BadTable &table, flashrt_device device) {
+  Call call(c, device);
+  expectOk(call.validate());
+  const std::vector<double> good = runOnStale(call, c);
+  expectOk(flashrt_deferred_error(device, nullptr));
+
+  table.spoil(call);
+  expectError(call.validate(), FLASHRT_INVALID_ARGUMENT, table.reason);
+  if (device != FLASHRT_DEVICE_CUDA) {
+    expectError(call.forward(), FLASHRT_INVALID_ARGUMENT, table.reason);
+    expect(call.tensor("output").isBlank(), "the output was written");
+  } else {
+    const std::vector<double> rows = runOnStale(call, c);
+    expectError(flashrt_deferred_error(device, nullptr), FLASHRT_INVALID_ARGUMENT,
+                table.spoilsTwo ? "sequence " : table.reason);
+    for (size_t index = 0; index < rows.size(); ++index) {
+      const int64_t token = int64_t(index) / (1 + c.valueWidth);
+      const bool lost = token >= table.firstLost && token < table.endOfLost;
+      expect(lost ? std::isnan(rows[index]) : rows[index] == good[index], "token ", token,
+             " holds ", rows[index]);
+    }
+  }
+  expectOk(flashrt_deferred_error(device, nullptr));
 }
 
 void addBadTables(Suite &suite) {
-  auto add = [&](const std::string &name, const Case &c, const std::function<void(Call &)> &spoil,
-                 const char *reason) {
-    suite.add("bad/" + name, [=, device = suite.device] {
-      Call call(c, device);
-      expectOk(call.validate());
-      spoil(call);
-      expectBadTable(call, c, reason);
-    });
+  auto add = [&](const std::string &name, const Case &c, const BadTable &table) {
+    suite.add("bad/" + name, [=, device = suite.device] { checkBadTable(c, table, device); });
   };
   auto set = [](const char *table, Index index, double value) {
     return [=](Call &call) { call.tensor(table).set(index, value); };
   };
   // The packed starts are 2, 5, 9, 14 of 16 queries, and 2, 8, 15, 23 of 25 keys.
-  add("decreasing-starts", packed, set("query_starts", {2}, 4),
-      "sequence 1: query_starts decreases from 5 to 4");
-  add("negative-start", packed, set("key_starts", {0}, -1e9),
-      "sequence 0: key_starts begins at -1");
-  add("overrunning-queries", packed, set("query_starts", {3}, 1e9),
-      "sequence 2: query_starts ends at 1000000000 but query_tokens is 16");
-  add("overrunning-keys", packed, set("key_starts", {3}, 26), "sequence 2: key_starts ends at 26");
-  add("length-above-bound", packed, set("key_starts", {3}, 24),
-      "sequence 2: its length is 9 but key_length is 8");
-  add("page-too-high", paged, set("page_table", {1, 1}, 1e9),
-      "sequence 1: its page 1 has id 1000000000 but page_count is 8");
-  add("page-negative", paged, set("page_table", {2, 0}, -7), "sequence 2: its page 0 has id -7");
-  add("paged-length", paged, set("key_lengths", {1}, 1e9), "sequence 1: it has 1000000000 keys");
-  add("paged-length-negative", paged, set("key_lengths", {0}, -1), "sequence 0: it has -1 keys");
+  add("decreasing-starts", packed,
+      {set("query_starts", {2}, 4), "sequence 1: query_starts decreases from 5 to 4", 4, 14, true});
+  add("negative-start", packed,
+      {set("key_starts", {0}, -1e9), "sequence 0: key_starts begins at -1", 2, 5});
+  add("overrunning-queries", packed,
+      {set("query_starts", {3}, 1e9),
+       "sequence 2: query_starts ends at 1000000000 but query_tokens is 16", 9, 16});
+  add("overrunning-keys", packed,
+      {set("key_starts", {3}, 26), "sequence 2: key_starts ends at 26", 9, 14});
+  add("length-above-bound", packed,
+      {set("key_starts", {3}, 24), "sequence 2: its length is 9 but key_length is 8", 9, 14});
+  add("page-too-high", paged,
+      {set("page_table", {1, 1}, 1e9),
+       "sequence 1: its page 1 has id 1000000000 but page_count is 8", 5, 9});
+  add("page-negative", paged,
+      {set("page_table", {2, 0}, -7), "sequence 2: its page 0 has id -7", 9, 14});
+  add("paged-length", paged,
+      {set("key_lengths", {1}, 1e9), "sequence 1: it has 1000000000 keys", 5, 9});
+  add("paged-length-negative", paged,
+      {set("key_lengths", {0}, -1), "sequence 0: it has -1 keys", 2, 5});
+
+  Case wide = paged;
+  wide.indexType = FLASHRT_I64;
+  add("page-beyond-32-bits", wide,
+      {set("page_table", {1, 0}, 0x1p32), "sequence 1: its page 0 has id 4294967296", 5, 9});
 
   Case atoms = paged;
   atoms.atomQueries = 8;
-  add("atom-page", atoms, set("page_table", {1, 0}, 8), "atom 1: its page 0 has id 8");
-  add(
-      "atom-queries", atoms, [](Call &call) { call.atom(2).first_query = 13; },
-      "atom 2: its queries run from 13 to 18 but query_tokens is 16");
-  add(
-      "atom-keys", atoms, [](Call &call) { call.atom(0).page_count = 1; },
-      "atom 0: 6 keys do not fit in 1 pages of 4");
+  add("atom-page", atoms, {set("page_table", {1, 0}, 8), "atom 1: its page 0 has id 8", 5, 9});
+  add("atom-queries", atoms,
+      {[](Call &call) { call.atom(2).query_count = 8; },
+       "atom 2: its queries run from 9 to 17 but query_tokens is 16", 9, 16});
+  add("atom-keys", atoms,
+      {[](Call &call) { call.atom(0).page_count = 1; }, "atom 0: 6 keys do not fit in 1 pages of 4",
+       2, 5});
 }
 
 } // namespace

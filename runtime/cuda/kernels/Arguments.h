@@ -96,7 +96,7 @@ struct Arguments {
   Partials partials;
   KeyLayout keyLayout;
   KeyNorms keyNorms;
-  float capRate; ///< 2 log2(e) / cap.
+  float capRate;       ///< 2 log2(e) / cap.
   float inverseCap;    ///< Finite and not zero, whatever the cap.
   bool rowsAreAligned; ///< Whether rows of Q and K can be read 16 bytes at a time.
   /// Whether an earlier launch has left the output and lse, so that only work items with a row that
@@ -107,7 +107,7 @@ struct Arguments {
 /// What the first backward kernel learns of a row. A key whose score is s, in ScoreRule's unit, has
 /// the weight 2^((s - origin) * unit * log2(e) + exponent). One f32 lse could not say as much.
 struct alignas(16) RowTerms {
-  static constexpr uint32_t kOverAllKeys = 1; ///< Its hidden keys score as `empty_rows` says.
+  static constexpr uint32_t kOverAllKeys = 1;  ///< Its hidden keys score as `empty_rows` says.
   static constexpr uint32_t kIgnoresQuery = 2; ///< No key with a weight has a score that reads Q.
   static constexpr uint32_t kWeightless = 4;   ///< No key has a weight.
 

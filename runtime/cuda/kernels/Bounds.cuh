@@ -166,7 +166,8 @@ public:
   }
 
   /// After a launch that saw only visible keys and may have rounded no score: the rows that its lse
-  /// does not show to be clear. A weight is exp(score - lse), so that serves as the best score does.
+  /// does not show to be clear. A weight is exp(score - lse), so that serves as the best score
+  /// does.
   ///
   /// A block that has another piece of the same rows' width may already have replaced their lse.
   /// It then differs by too little to matter, or is NaN.

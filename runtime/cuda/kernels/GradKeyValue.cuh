@@ -34,7 +34,7 @@ struct KeyTile {
   int b;
   int kvHead;
   int first;
-  KeySpan live; ///< Those of its keys that a row may see. The others are not read.
+  KeySpan live;              ///< Those of its keys that a row may see. The others are not read.
   bool weighsHidden = false; ///< Whether some row is computed over all keys.
 
   /// The first keys start first, since under a causal mask the most rows see them.
@@ -51,8 +51,7 @@ struct KeyTile {
     const bool weighsHidden =
         problem.weighsHiddenKeys() && !live.empty() && anyRowIsOverAllKeys(args, work, kvHead);
     if (!weighsHidden)
-      live = withoutPadding(
-          work, live.within(work.keysSeenBy(0, int(sequence.queries.count) - 1)));
+      live = withoutPadding(work, live.within(work.keysSeenBy(0, int(sequence.queries.count) - 1)));
     return {sequence, b, kvHead, first, live.asUniform(), weighsHidden};
   }
 
@@ -157,7 +156,8 @@ FLASHRT_DEVICE void gradKeyValue(const BackwardArguments &args) {
   while (place.rows > 0) {
     const WorkItem work(args, place);
     const LaneTerms terms = LaneTerms::load(args, work, firstRow);
-    const bool overAllKeys = problem.weighsHiddenKeys() && terms.with(RowTerms::kOverAllKeys).anyInWarp();
+    const bool overAllKeys =
+        problem.weighsHiddenKeys() && terms.with(RowTerms::kOverAllKeys).anyInWarp();
     const Mask<kGradientRows, kKeys, true> mask(work, firstRow, keys.live.end, overAllKeys);
     const bool active = mask.reaches(keys.first);
     TilePair<kKeys> tiles{};

@@ -90,7 +90,8 @@ template <int kRows, int kKeys, bool kExact>
 FLASHRT_DEVICE void finishScores(Fragment<kRows, kKeys> &tile, const ScoreRule<true, kExact> &rule,
                                  const Mask<kRows, kKeys, true> &mask, const WorkItem &work,
                                  int firstKey) {
-  WorkItem own = work; // Hoisted, each operand's address for this sequence would take two registers.
+  WorkItem own =
+      work; // Hoisted, each operand's address for this sequence would take two registers.
   own.b = unhoisted(work.b);
   finishScores(tile, rule, mask, own, firstKey, RowSet{~0U}, [](int, Columns, Columns) {});
 }

@@ -33,8 +33,8 @@ FLASHRT_DEVICE T uniform(T value) {
   return fromLane(value, 0);
 }
 
-/// The whole block calls this, and it is a barrier. The vote tells ptxas that all lanes have the same
-/// answer; a branch on one that it doubts would cost the kernel its uniform registers.
+/// The whole block calls this, and it is a barrier. The vote tells ptxas that all lanes have the
+/// same answer; a branch on one that it doubts would cost the kernel its uniform registers.
 FLASHRT_DEVICE bool anyThread(bool condition) {
   __syncwarp();
   return __any_sync(kAllLanes, __syncthreads_or(condition));

@@ -109,7 +109,8 @@ struct ScoreGradients {
       return;
     const float scale = draws.keptScale();
     tiles.scores.transform([&](float weight, int r, int c) {
-      const bool mean = terms.at[r].flags & RowTerms::kOverAllKeys && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
+      const bool mean = terms.at[r].flags & RowTerms::kOverAllKeys &&
+                        problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
       return weight * (mean ? 1 : kept.has(r, c) ? scale : 0);
     });
   }

@@ -120,7 +120,8 @@ private:
 };
 
 #define FLASHRT_DEFINE_KERNEL(NAME, ...)                                                           \
-  extern "C" __global__ void __launch_bounds__(32 * Tiling{__VA_ARGS__}.warps, Tiling{__VA_ARGS__}.blocks) \
+  extern "C" __global__ void __launch_bounds__(32 * Tiling{__VA_ARGS__}.warps,                     \
+                                               Tiling{__VA_ARGS__}.blocks)                         \
       NAME(const __grid_constant__ Arguments args) {                                               \
     forward<TensorCoreEngine<Element::FLASHRT_ELEMENT, Tiling{__VA_ARGS__}>>(args);                \
   }

@@ -138,8 +138,8 @@ struct WorkItem : WorkPlace {
     return valid.data && key < allKeys().end && !loadFlag(valid, b, key);
   }
 
-  /// keysSeenByAny() in 32 bits, for the queries from `first` to `last`, both included. With the two
-  /// swapped it is keysSeenByAll().
+  /// keysSeenByAny() in 32 bits, for the queries from `first` to `last`, both included. With the
+  /// two swapped it is keysSeenByAll().
   FLASHRT_DEVICE KeySpan keysSeenBy(int first, int last) const {
     const auto cut = [&](int key) { return min(max(key, 0), allKeys().end); };
     return {cut(first + int(sequence.band.low)), cut(last + 1 + int(sequence.band.high))};

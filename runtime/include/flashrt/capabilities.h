@@ -220,9 +220,10 @@ inline constexpr Features turingFeatures = {Feature::GroupedHeads,  Feature::Cau
 inline constexpr Features ampereFeatures = turingFeatures.with({Feature::Backward});
 inline constexpr Features plainFeatures = turingFeatures.with({Feature::Backward});
 inline constexpr Features hopperFeatures = {
-    Feature::GroupedHeads, Feature::Causal,      Feature::Window, Feature::Offsets,
-    Feature::RuntimeScale, Feature::Cap,         Feature::Sinks,  Feature::Lse,
-    Feature::Packed, Feature::EmptyRowsNan, Feature::EmptyRowsMean, Feature::EmptyRowsFinite, Feature::ScoreType};
+    Feature::GroupedHeads, Feature::Causal,       Feature::Window,        Feature::Offsets,
+    Feature::RuntimeScale, Feature::Cap,          Feature::Sinks,         Feature::Lse,
+    Feature::Packed,       Feature::EmptyRowsNan, Feature::EmptyRowsMean, Feature::EmptyRowsFinite,
+    Feature::ScoreType};
 
 /// In order of preference: a problem gets the first row that covers it. On CUDA, rows of Q, K, V or
 /// the output that are not contiguous and aligned to 16 bytes go to cuda_plain.

@@ -70,8 +70,6 @@ enum {
 /* The greatest score that `score_type` rounds. flashrt/thresholds.h derives it. */
 #define FLASHRT_ROUNDED_SCORE (-256.0F)
 
-#define FLASHRT_STARVED_SCORE (-5000.0F)
-
 /* An open side of a window. */
 #define FLASHRT_UNBOUNDED (-1)
 

@@ -3,6 +3,8 @@
 #include "../Call.h"
 #include "../Card.h"
 
+#include <cstring>
+
 namespace conformance {
 namespace {
 
@@ -99,7 +101,7 @@ void addBackwardTests(Suite &suite) {
          .cap = 8,
          .dropout = 0.2F},
         FLASHRT_BF16);
-    // Only some rows of the first tile starve, and they alone see the last keys.
+    // Only some rows of the first tile see no key, and they alone weigh the last keys.
     add("operands",
         {.queries = 100,
          .keys = 140,
@@ -159,8 +161,7 @@ void addWorkspaceTests(Suite &suite) {
     judge(c, call.run());
     Tensor &workspace = call.tensor("workspace");
     workspace.download();
-    for (uint64_t byte = cut; byte < whole; ++byte)
-      workspace.take({0, 0, 0, int64_t(byte)});
+    std::memset(workspace.hostAddress({0, 0, 0, int64_t(cut)}), 0xff, whole - cut);
     expect(workspace.isBlank(), "memory beside the workspace was written");
   });
   suite.add("cuda/gradient/workspace-too-small", [] {
@@ -219,6 +220,35 @@ void checkTrainingGraph() {
   judge(c, call.collect());
 }
 
+/// The second sequence's keys overrun their axis.
+void checkGradientsOfBadTable() {
+  const Case c = inHalf({.queryLengths = {3, 4}, .keyLengths = {6, 7}, .backward = true});
+  Call call(c, FLASHRT_DEVICE_CUDA);
+  expectOk(call.forward());
+  call.tensor("key_starts").set({2}, 99);
+  const std::pair<const char *, int64_t> secondStarts[] = {
+      {"grad_query", 5}, {"grad_key", 8}, {"grad_value", 8}};
+  for (const auto &[name, start] : secondStarts)
+    call.tensor(name).set({0, 0, start, 0}, 999);
+  expectOk(call.backward());
+  expectError(flashrt_deferred_error(FLASHRT_DEVICE_CUDA, nullptr), FLASHRT_INVALID_ARGUMENT,
+              "sequence 1: key_starts ends at 99");
+  for (const auto &[name, start] : secondStarts) {
+    expect(std::isfinite(call.tensor(name).take({0, 0, start - 1, 0})), name, " lost a good row");
+    expect(std::isnan(call.tensor(name).take({0, 0, start, 0})), name, " has a plausible number");
+  }
+}
+
+/// Each tiling has its own code for a cap. The largest leave scores as they are.
+void addCapTests(Suite &suite) {
+  for (const char *cap : {"1e-38", "0.01", "64", "65", "1e7", "3e38"}) {
+    Case c{.queries = 70, .width = 64, .causal = true, .cap = std::strtof(cap, nullptr)};
+    addCase(suite, std::string("cuda/cap/") + cap, c);
+    c.backward = true;
+    addCase(suite, std::string("cuda/gradient/cap/") + cap, c);
+  }
+}
+
 /// Three times as many work items as an H100 has multiprocessors, so that its blocks persist.
 void addPersistentTests(Suite &suite) {
   const Case dense = inHalf({.heads = 400, .kvHeads = 50, .queries = 66, .keys = 130, .width = 16});
@@ -249,6 +279,17 @@ void addCountedTests(Suite &suite) {
       addTypedCase(
           suite, "cuda/counted/backward/" + std::to_string(width) + (causal ? "/causal" : "/plain"),
           inHalf({.queries = 512, .width = width, .causal = causal, .backward = true}), true);
+  for (int64_t width : {64, 128, 256}) // Each block takes one step.
+    addTypedCase(
+        suite, "cuda/counted/one-step/" + std::to_string(width),
+        inHalf({.queryLengths = {384}, .keyLengths = {1}, .width = width, .pageSize = 128}), true);
+  addTypedCase(suite, "cuda/counted/finite-mask",
+               inHalf({.queries = 256,
+                       .width = 128,
+                       .causal = true,
+                       .emptyRows = FLASHRT_EMPTY_ROWS_PENALTY,
+                       .hiddenScore = -10000}),
+               true);
   const Case grouped{.heads = 8, .kvHeads = 2, .queries = 1, .keys = 4096, .width = 128};
   Case paged = grouped;
   paged.keyLengths = {grouped.keys};
@@ -271,6 +312,8 @@ void addCudaTests(Suite &suite) {
   addWorkspaceTests(suite);
   addPersistentTests(suite);
   addCountedTests(suite);
+  addCapTests(suite);
+  suite.add("cuda/gradient/bad-table", checkGradientsOfBadTable);
   suite.add("cuda/too-long", [] {
     Call call(decode, FLASHRT_DEVICE_CUDA);
     call.params.key_length = int64_t{1} << 30;

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Runs the CUDA backend under flash-sim, and reads its machine code. CTest names a class to run."""
 
+import ctypes
 import json
 import os
 import re
@@ -44,7 +45,9 @@ class Simulated(unittest.TestCase):
             return json.load(counts)
 
     def assertRan(self, counts, names):
-        self.assertEqual({kernel["name"] for kernel in counts["kernels"]}, set(names.split()))
+        """These are the kernels that compute attention, and those that merge their results."""
+        ran = {kernel["name"] for kernel in counts["kernels"]} - {"check_tables", "key_norms"}
+        self.assertEqual(ran, set(names.split()))
 
 
 class Sm75(Simulated):
@@ -86,7 +89,7 @@ class Sm90(Simulated):
     def test_blocks_persist_on_a_whole_card(self):
         counts = self.simulate("sm_90", "--big", "cuda/persistent/", hopper="1")
         self.assertRan(counts, self.HOPPER)
-        self.assertEqual({launch["blocks"] for launch in counts["launches"]}, {132})
+        self.assertEqual({k["blocks"] for k in counts["launches"] if "hopper" in k["name"]}, {132})
 
     def test_warp_orders(self):
         for seed in range(2, 6):
@@ -210,6 +213,30 @@ class Dispatch(Simulated):
         self.assertRan(self.simulate("sm_80", case), "ampere_128")
         self.assertRan(self.simulate("sm_80", case, multiprocessors=4), "ampere_128_tall")
         self.assertRan(self.simulate("sm_86", case, multiprocessors=4), "ampere_128")
+
+    def test_a_finite_causal_mask_keeps_the_fast_kernels(self):
+        """The launch that follows them finds every row clear, and multiplies nothing."""
+        for arch, fast in (("sm_80", "ampere_128_tall"), ("sm_90", "hopper_128")):
+            case = ("--big", "cuda/counted/finite-mask")
+            launches = self.simulate(arch, *case, multiprocessors=2, hopper="1")["launches"]
+            self.assertEqual([k["name"] for k in launches if k["tensor_core_instructions"]], [fast])
+
+    def test_preferred_block_sizes_are_those_of_the_launch(self):
+        library = ctypes.CDLL(BUILD / "lib/libflashrt.so")
+        for arch in ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"):
+            for width in (64, 128, 256):
+                sizes, wide, f16 = (ctypes.c_int64 * 2)(), ctypes.c_int64(width), 1
+                status = library.flashrt_preferred_block_sizes(
+                    arch.encode(), f16, wide, wide, sizes
+                )
+                self.assertEqual(status, 0)
+                case = ("--big", f"cuda/counted/one-step/{width}/")
+                launch = self.simulate(arch, *case, multiprocessors=1)["launches"][0]
+                products = (
+                    launch["tensor_core_instructions"] * 16 * 8 * (8 if arch == "sm_75" else 16)
+                )
+                observed = [384 / launch["blocks"], products / (2 * 384 * width)]
+                self.assertEqual(list(sizes), observed, f"{arch}, width {width}")
 
     def test_hopper_is_an_option(self):
         case = "cuda/tiles/128/window"

@@ -168,6 +168,7 @@ class AwkwardInputs(ExportTest):
             "orders_with_nan": 0,
             "extremes_with_nan": 0,
             "divisions": 1e-6,
+            "compared_constants": 0,
             "small_integers": 1e-6,
             "booleans": 0,
             "negative_indices": 1e-6,

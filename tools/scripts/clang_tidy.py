@@ -72,16 +72,8 @@ class Project:
         plugin = self.cache / f"{name}.so"
         if not plugin.exists():
             draft = plugin.with_suffix(f".{os.getpid()}")
-            command = [
-                "clang++-22",
-                *PLUGIN_FLAGS,
-                "-shared",
-                "-fPIC",
-                str(PLUGIN),
-                "-o",
-                str(draft),
-            ]
-            subprocess.run(command, check=True)
+            flags = [*PLUGIN_FLAGS, "-shared", "-fPIC", "-o", str(draft)]
+            subprocess.run(["clang++-22", *flags, str(PLUGIN)], check=True)
             draft.rename(plugin)
         return plugin
 

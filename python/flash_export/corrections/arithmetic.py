@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import ml_dtypes
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -70,6 +72,26 @@ def _power(op: Op, x: Tensor, exponent: Any) -> Any:
 def _sign(op: Op, x: Tensor) -> Any:
     """That of NaN is zero, where ONNX's is NaN."""
     return op(torch.where(x.isnan(), 0, x)) if x.is_floating_point() else NotImplemented
+
+
+@rule("fmax fmin")
+def _extreme_of_numbers(op: Op, x: Tensor, y: Tensor) -> Tensor:
+    """torch.onnx lacks these."""
+    x, y = _promoted(x, y)
+    extreme = x.maximum(y) if op is aten.fmax.default else x.minimum(y)
+    return torch.where(x.isnan(), y, torch.where(y.isnan(), x, extreme))
+
+
+@rule("eq.Scalar ne.Scalar lt.Scalar le.Scalar gt.Scalar ge.Scalar")
+def _compare(op: Op, x: Tensor, number: Any) -> Any:
+    """torch-mlir folds these wrongly on a constant, unless the number is of the tensor's type."""
+    dtype = torch.result_type(x, number)
+    if not (dtype.is_floating_point and isinstance(number, int | float)):
+        return NotImplemented
+    name = str(dtype).removeprefix("torch.")
+    with np.errstate(over="ignore"):
+        rounded = np.float64(number).astype(getattr(ml_dtypes, name, name))
+    return op(x.to(dtype), float(rounded))
 
 
 @rule("isclose")
@@ -147,6 +169,8 @@ RULES = [
     _floor_divide,
     _power,
     _sign,
+    _extreme_of_numbers,
+    _compare,
     _is_close,
     _variance,
     _first_extreme,

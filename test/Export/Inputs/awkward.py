@@ -51,6 +51,17 @@ def divisions():
     return Function(function), (X, Y, n, tensor([2, 2, -3, -3, 5, -4]))
 
 
+def compared_constants():
+    def function(x):
+        tenth, two = torch.full((), 0.1), torch.full((3,), 2)
+        few, half = tensor([-1.5, 0.1, 2]), torch.full((2,), 0.1, dtype=torch.bfloat16)
+        tests = tenth < 0, tenth > 0, tenth == 0.1, two < 2.5, two == 2.0, two >= 1.5, half == 0.1
+        tests += few <= 0, few != 2, few > 0.1, tenth < tensor(0), two > tenth
+        return [test & (x > 0) for test in tests]
+
+    return Function(function), (tensor([1.0]),)
+
+
 def small_integers():
     def function(u, v, s, x):
         return (

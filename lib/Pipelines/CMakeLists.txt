@@ -5,7 +5,7 @@ flash_add_library(FlashPipelines
   Pipeline.cpp
   LINK FlashConversion FlashRecognition FlashTransforms)
 
-# The one name under which a host gets every pass and pipeline. Optional parts add themselves.
+# The one name under which a host gets every pass and pipeline.
 add_library(FlashPasses INTERFACE)
 target_link_libraries(FlashPasses INTERFACE FlashPipelines)
 flash_export(FlashPasses Passes Development)

@@ -7,5 +7,5 @@ target_include_directories(FlashRunnerPasses SYSTEM PRIVATE ${CMAKE_CURRENT_BINA
 
 # Whoever links every pass gets these too. The core refers to them only weakly, and that alone would
 # take nothing from the archive.
-target_link_libraries(FlashPasses INTERFACE FlashRunnerPasses)
+target_link_libraries(FlashPipelines INTERFACE FlashRunnerPasses)
 target_link_options(FlashRunnerPasses INTERFACE LINKER:--undefined=flash_lowering)

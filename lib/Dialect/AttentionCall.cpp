@@ -2,7 +2,6 @@
 #include "OperandSlots.h"
 #include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/AttentionShape.h"
-#include "flashrt/thresholds.h"
 
 using namespace mlir;
 using namespace mlir::flash;
@@ -17,11 +16,6 @@ static const OperandSlot &getSlot(const OperandRow &row, bool backward) {
 
 Value &AttentionOperands::operator[](const OperandRow &row) {
   return this->*getSlot(row, /*backward=*/false).inOperands;
-}
-
-EmptyRows AttentionOptions::getEffectiveEmptyRows() const {
-  const bool swallows = emptyRows == EmptyRows::Penalty && hiddenScore <= flashrt::swallowingTerm;
-  return swallows ? EmptyRows::FillThenBias : emptyRows;
 }
 
 SmallVector<Operation *> flash::findAttentionCalls(Operation *root) {

@@ -55,8 +55,19 @@ static FailureOr<Expr> openWeightedSum(MatchContext &cx, const Frame &frame, Att
 /// The same for a root that adds up several products, each over some of the keys.
 static FailureOr<Expr> openSumOfProducts(MatchContext &cx, const Frame &frame, Attention &match,
                                          Axis &keys) {
-  match.element = match.product = cx.analysis.element(match.root, frame.getIndices());
-  const FailureOr<JoinedSum> joined = joinProducts(cx, match.element, match.softmax);
+  match.element = cx.analysis.element(match.root, frame.getIndices());
+  auto followsSoftmax = [&](Expr e) {
+    return findNode(e, [&](Expr part) {
+      return part->is(Kind::Load) &&
+             cx.analysis.placeOf(part->value) >= cx.analysis.placeOf(match.softmax);
+    });
+  };
+  match.product = findNode(match.element, [&](Expr e) {
+    return e->is(Kind::Add) && llvm::all_of(e->operands, followsSoftmax);
+  });
+  if (!match.product) // One product may be what the other starts from.
+    match.product = match.element;
+  const FailureOr<JoinedSum> joined = joinProducts(cx, match.product, match.softmax);
   if (failed(joined))
     return failure();
   keys = joined->keys;

@@ -143,8 +143,6 @@ void resolveDefaults(Problem &problem) {
   });
   if (std::isnan(problem.scale))
     problem.scale = float(1 / std::sqrt(double(problem.key_width)));
-  if (problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY && problem.hidden_score <= swallowingTerm)
-    problem.empty_rows = FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS;
   if (problem.empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS && !problem.bias.data &&
       !problem.slopes.data)
     problem.empty_rows = FLASHRT_EMPTY_ROWS_FILL;

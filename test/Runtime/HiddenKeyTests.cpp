@@ -229,10 +229,8 @@ void addHoles(Suite &suite) {
     Case c = exactScores(mode);
     c.keyValid = [=](At at) { return !isHole(at.j); };
     c.value = garbage(c.value);
-    if (mode == penalty)
-      addPasses(suite, "holes/values-under-penalty", c);
-    c.hiddenScore = mode == penalty ? lowest : c.hiddenScore;
-    c.key = garbage(c.key);
+    if (mode != penalty) // There a hidden key's product is part of its score.
+      c.key = garbage(c.key);
     addPasses(suite, "holes/" + name, c);
   }
 

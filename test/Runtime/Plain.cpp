@@ -34,19 +34,13 @@ float withTerms(const Case &c, At at, float score) {
   return c.bias ? score + c.biasAt(at) : score;
 }
 
-/// A penalty so low that it swallows the product does so too.
-bool fillsThenBiases(const Case &c) {
-  return c.emptyRows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS ||
-         (c.emptyRows == FLASHRT_EMPTY_ROWS_PENALTY && c.hiddenScore <= -1e30F);
-}
-
 float scoreOf(const Case &c, At at, float dot) {
   float product = dot * scaleOf(c);
   if (c.cap != 0)
     product = float(c.cap * std::tanh(double(product) / c.cap));
   if (isVisible(c, at))
     return withTerms(c, at, product);
-  if (fillsThenBiases(c))
+  if (c.emptyRows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS)
     return withTerms(c, at, c.hiddenScore);
   if (c.emptyRows == FLASHRT_EMPTY_ROWS_PENALTY)
     return withTerms(c, at, product) + c.hiddenScore;
@@ -121,7 +115,7 @@ public:
       float gradScore = weights[at.j] * (factors[at.j] * dot(gradOutput, value) + gradLse);
       if (c.bias)
         result.gradBias[placeIn(biasSizes, at)] += gradScore;
-      if (fillsThenBiases(c) && !isVisible(c, at))
+      if (c.emptyRows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS && !isVisible(c, at))
         continue;
       if (c.cap != 0)
         gradScore *=

@@ -43,9 +43,6 @@ struct AttentionOptions {
   Type scoreType;                    ///< f16 or bf16, to which very low scores are rounded.
 
   bool scoresHiddenKeys() const { return takesHiddenScore(emptyRows); }
-
-  /// `emptyRows`, but a penalty so low that it swallows the product counts as replacing it.
-  EmptyRows getEffectiveEmptyRows() const;
 };
 
 /// What flash.attention_grad has beyond the operands of the forward op.

@@ -79,8 +79,7 @@ def Flash_EmptyRowsAttr : AttrDef<Flash_Dialect, "EmptyRows"> {
     - `fill(c)`: they score `c`, in every row. If no score is above -infinity, as `nan`.
     - `fill_then_bias(c)`: likewise, but `c` replaces only the capped product, and ALiBi and the bias
       are added to it.
-    - `penalty(c)`: likewise, but they score their own score plus `c`. From -1e30 down, `c` swallows
-      the product, and this is `fill_then_bias`.
+    - `penalty(c)`: likewise, but they score their own score plus `c`.
 
     Without any key the output is zero, except that under `nan` a packed or paged sequence gives NaN.
 

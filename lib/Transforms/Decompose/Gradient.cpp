@@ -38,7 +38,7 @@ SmallVector<Value> Decomposition::backward(AttentionGradOp gradient) {
   //   a hidden key under   mean   fill   fill_then_bias   penalty
   //   moves with its bias  no     no     yes              yes
   //   and its product      no     no     no               yes
-  const EmptyRows kind = options.getEffectiveEmptyRows();
+  const EmptyRows kind = options.emptyRows;
   const Value visible = flags({whole(rows.visibleScores)}, [&](ValueRange in) {
     return emit.negate(emit.equal(in[0], minusInfinity));
   });

@@ -76,7 +76,7 @@ Value Decomposition::addTerms(Value product, const Elements &elements) {
 
 /// What a key scores if a mask hides it, given what it would score otherwise.
 Value Decomposition::hiddenScore(Value own, const Elements &elements) {
-  switch (options.getEffectiveEmptyRows()) {
+  switch (options.emptyRows) {
   case EmptyRows::Zero:
   case EmptyRows::Nan:
   case EmptyRows::Mean:

@@ -63,7 +63,7 @@ static bool planPaddedFill(AttentionCall &call) {
                                                  Feature::Cap,          Feature::Padding,
                                                  Feature::Lse,          Feature::EmptyRowsFinite};
   AttentionOptions &options = call.options;
-  const EmptyRows kind = options.getEffectiveEmptyRows();
+  const EmptyRows kind = options.emptyRows;
   if ((kind != EmptyRows::Fill && kind != EmptyRows::FillThenBias) || !call.operands.keyValid ||
       call.operands.queryValid || call.hasBufferSemantics() ||
       !getProblemKind(call).features.without(kAllowed).empty())

@@ -295,7 +295,7 @@ static bool weighsHiddenKeys(const AttentionOptions &options) {
 /// Whether a row's log-sum-exp over its visible keys tells that the hidden ones have no weight. A
 /// sink hides that a row is empty, and under a penalty the hidden keys' own scores count.
 static bool showsClearRows(AttentionOp op) {
-  const EmptyRows kind = op.getOptions().getEffectiveEmptyRows();
+  const EmptyRows kind = op.getOptions().emptyRows;
   if (kind == EmptyRows::FillThenBias)
     return hasOnly(
         op, OperandRole::Term,

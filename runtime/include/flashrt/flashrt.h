@@ -59,10 +59,8 @@ enum {
   FLASHRT_EMPTY_ROWS_MEAN = 1,
   /* Fill, penalty and fill-then-bias reproduce graphs that mask with a finite number. Every row is
    * a softmax over all its keys, and NaN if none scores above -infinity. */
-  FLASHRT_EMPTY_ROWS_FILL = 2, /* A hidden key scores hidden_score. */
-  /* It scores its own score, bias included, plus hidden_score. From -1e30 down, that swallows the
-   * product, and this is fill-then-bias. */
-  FLASHRT_EMPTY_ROWS_PENALTY = 3,
+  FLASHRT_EMPTY_ROWS_FILL = 2,    /* A hidden key scores hidden_score. */
+  FLASHRT_EMPTY_ROWS_PENALTY = 3, /* It scores its own score, bias included, plus hidden_score. */
   FLASHRT_EMPTY_ROWS_NAN = 4, /* As zero, but a row with no score or sink above -infinity is NaN. */
   FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS = 5 /* It scores hidden_score plus its ALiBi and bias. */
 };

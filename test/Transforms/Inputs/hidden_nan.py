@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 page, scratch, element, *command = sys.argv[1:]
-rows = dict(re.findall(r"^\| (Key|Value) \| (.*) \|$", Path(page).read_text(), re.MULTILINE))
+rows = dict(re.findall(r"^\| (A .* hides) \| (.*) \|$", Path(page).read_text(), re.MULTILINE))
 
 GRAPH = """
 !x = tensor<1x5x1x64xELEMENT>
@@ -25,13 +25,13 @@ HIDDEN = "key_valid(%valid : tensor<1x5xi1>) boolean_mask(%mask : tensor<1x1x1x5
 Path(f"{scratch}.mlir").write_text(GRAPH.replace("ELEMENT", element).replace("HIDDEN", HIDDEN))
 
 
-def run(spoiled=None):
+def run(spoiled=(), position=None):
     rng = np.random.default_rng(0)
     files = []
     for name in ["Query", "Key", "Value"]:
         array = rng.standard_normal((1, 5, 1, 64)).astype(element.replace("f", "float"))
-        if name == spoiled:
-            array[0, [1, 3]] = np.nan
+        if name in spoiled:
+            array[0, position] = np.nan
         np.save(f"{scratch}.{name}.npy", array)
         files.append(f"--input={scratch}.{name}.npy")
     outputs = [f"{scratch}.{number}.npy" for number in range(5)]
@@ -41,8 +41,12 @@ def run(spoiled=None):
 
 
 clean = run()
-for name in ["Key", "Value"]:
-    cells = zip(rows[name].split(" | "), run(name), clean, strict=True)
+for row, spoiled, position in [
+    ("A key or value that `key_valid` hides", ["Key", "Value"], 1),
+    ("A key that another mask hides", ["Key"], 3),
+    ("A value that another mask hides", ["Value"], 3),
+]:
+    cells = zip(rows[row].split(" | "), run(spoiled, position), clean, strict=True)
     for number, (promise, result, expected) in enumerate(cells):
-        if promise == "Unaffected" or "--no-fuse" in command:
-            assert np.array_equal(result, expected), (name, number)
+        if promise == "No effect" or "--no-fuse" in command:
+            assert np.array_equal(result, expected), (row, number)

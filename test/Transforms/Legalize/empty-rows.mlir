@@ -31,7 +31,7 @@ func.func @main(%q: !q, %k: !k, %v: !k) -> (!q, !q, !k, !k, !q, !q, !lse, !q, !q
   %2:2 = flash.attention %q, %k, %v layout<bshd> scale(8192.0) key_valid(%valid : !valid)
       empty_rows<fill(-1.0e4)> : !q, !k, !k -> !q, !lse
   %3 = flash.attention %q, %k, %v layout<bshd> key_valid(%valid : !valid)
-      empty_rows<penalty(-1.0e30)> : !q, !k, !k -> !q
+      empty_rows<fill_then_bias(-1.0e30)> : !q, !k, !k -> !q
 
   // expected-remark@+1 {{is decomposed: it needs 'empty-rows-finite', which is withheld}}
   %4 = flash.attention %q, %k, %v layout<bshd> mask<causal> empty_rows<fill(-1.0e4)> : !q, !k, !k -> !q

@@ -44,7 +44,7 @@ class Case:
         self.is_linear &= sizes["g"] != keys
         self.is_static = not self.g.dynamic
         self.extra_results, self.weight_mask, self.is_finite = [], None, False
-        self.blends = self.has_bias = self.barely_hides = False
+        self.blends = self.has_bias = self.barely_hides = self.scales_at_run_time = False
         self.mask_count, self.bias_input, self.way = 0, None, None
         self.absorbs_nan = False  # A mask swallows scores, or multiplies them by zero.
         self.zeroes_nan = False  # A guard turns NaN into zero.
@@ -57,6 +57,8 @@ class Case:
         self.results = [self.g.cast(x, "f32") for x in [self.build(), *self.extra_results]]
         self.poison = self.spoil_inputs()
         self.nan_may_vanish = self.poison.endswith("value") or ("nan" in self.poison and self.absorbs_nan)  # fmt: skip
+        # A blend multiplies the bias of a hidden key by zero, and that may be minus infinity.
+        self.nan_may_vanish |= self.blends and (self.pads_by_number or "low bias" in self.odd)
         if not self.nan_may_vanish and self.maybe(0.3):
             out = self.results[0]
             self.results[0] = self.g.select(self.g.map("arith.cmpf uno,", out, out), 7, out)
@@ -185,7 +187,7 @@ class Case:
         if not self.cached or self.maybe(0.2):
             return self.product(p, v, "i", "j", "e")
         p, v = self.pieces(p), self.pieces(v)
-        self.must_fuse &= self.way != "late"
+        self.must_fuse &= self.way != "late" and g.sizes["j"] > 2  # Two single keys need no sum.
         return g.commute("arith.addf", *(self.product(p[a], v[a], "i", a, "e") for a in "ct"))
 
     # Masks. Each is a tensor, or else a NumPy array over [b, i, j] that is yet to be stored.
@@ -357,12 +359,15 @@ class Case:
     def scale(self, x):
         g = self.g
         factor = self.rng.choice([0.25, 0.5, -0.5] + ([2] if self.is_exact else [0.35]))
-        return self.rng.choice([
+        count = len(g.arguments)
+        scaled = self.rng.choice([
             lambda: g.commute("arith.mulf", x, g.constant(factor, x.dtype)),
             lambda: g.map("arith.divf", x, 1 / factor),
             lambda: g.map("arith.mulf", x, g.cast(g.argument((), factor), x.dtype)),
             lambda: g.map("arith.mulf", x, g.cast(self.normal(self.heads[:1], 0.4), x.dtype)),
         ])()  # fmt: skip
+        self.scales_at_run_time |= len(g.arguments) > count
+        return scaled
 
     def cap(self, s):
         g, cap = self.g, self.rng.choice([1.5, 3.0])
@@ -442,7 +447,7 @@ class Case:
         if self.maybe():
             return g.map("arith.maximumf", s, floor)
         self.zeroes_nan, self.is_linear = True, False  # This one drops NaN.
-        self.must_fuse &= self.mask_count == 0 and s.dtype != "f16"
+        self.must_fuse &= self.mask_count == 0 and s.dtype != "f16" and not self.scales_at_run_time
         return g.select(g.map("arith.cmpf ogt,", s, floor), s, floor)
 
     def scores(self, q, k):
@@ -511,6 +516,7 @@ class Case:
         self.must_fuse &= not (self.blends and way == "no NaN")
         self.must_fuse &= not (self.cached and way == "sink column")
         if "row shift" in self.odd:
+            self.absorbs_nan = True
             s = g.map(
                 "arith.subf", s, g.select(self.integers(("b", "i"), 0, 1, "i1"), 0, 1e30, "f32")
             )

@@ -77,7 +77,6 @@ def formula(x, kind, c, score_type):
         x["bias"][:n],
         x["valid"][:n],
     )
-    kind = "fill_then_bias" if kind == "penalty" and c <= -1e30 else kind
     own, c = (q[:, None] * k).sum(-1) + bias, np.float32(c or 0)
     hidden = {"fill": c, "fill_then_bias": c + bias, "penalty": own + c}.get(kind, np.float32(-INF))
     s = round_low(np.where(valid, own, hidden), score_type).astype("d")

@@ -81,6 +81,7 @@ SETS = {
         **{f"encoder-width-{n}": replace(ENCODER, width=n) for n in (32, 64, 80, 96, 256)},
         **{f"encoder-length-{n}": replace(ENCODER, queries=n, keys=n) for n in (500, 513)},
         **{f"causal-length-{n}": replace(CAUSAL, queries=n, keys=n) for n in (1001, 1024)},
+        "one-head-width-512": Shape(1, 1, 1, 4096, 4096, 512),
         "encoder-bias": replace(ENCODER, bias=True),
     },
     "threads": {

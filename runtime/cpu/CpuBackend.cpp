@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <memory>
 
 namespace flashrt::cpu {
 namespace {
@@ -30,12 +29,9 @@ int threadsOf(const Problem &problem) {
   return problem.threads > 0 ? problem.threads : defaultThreadCount();
 }
 
-/// In the backward pass the L2 cache holds three copies of a row of Q or dQ, and two of dO.
 ReplayPlan replayPlan(const Problem &problem, const InstructionSet &set) {
-  constexpr int64_t floats = 120 << 10, leastRows = 96;
-  const int64_t rows = floats / (3 * problem.key_width + 2 * problem.value_width);
-  return makeReplayPlan(problem, clampIndex(rows, leastRows, maxGradientRows), set.stripRows,
-                        threadsOf(problem));
+  return makeReplayPlan(problem, gradientRows(problem.key_width, problem.value_width),
+                        set.stripRows, threadsOf(problem));
 }
 
 void run(void (*work)(ReplayJob &) noexcept, ReplayJob &job) {
@@ -83,12 +79,7 @@ private:
 
   Status forward(const Problem &problem, const Kernel &) const override {
     const Plan plan = makePlan(problem, tileLimits(problem, set), threadsOf(problem));
-    const bool split = plan.partialRows > 0;
-    const auto partials =
-        split ? std::make_unique_for_overwrite<Partial[]>(plan.partialRows) : nullptr;
-    std::vector<std::atomic<int32_t>> finishedParts(split ? plan.items.size() : 0);
-
-    Job job{problem, plan, partials.get(), finishedParts.data()};
+    Job job{problem, plan};
     runOnThreads(int(plan.workers), [&] { set.work(job); });
     if (job.nextItem < plan.items.size())
       throw std::bad_alloc();

@@ -11,19 +11,20 @@
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 
-/// Merges a row's partial results, which are `pitch` apart, always in the same order.
-HWY_INLINE void mergeParts(const Partial *parts, int count, int64_t pitch, int width,
-                           Partial &merged) {
-  RowStats &stats = merged.stats = {-INFINITY, 0};
+/// Merges a row's `count` partial results, which are `pitch` apart, always in the same order.
+HWY_INLINE RowStats mergeParts(Partials &parts, int64_t first, int count, int64_t pitch, int width,
+                               float *sum) {
+  RowStats merged{-INFINITY, 0};
   for (int part = 0; part < count; ++part)
-    stats.peak = std::max(stats.peak, parts[part * pitch].stats.peak);
-  std::fill_n(merged.sum, width, 0.0F);
+    merged.peak = std::max(merged.peak, parts.statsOf(first + part * pitch).peak);
+  std::fill_n(sum, width, 0.0F);
   for (int part = 0; part < count; ++part) {
-    const Partial &partial = parts[part * pitch];
-    const float decay = weigh(partial.stats.peak, stats.peak);
-    stats.mass += decay * partial.stats.mass;
-    addRow(partial.sum, decay, width, merged.sum);
+    const RowStats stats = parts.statsOf(first + part * pitch);
+    const float decay = weigh(stats.peak, merged.peak);
+    merged.mass += decay * stats.mass;
+    addRow(parts.sumOf(first + part * pitch), decay, width, sum);
   }
+  return merged;
 }
 
 HWY_INLINE float sinkOf(const Problem &problem, Row row) {

@@ -239,7 +239,7 @@ private:
 
   Range block;
   bool blockIsSeen, hasPartialMeans;
-  const Sight<stripRows> *filled; // Set if the strip's hidden scores are constants.
+  const Sight<stripRows> *filled = nullptr; // Set if the strip's hidden scores are constants.
 
   alignas(64) float ones[stripRows];
   alignas(64) float deltas[maxGradientRows];
@@ -247,10 +247,10 @@ private:
   alignas(64) StripMatrix capSlopes;
   alignas(64) float gradKeys[paddedKeys * maxWidth]; // [key][d], of the block.
   alignas(64) float gradValues[paddedKeys * maxWidth];
-  alignas(64) float queryRows[maxGradientRows * maxWidth]; // [row][d]
-  alignas(64) float gradOutputRows[maxGradientRows * maxWidth];
-  alignas(64) float gradOutputs[maxGradientRows * maxWidth]; // [strip][d][row]
-  alignas(64) float gradQueries[maxGradientRows * maxWidth];
+  alignas(64) float queryRows[maxGradientElements]; // [row][d]
+  alignas(64) float gradOutputRows[maxGradientElements];
+  alignas(64) float gradOutputs[maxGradientElements]; // [strip][d][row]
+  alignas(64) float gradQueries[maxGradientElements];
 };
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

@@ -110,18 +110,16 @@ private:
     const WorkItem &item = job.plan.items[index];
     const int width = operands.valueFormat.paddedWidth();
     tile.finish([&](int row, RowStats stats, const float *sum) {
-      Partial &partial = job.partials[item.firstPartial + row];
-      partial.stats = stats;
-      std::copy_n(sum, width, partial.sum);
+      job.partials.statsOf(item.firstPartial + row) = stats;
+      std::copy_n(sum, width, job.partials.sumOf(item.firstPartial + row));
     });
     const size_t first = index - item.part;
     if (++job.finishedParts[first] < item.parts)
       return;
-    const Partial *parts = job.partials + job.plan.items[first].firstPartial;
-    for (size_t row = 0; row < rows.size(); ++row) {
-      Partial merged;
-      mergeParts(parts + row, item.parts, int64_t(rows.size()), width, merged);
-      emit(int(row), merged.stats, merged.sum);
+    const int64_t firstPartial = job.plan.items[first].firstPartial, count = std::ssize(rows);
+    for (int row = 0; row < count; ++row) {
+      HWY_ALIGN float sum[maxWidth];
+      emit(row, mergeParts(job.partials, firstPartial + row, item.parts, count, width, sum), sum);
     }
   }
 
@@ -131,12 +129,13 @@ private:
   Epilogue epilogue;
 };
 
-/// A thread's own T, made at its first use; null if there is no memory for it.
+/// A thread's own T, made at its first use; null if there is no memory for it. It has room for
+/// the widest heads, and is not cleared, so narrower ones never touch most of its pages.
 template <typename T>
 T *threadsOwn() {
   thread_local std::unique_ptr<T> own;
   if (!own)
-    own.reset(new (std::nothrow) T());
+    own.reset(new (std::nothrow) T);
   return own.get();
 }
 

@@ -12,9 +12,6 @@
 
 namespace flashrt::cpu {
 
-constexpr int maxWidth = 256;
-constexpr int maxGradientRows = 384;
-
 /// With more rows than this for a KV head, the tall tile is faster than the short one.
 constexpr int fewRows = 12;
 /// The rows of a short tile, over all its KV heads.
@@ -26,10 +23,22 @@ struct RowStats {
   float mass;
 };
 
-/// A row's result over one part of its keys.
-struct Partial {
-  alignas(64) float sum[maxWidth]; // Of exp(score - peak) * value.
-  RowStats stats;
+/// The results of rows over one part of their keys each.
+class Partials {
+public:
+  Partials(int64_t rows, int64_t width)
+      : pitch(ceilDiv(width, lineFloats) * lineFloats), stats(rows), sums(rows * pitch) {}
+
+  RowStats &statsOf(int64_t row) { return stats[row]; }
+  /// Of exp(score - peak) * value, at the padded width.
+  float *sumOf(int64_t row) { return &sums[row * pitch]; }
+
+private:
+  static constexpr int lineFloats = 16;
+
+  const int64_t pitch;
+  std::vector<RowStats> stats;
+  std::vector<float> sums;
 };
 
 /// The greatest norm among the keys of one sequence and KV head that a mask may hide.
@@ -49,8 +58,10 @@ inline KeyNorms makeKeyNorms(const Problem &problem) {
 struct Job {
   const Problem &problem;
   const Plan &plan;
-  Partial *partials;
-  std::atomic<int32_t> *finishedParts; // Of a split tile, at the index of its first item.
+  Partials partials{plan.partialRows, problem.value_width};
+  /// Of a split tile, at the index of its first item.
+  std::vector<std::atomic<int32_t>> finishedParts =
+      decltype(finishedParts)(plan.partialRows > 0 ? plan.items.size() : 0);
   std::atomic<size_t> nextItem = 0;
   KeyNorms keyNorms = makeKeyNorms(problem);
 };

@@ -21,12 +21,13 @@ public:
   void begin(const SequenceOperands &newOperands, Rows newRows) {
     operands = &newOperands;
     allRows = newRows;
+    valueWidth = operands->valueFormat.paddedWidth();
     for (size_t row = 0; row < allRows.size(); ++row) {
       operands->readQueries(allRows.subspan(row, 1),
                             allQueries + row * operands->queryFormat.paddedWidth());
       allStats[row] = {-INFINITY, 0};
-      std::fill_n(allSums[row], operands->valueFormat.paddedWidth(), 0.0F);
     }
+    std::fill_n(allSums, allRows.size() * valueWidth, 0.0F);
   }
 
   int stripSize(int first) const {
@@ -56,7 +57,7 @@ public:
     rows = allRows.subspan(firstRow);
     queries = allQueries + firstRow * operands->queryFormat.paddedWidth();
     stats = allStats + firstRow;
-    sums = allSums + firstRow;
+    sums = allSums + firstRow * valueWidth;
     keys = newKeys;
     keyCount = int(keys.size());
     locate(operands->problem.key, rows[0], keys, keyRows);
@@ -118,7 +119,7 @@ public:
   template <typename Emit>
   void finish(const Emit &emit) {
     for (int row = 0; row < int(allRows.size()); ++row)
-      emit(row, allStats[row], allSums[row]);
+      emit(row, allStats[row], allSums + row * valueWidth);
   }
 
 private:
@@ -218,25 +219,26 @@ private:
     }
     unrolled<Count * Vectors>([&](int index) {
       const int row = first + index / Vectors;
-      float *total = sums[row] + d + index % Vectors * lanes;
+      float *total = sums + row * valueWidth + d + index % Vectors * lanes;
       store(hn::MulAdd(load(total), splat(decays[row]), tile[index]), total);
     });
   }
 
   const SequenceOperands *operands;
   Rows allRows;
+  int valueWidth;   // Padded.
   int64_t firstKey; // Of the block.
   Blanks blanks;
   Range nextKeys;
   RowStats allStats[maxBundleRows];
   alignas(64) float allQueries[maxBundleRows * maxWidth];
-  alignas(64) float allSums[maxBundleRows][maxWidth];
+  alignas(64) float allSums[maxBundleRows * maxWidth];
 
   // The current step. Its rows are the first `rowCount` of these.
   Rows rows;
   const float *queries;
   RowStats *stats;
-  float (*sums)[maxWidth];
+  float *sums;
   Range keys;
   int rowCount, keyCount;
   Addresses keyRows, valueRows;

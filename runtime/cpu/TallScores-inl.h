@@ -237,7 +237,7 @@ protected:
   alignas(64) StripMatrix scores;
   alignas(64) float keyPanels[maxWidth / panelWidth * panelPitch]; // [panel][key][d]
   alignas(64) float valuePanels[maxWidth / panelWidth * panelPitch];
-  alignas(64) float queries[maxTileRows * maxWidth]; // [strip][d][row]
+  alignas(64) float queries[maxTileElements]; // [strip][d][row]
 
 private:
   static float *columnsOf(float *matrix, int row, int width) {

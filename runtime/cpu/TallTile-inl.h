@@ -64,8 +64,8 @@ private:
 
   alignas(64) float peaks[maxTileRows];
   alignas(64) float masses[maxTileRows];
-  alignas(64) float decays[stripRows];            // What the latest step scales earlier sums by.
-  alignas(64) float sums[maxTileRows * maxWidth]; // [strip][d][row]
+  alignas(64) float decays[stripRows];     // What the latest step scales earlier sums by.
+  alignas(64) float sums[maxTileElements]; // [strip][d][row]
 };
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

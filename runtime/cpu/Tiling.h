@@ -8,6 +8,8 @@
 
 namespace flashrt::cpu {
 
+constexpr int maxWidth = 1024;
+
 /// The keys in one step of the main loop.
 constexpr int blockKeys = 128;
 
@@ -25,6 +27,20 @@ constexpr int64_t tileRows(int64_t keyWidth, int64_t valueWidth) {
   const int64_t rows = floats / (keyWidth + valueWidth) / wholeStrips * wholeStrips;
   return std::clamp<int64_t>(rows, goodTileRows, maxTileRows);
 }
+
+constexpr int maxGradientRows = 384;
+
+/// The same for the backward pass, where the cache holds three copies of a row of Q or dQ, and two
+/// of dO.
+constexpr int64_t gradientRows(int64_t keyWidth, int64_t valueWidth) {
+  constexpr int64_t floats = 120 << 10;
+  return std::clamp<int64_t>(floats / (3 * keyWidth + 2 * valueWidth), wholeStrips,
+                             maxGradientRows);
+}
+
+/// The most elements in one operand of a tile. Narrower tiles have more rows, but fewer elements.
+constexpr int maxTileElements = goodTileRows * maxWidth;
+constexpr int maxGradientElements = wholeStrips * maxWidth;
 
 } // namespace flashrt::cpu
 

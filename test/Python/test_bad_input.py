@@ -92,7 +92,7 @@ VALUE_ERRORS = [
 ]
 OTHER_ERRORS = [
     (BufferError, {"key": Refusing()}, "key cannot be shared through DLPack: it is sparse"),
-    (UnsupportedError, {"query": noise(2, 6, 5, 300), "key": noise(2, 3, 7, 300)}, "300"),
+    (UnsupportedError, {"query": noise(2, 6, 5, 1025), "key": noise(2, 3, 7, 1025)}, "1025"),
 ]
 
 

@@ -132,6 +132,15 @@ void addEdges(Suite &suite) {
                   .valueWidth = 257 - width,
                   .dtype = flashrt_dtype(width % 3)},
                  true);
+  // Full tiles of the widest heads, and decoding with its keys split.
+  for (auto [width, valueWidth] : {std::pair(257, 1023), {512, 512}, {1024, 1024}, {1024, 8}}) {
+    const std::string name = "wide/" + to_string(width) + "x" + to_string(valueWidth);
+    Case c{.queries = 200, .keys = 135, .width = width, .valueWidth = valueWidth, .threads = 1};
+    c.dtype = flashrt_dtype(valueWidth % 3);
+    addTypedCase(suite, name, c, true);
+    c.queries = 3, c.keys = 600, c.threads = 3;
+    addTypedCase(suite, name + "/split", c, true);
+  }
   for (int64_t group : {1, 2, 3, 4, 5, 6, 7, 8, 12, 71})
     addCase(suite, "group/" + to_string(group),
             {.heads = 2 * group, .kvHeads = 2, .queries = 1, .keys = 45, .alibi = true});

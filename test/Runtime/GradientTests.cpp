@@ -26,6 +26,17 @@ void addShapes(Suite &suite) {
                                    {256, 256}})
     addGradient(suite, "width/" + to_string(width) + "x" + to_string(valueWidth),
                 {.queries = 35, .keys = 70, .width = width, .valueWidth = valueWidth});
+  for (auto [width, valueWidth] : {std::pair(257, 1023), {512, 512}, {1024, 1024}})
+    addTypedCase(suite, "gradient/wide/" + to_string(width) + "x" + to_string(valueWidth),
+                 {.queries = 100,
+                  .keys = 135,
+                  .width = width,
+                  .valueWidth = valueWidth,
+                  .causal = true,
+                  .bottomRight = true,
+                  .backward = true,
+                  .dtype = flashrt_dtype(valueWidth % 3)},
+                 true);
   for (int64_t group : {1, 3, 8, 71})
     addGradient(suite, "group/" + to_string(group),
                 {.heads = 2 * group,

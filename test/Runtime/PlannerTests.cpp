@@ -96,8 +96,8 @@ void checkBlockSizes() {
   }
   expectError(flashrt_preferred_block_sizes("sm_60", FLASHRT_F16, 64, 64, &sizes),
               FLASHRT_INVALID_ARGUMENT, "no target named 'sm_60'");
-  expectError(flashrt_preferred_block_sizes("cpu", FLASHRT_F32, 300, 64, &sizes),
-              FLASHRT_UNSUPPORTED, "widths of 300 and 64; the limits are 256 and 256");
+  expectError(flashrt_preferred_block_sizes("cpu", FLASHRT_F32, 1025, 64, &sizes),
+              FLASHRT_UNSUPPORTED, "widths of 1025 and 64; the limits are 1024 and 1024");
   expectError(flashrt_preferred_block_sizes("cpu", 40, 64, 64, &sizes), FLASHRT_UNSUPPORTED,
               "an unknown type");
 }

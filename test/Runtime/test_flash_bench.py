@@ -65,7 +65,7 @@ class FlashBench(unittest.TestCase):
         for flags, reason in {
             "nonesuch": "unknown name 'nonesuch'",
             "--heads 4 --kv-heads 3": "3 KV heads among 4",
-            "--queries 4 --width 300": "the limits are 256",
+            "--queries 4 --width 1025": "the limits are 1024",
             "--queries 4 --dropout 1": "at least 0 and below 1",
             "--queries 4 --page-size 2 --backward": "paged keys take neither",
             "--queries 4 --json /no/folder/a.json": "no folder /no/folder",

@@ -228,7 +228,7 @@ inline constexpr Features hopperFeatures = {
 /// In order of preference: a problem gets the first row that covers it. On CUDA, rows of Q, K, V or
 /// the output that are not contiguous and aligned to 16 bytes go to cuda_plain.
 inline constexpr Kernel kernels[] = {
-    {"cpu_tiled", {Target::Cpu}, floatDtypes, 256, 256, 1, cpuFeatures},
+    {"cpu_tiled", {Target::Cpu}, floatDtypes, 1024, 1024, 1, cpuFeatures},
     {"cuda_ampere", ampereAndLater, halfDtypes, 256, 256, 8, ampereFeatures},
     // Until it has passed tools/gpu-check on a card, this runs only if FLASHRT_CUDA_HOPPER is 1.
     // Moving it above cuda_ampere makes it the default.

@@ -11,8 +11,8 @@
 // RUN: flash-run -O0 --seed 1 --check %s --device reference --pipeline-options target=sm_80
 // RUN: flash-run -O0 --seed 1 --check %s --pipeline-options withhold=grouped-heads
 
-// WIDE: remark: flash.attention is decomposed: no kernel for cpu takes key and value widths of 264 and 264; the limits are 256 and 256
-// STRICT: error: flash.attention does not fit: no kernel for cpu takes key and value widths of 264
+// WIDE: remark: flash.attention is decomposed: no kernel for cpu takes key and value widths of 1032 and 1032; the limits are 1024 and 1024
+// STRICT: error: flash.attention does not fit: no kernel for cpu takes key and value widths of 1032
 // TARGET: error: unknown target 'sm_70'; choose from cpu, sm_75, sm_80
 // FEATURE: error: unknown feature 'windows'; choose from kernels, grouped-heads, causal, window
 
@@ -39,7 +39,7 @@
 !k = tensor<1x9x2x20xf16>
 !v = tensor<1x9x2x6xf16>
 !out = tensor<1x9x4x6xf16>
-!wide = tensor<1x3x1x264xf32>
+!wide = tensor<1x3x1x1032xf32>
 
 func.func @main(%q: !q, %k: !k, %v: !v, %wide: !wide) -> (!out, !q, !wide) {
   %0 = flash.attention %q, %k, %v layout<bshd> : !q, !k, !v -> !out

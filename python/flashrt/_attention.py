@@ -2,35 +2,67 @@
 
 import ctypes
 from collections import namedtuple
-from collections.abc import Collection
-from typing import Unpack
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Unpack
 
 from . import _abi, _library, _torch_tensors
 from ._buffer import borrow
 from ._context import on_card
-from ._operands import DIFFERENTIABLE, INPUTS, OPTIONAL_GRADIENTS
+from ._launch import stream_for
+from ._operands import DIFFERENTIABLE, INCOMING, INPUTS, OPTIONAL_GRADIENTS, RESULTS
 from ._options import Options, Tensor, arguments
-from ._problem import Problem, stream_for
+from ._plans import Planned
+from ._problem import Problem
 
 _ABSENT = [None] * len(OPTIONAL_GRADIENTS)
 Gradients = namedtuple("Gradients", DIFFERENTIABLE, defaults=_ABSENT)  # type: ignore[misc]
 Gradients.__doc__ = "Each has the shape of its input. Those that `also` names are float32."
 
 
-def _problem(query: Tensor, key: Tensor, value: Tensor, options: Options) -> Problem:
-    # A trace would record the allocation of the result, and not the call that fills it.
+Solved = tuple[Problem, tuple[Tensor, ...]]
+
+
+def _refuse_tracing(query: Tensor) -> None:
+    """A trace would record the allocation of the result, and not the call that fills it."""
     if _torch_tensors.is_torch(query) and _torch_tensors.is_traced():
         raise _library.UnsupportedError("this call cannot be traced; use flashrt.torch.attention")
-    return Problem({"query": query, "key": key, "value": value} | arguments(options))
 
 
-def _forward(problem: Problem, out: Tensor | None) -> Tensor:
+def _problem(tensors: Sequence[Tensor], options: Mapping[str, Any]) -> Problem:
+    return Problem(dict(zip(INPUTS, tensors, strict=False)) | arguments(options))
+
+
+def _solve_forward(args: Sequence[Any], options: Mapping[str, Any]) -> Solved:
+    """Its results are the output, unless that is the caller's, and then `lse` if it is wanted."""
+    *inputs, out, wants_lse = args
+    problem = _problem(inputs, options)
+    made = [problem.result("lse")] if wants_lse else []
     if out is None:
-        out = problem.result("output")
+        made.insert(0, problem.result("output"))
     else:
         problem.write("output", out, called="out")
-    problem.run_forward()
-    return out
+    problem.run()
+    return problem, tuple(made)
+
+
+def _solve_backward(args: Sequence[Any], options: Mapping[str, Any]) -> Solved:
+    *tensors, also = args
+    problem = _problem(tensors, options)
+    for name, tensor in zip((*RESULTS, *INCOMING), tensors[len(INPUTS) :], strict=True):
+        if tensor is not None or name != "grad_lse":
+            problem.read(name, tensor)
+    if stray := set(also) - (arguments(options).keys() & OPTIONAL_GRADIENTS):
+        names = " and ".join(map(repr, OPTIONAL_GRADIENTS))
+        raise ValueError(f"`also` takes {names}, if given, but has {sorted(stray)}")
+    for name in also:
+        problem.check_gradient(name)
+    gradients = tuple(problem.result(f"grad_{name}") for name in (*INPUTS, *also))
+    problem.run(backward=True)
+    return problem, gradients
+
+
+_forward = Planned(_solve_forward, (*INPUTS, "output", "wants_lse"))
+_backward = Planned(_solve_backward, (*INPUTS, *RESULTS, *INCOMING, "also"))
 
 
 def attention(
@@ -46,7 +78,9 @@ def attention(
     Dense tensors are [batch, heads, tokens, width], packed ones [tokens, heads, width], and paged
     keys and values [pages, heads, slots, width]. The result has the query's axes.
     """
-    return _forward(_problem(query, key, value, options), out)
+    _refuse_tracing(query)
+    made = _forward((query, key, value, out, False), options)
+    return made[0] if out is None else out
 
 
 def attention_with_lse(
@@ -58,9 +92,9 @@ def attention_with_lse(
     **options: Unpack[Options],
 ) -> tuple[Tensor, Tensor]:
     """Returns the result of `attention`, and the natural log of each row's sum in float32."""
-    problem = _problem(query, key, value, options)
-    lse = problem.result("lse")
-    return _forward(problem, out), lse
+    _refuse_tracing(query)
+    made = _forward((query, key, value, out, True), options)
+    return made[0] if out is None else out, made[-1]
 
 
 def attention_backward(
@@ -79,25 +113,16 @@ def attention_backward(
 
     `output` and `lse` come from `attention_with_lse` on the same inputs and options.
     """
-    problem = _problem(query, key, value, options)
-    problem.read("output", output)
-    problem.read("lse", lse)
-    problem.read("grad_output", grad_output)
-    if grad_lse is not None:
-        problem.read("grad_lse", grad_lse)
-    if stray := set(also) - (arguments(options).keys() & OPTIONAL_GRADIENTS):
-        names = " and ".join(map(repr, OPTIONAL_GRADIENTS))
-        raise ValueError(f"`also` takes {names}, if given, but has {sorted(stray)}")
-    for name in also:
-        problem.check_gradient(name)
-    gradients = {name: problem.result(f"grad_{name}") for name in (*INPUTS, *set(also))}
-    problem.run_backward()
-    return Gradients(**gradients)
+    _refuse_tracing(query)
+    also = tuple(dict.fromkeys(also))
+    made = _backward((query, key, value, output, lse, grad_output, grad_lse, also), options)
+    return Gradients(**dict(zip((*INPUTS, *also), made, strict=True)))
 
 
 def kernel_name(query: Tensor, key: Tensor, value: Tensor, **options: Unpack[Options]) -> str:
     """Names the kernel that `attention` would run, or raises the reason that there is none."""
-    problem = _problem(query, key, value, options)
+    _refuse_tracing(query)
+    problem = _problem((query, key, value), options)
     problem.params.output = problem.params.query  # Nothing is written.
     name = ctypes.c_char_p()
     with on_card(problem.card):

@@ -37,19 +37,22 @@ def _current_card() -> int | None:
 
 
 @contextlib.contextmanager
-def on_card(card: int | None) -> Iterator[None]:
-    """Makes a card current, since the runtime launches in the thread's CUDA context.
-
-    It keeps the caller's context if that is on the card, and otherwise uses the primary one.
-    """
-    if card is None or card == _current_card():
-        yield
-        return
+def _in_primary_context(card: int) -> Iterator[None]:
     _call("cuCtxPushCurrent_v2", _primary_context(card))
     try:
         yield
     finally:
         _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+
+
+def on_card(card: int | None) -> contextlib.AbstractContextManager[None]:
+    """Makes a card current, since the runtime launches in the thread's CUDA context.
+
+    It keeps the caller's context if that is on the card, and otherwise uses the primary one.
+    """
+    if card is None or card == _current_card():
+        return contextlib.nullcontext()
+    return _in_primary_context(card)
 
 
 def fill_words(card: int, address: int, count: int, word: int, stream: int) -> None:

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias, TypedDict
 
+from ._operands import OPERANDS
+
 Tensor: TypeAlias = Any  # A NumPy array, or anything with __dlpack__ and __dlpack_device__.
 Allocator: TypeAlias = Callable[[tuple[int, ...], str], Tensor]
 
@@ -58,6 +60,8 @@ class Options(TypedDict, total=False):
 
 
 _NAMES = frozenset(Options.__annotations__)
+# The operand that a keyword is, if its value is a tensor.
+KEYWORD_OPERANDS = {name: name for name in OPERANDS} | {"scale": "runtime_scale"}
 
 
 def is_tensor(value: object) -> bool:

@@ -11,24 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from . import _abi, _library, _settings, _sizes, _torch_tensors
+from . import _abi, _settings, _sizes, _torch_tensors
 from ._buffer import Buffer, borrow
-from ._context import on_card
+from ._launch import Launch, stream_for
 from ._operands import INPUTS, OPERANDS, OPTIONAL_INPUTS, PROBES, Operand, Role
 from ._options import Tensor
 from ._torch_tensors import is_torch
-
-
-def stream_for(tensor: Tensor, chosen: object) -> int:
-    stream = 0 if chosen is None else _settings.count("stream", chosen, bits=64)
-    if not (is_torch(tensor) and tensor.is_cuda):
-        return stream
-    import torch
-
-    current = int(torch.cuda.current_stream(tensor.device).cuda_stream)
-    if chosen is not None and stream != current:
-        raise ValueError("PyTorch's tensors use its current stream; set it with torch.cuda.stream")
-    return current
 
 
 class Problem:
@@ -37,14 +25,16 @@ class Problem:
     def __init__(self, given: Mapping[str, Any]) -> None:
         """Binds the inputs and probes in `given`, which also holds the settings that are not None."""
         self.params = _abi.Params(ctypes.sizeof(_abi.Params))
-        self._gradients = _abi.GradientViews(ctypes.sizeof(_abi.GradientViews))
+        self.gradients = _abi.GradientViews(ctypes.sizeof(_abi.GradientViews))
         self._given = {
             name: _settings.check(name, item) if name in _settings.SETTINGS else item
             for name, item in given.items()
         }
         self._stream = stream_for(given["query"], given.get("stream"))
         self._buffers: dict[str, Buffer] = {}
-        self._written: list[Buffer] = []
+        self.bound: dict[str, Buffer] = {}  # By operand.
+        self.written: list[str] = []  # The operands that are destinations of the caller's.
+        self.blanks: dict[str, float | None] = {}  # Those made here, and what they start as.
 
         inputs = [name for name in (*INPUTS, *OPTIONAL_INPUTS) if name in given]
         for name in inputs:
@@ -66,7 +56,7 @@ class Problem:
         buffer = self._borrow(called or name, tensor)
         self._bind(OPERANDS[name], buffer)
         buffer.check_writable(self._buffers.values())
-        self._written.append(buffer)
+        self.written.append(name)
 
     def result(self, name: str, fresh: Tensor | None = None) -> Tensor:
         """Binds and returns a new tensor, `fresh` if that is given, of which no element is stale."""
@@ -84,6 +74,7 @@ class Problem:
         tensor = self._allocate(shape, dtype) if fresh is None else fresh
         if skips:
             (tensor.fill_ if is_torch(tensor) else tensor.fill)(blank)
+        self.blanks[name] = blank if skips else None
         self._bind(operand, self._borrow(name, tensor))
         return tensor
 
@@ -105,35 +96,16 @@ class Problem:
         if self._buffers[name].shape != (shape := self.shape(f"grad_{name}")):
             raise ValueError(f"{name} must be {list(shape)} to have a gradient")
 
-    def run_forward(self) -> None:
-        self._run("flashrt_attention_forward", "flashrt_attention_workspace_size")
+    def run(self, backward: bool = False) -> None:
+        self.launch = Launch(backward, self.card, bool(self._given.get("check_tables")))
+        self.launch.run(self.params, self.gradients, self._reserve)
+        for name in self.written:
+            _torch_tensors.note_write(self.bound[name].owner)
 
-    def run_backward(self) -> None:
-        function = "flashrt_attention_backward"
-        self._run(function, f"{function}_workspace_size", self._gradients)
-
-    def _run(self, function: str, sizer: str, *arguments: object) -> None:
-        """Calls `function`, on a card with as much workspace as `sizer` asks for."""
-        params = self.params
-        if self.card is None:
-            staged = params.device == _abi.DEVICES["cuda"]
-            _library.call(f"{function}_staged" if staged else function, params, *arguments)
-        else:
-            with on_card(self.card):
-                if self._given.get("check_tables"):
-                    _library.call("flashrt_attention_validate", params, None)
-                size = ctypes.c_uint64()
-                _library.call(sizer, params, *arguments, size)
-                self._reserve_workspace(size.value)
-                _library.call(function, params, *arguments)
-        for buffer in self._written:
-            _torch_tensors.note_write(buffer.owner)
-
-    def _reserve_workspace(self, size: int) -> None:
-        if size:
-            allocate = self._given.get("allocate", self._allocate)
-            room = self._borrow("the workspace", allocate((-(-size // 4),), "float32"))
-            self.params.workspace, self.params.workspace_size = room.address, len(room.extent())
+    def _reserve(self, size: int) -> tuple[object, int, int]:
+        allocate = self._given.get("allocate", self._allocate)
+        room = self._borrow("the workspace", allocate((-(-size // 4),), "float32"))
+        return room.owner, room.address, len(room.extent())
 
     def _allocate(self, shape: tuple[int, ...], dtype: str) -> Tensor:
         """An uninitialised tensor beside the query."""
@@ -167,8 +139,9 @@ class Problem:
             strides = buffer.strides
         else:
             strides = self._broadcast(operand, buffer)
-        struct = self._gradients if operand.in_gradients else self.params
+        struct = self.gradients if operand.in_gradients else self.params
         setattr(struct, operand.name, buffer.view(strides))
+        self.bound[operand.name] = buffer
 
     def _is_packed(self, operand: Operand) -> bool:
         return operand.follows is not None and f"{operand.follows}_starts" in self._given

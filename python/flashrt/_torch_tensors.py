@@ -56,6 +56,17 @@ def is_traced() -> bool:
     return sys.modules["torch"].jit.is_tracing() or bool(proxies and proxies.get_proxy_mode())
 
 
+def in_forward_mode() -> bool:
+    """Whether any tensor may have a tangent."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.autograd.forward_ad._current_level >= 0
+
+
+def current_stream(tensor: Any) -> int:
+    """As Inductor's code gets it; torch.cuda.current_stream would build an object each time."""
+    return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(tensor.device.index))
+
+
 def note_write(tensor: object) -> None:
     """Autograd then refuses a backward pass that had saved what the tensor held before."""
     if is_torch(tensor):

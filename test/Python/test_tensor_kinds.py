@@ -7,7 +7,8 @@ import flashrt
 import numpy as np
 import torch
 from flashrt.torch import attention
-from test_torch import Base, assert_same_function, formula
+from test_plans import no_checks
+from test_torch import Base, assert_same_function, formula, leaves
 from torch._subclasses import FakeTensorMode
 from torch.nn.attention.bias import causal_lower_right
 from torch.testing import assert_close
@@ -45,6 +46,7 @@ class Values(Base):
         freed.untyped_storage().resize_(0)
         with warnings.catch_warnings(action="ignore"):
             nested = torch.nested.nested_tensor(list(self.key))
+        flashrt.attention(self.query, self.key, self.value)  # None of them may pass for this call.
         for key, kind, message in [
             (self.key.double(), TypeError, "key is float64"),
             (self.key.cfloat().conj(), TypeError, "key is complex64"),
@@ -85,6 +87,22 @@ class Values(Base):
         with self.assertRaisesRegex(ValueError, "first_head must be at least 0 and below 2"):
             torch.ops.flashrt.attention(*self.qkv, first_head=2**32)
 
+    def test_a_repeated_call(self):
+        def step():
+            query, *others = leaves((2, 5, 6, 8), (2, 3, 7, 8), (2, 3, 7, 4), (5, 7))
+            qkv, bias = (query.transpose(1, 2), *others[:2]), others[2]
+            actual = attention(*qkv, causal=True, bias=bias)
+            self.assertTrue(actual.transpose(1, 2).is_contiguous())
+            assert_same_function([actual], formula(*qkv, bias)[:1], [query, *others])
+
+        step()
+        with no_checks():
+            step()
+        with torch.no_grad():
+            flashrt.attention(*self.qkv)
+        with self.assertRaisesRegex(ValueError, "query requires a gradient"):
+            flashrt.attention(*self.qkv)
+
     def test_inference_mode(self):
         with torch.inference_mode():
             out = torch.empty(2, 6, 5, 4)
@@ -113,7 +131,7 @@ class Changes(Base):
             (flashrt.attention, "out"),
             (flashrt.attention, "probabilities"),
             (attention, "probabilities"),
-        ]:
+        ] * 2:  # The second call of each follows a plan.
             loss = (weight * saved[name]).sum()
             with torch.no_grad():
                 attend(*self.qkv, **{name: saved[name]})

@@ -14,7 +14,15 @@ from torch.autograd.function import _SingleLevelFunction
 
 from .._library import UnsupportedError
 from .._operands import DIFFERENTIABLE, OPTIONAL_GRADIENTS
+from ._kernels import KERNELS
 from ._schema import BACKWARD, FORWARD, LIBRARY, PROBABILITIES, Operator
+
+_KEY = torch.DispatchKey
+# With just these keys, only the kernel lies below autograd: no mode, subclass or transform.
+_PLAIN_KEYS = {
+    torch._C.DispatchKeySet(device).add(autograd).raw_repr()
+    for device, autograd in [(_KEY.CPU, _KEY.AutogradCPU), (_KEY.CUDA, _KEY.AutogradCUDA)]
+}
 
 
 class _NoDerivative(_SingleLevelFunction):
@@ -73,13 +81,19 @@ def _needs_node(tensors: tuple[torch.Tensor | None, ...]) -> bool:
 
 
 def _register(operator: Operator, node: type[_NoDerivative]) -> None:
+    kernel = KERNELS[operator]
+
     def rule(keys: Any, *tensors: Any, **settings: Any) -> Any:
-        if operator is FORWARD and torch.is_grad_enabled():
+        needs_node = _needs_node(tensors)
+        if needs_node and operator is FORWARD and torch.is_grad_enabled():
             _check_differentiable(operator.given(tensors, {}))
-        with torch._C._AutoDispatchBelowAutograd():
-            below = keys & torch._C._after_autograd_keyset
-            results = operator.op.redispatch(below, *tensors, **settings)
-        if not _needs_node(tensors):
+        if keys.raw_repr() in _PLAIN_KEYS:  # The dispatcher would take longer than the rest.
+            results = kernel(tensors, settings)
+        else:
+            with torch._C._AutoDispatchBelowAutograd():
+                below = keys & torch._C._after_autograd_keyset
+                results = operator.op.redispatch(below, *tensors, **settings)
+        if not needs_node:
             return results
         with enable_single_level_autograd_function():
             return node.apply(lambda: results, settings, *tensors)

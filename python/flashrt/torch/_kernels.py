@@ -3,16 +3,21 @@
 A kernel fills the very tensors that its shape rule makes, so the two cannot disagree.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from .._operands import DIFFERENTIABLE, INCOMING, INPUTS, OPERANDS, RESULTS
+from .._plans import Planned
 from .._problem import Problem
 from ._schema import BACKWARD, FORWARD, LIBRARY, PROBABILITIES, Operator, gradients_asked
 
 Given = dict[str, Any]
+Results = tuple[torch.Tensor, ...]
+
+# Each takes the positional arguments and the keywords of its operator, on real tensors.
+KERNELS: dict[Operator, Callable[[Sequence[Any], Given], Any]] = {}
 
 
 def _empty_like(tokens: torch.Tensor, width: int) -> torch.Tensor:
@@ -51,21 +56,15 @@ def _probabilities_result(given: Given) -> torch.Tensor:
     return query.new_empty((batch, query.shape[1], queries, keys), dtype=torch.float32)
 
 
-def _problem(given: Given) -> Problem:
-    return Problem({"threads": torch.get_num_threads()} | given)
-
-
-def _forward(given: Given) -> tuple[torch.Tensor, torch.Tensor]:
-    problem = _problem(given)
+def _forward(problem: Problem, given: Given) -> Results:
     output, lse = _forward_results(given)
     problem.result("output", output)
     problem.result("lse", lse)
-    problem.run_forward()
+    problem.run()
     return output, lse
 
 
-def _backward(given: Given) -> tuple[torch.Tensor, ...]:
-    problem = _problem(given)
+def _backward(problem: Problem, given: Given) -> Results:
     for name in given.keys() & {*RESULTS, *INCOMING}:
         problem.read(name, given[name])
     gradients = dict(zip(DIFFERENTIABLE, _backward_results(given), strict=True))
@@ -75,18 +74,17 @@ def _backward(given: Given) -> tuple[torch.Tensor, ...]:
             problem.result(f"grad_{name}", gradients[name])
         else:
             unsummed[name] = problem.result(f"grad_{name}")
-    problem.run_backward()
+    problem.run(backward=True)
     for name, terms in unsummed.items():
         gradients[name].copy_(terms.sum_to_size(gradients[name].shape))
     return tuple(gradients.values())
 
 
-def _probabilities(given: Given) -> torch.Tensor:
-    problem = _problem(given)
+def _probabilities(problem: Problem, given: Given) -> Results:
     problem.result("output")
     probabilities = problem.result("probabilities", _probabilities_result(given))
-    problem.run_forward()
-    return probabilities
+    problem.run()
+    return (probabilities,)
 
 
 def _check_without_data(given: Given) -> None:
@@ -102,17 +100,29 @@ def _check_without_data(given: Given) -> None:
 
 
 def _register(
-    operator: Operator, compute: Callable[[Given], Any], shapes: Callable[[Given], Any]
+    operator: Operator, compute: Callable[[Problem, Given], Results], shapes: Callable[[Given], Any]
 ) -> None:
-    def kernel(*args: Any, **kwargs: Any) -> Any:
+    def solve(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Problem, Results]:
         with torch.no_grad():  # The autograd rule has dealt with the inputs that need a gradient.
-            return compute(operator.given(args, kwargs))
+            given = operator.given(args, kwargs)
+            problem = Problem(given)
+            return problem, compute(problem, given)
+
+    planned = Planned(solve, operator.tensors)
+
+    def run(args: Sequence[Any], kwargs: Given) -> Any:
+        results = planned(args, {"threads": torch.get_num_threads(), **kwargs})
+        return results if len(results) > 1 else results[0]
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        return run(args, kwargs)
 
     def fake(*args: Any, **kwargs: Any) -> Any:
         given = operator.given(args, kwargs)
         _check_without_data(given)
         return shapes(given)
 
+    KERNELS[operator] = run
     # One kernel takes every device and layout, so that it can say why it refuses one.
     LIBRARY.impl(operator.op, torch.compiler.disable(kernel), "CompositeExplicitAutograd")
     torch.library.register_fake(operator.op, fake, lib=LIBRARY)

@@ -4,14 +4,15 @@
 // since that counts in any row whose visible keys score no better. With s for the score, B for the
 // bias and c for a constant, it has these ways to:
 //
-//   A hidden key scores   in the source                     empty_rows
-//   -infinity             any mask of -infinity             nan, or zero under a guard
-//   c                     mask ? s + B : c                  fill(c); or mean, if c is below all
-//   else c + B                 (mask ? s : c) + B                fill_then_bias(c) s + B + c s + B
-//   + (mask ? 0 : c)            penalty(c)
+//   A hidden key scores   in the source             empty_rows
+//   -infinity             any mask of -infinity     nan, or zero under a guard
+//   c                     mask ? s + B : c          fill(c); mean if c is below all else
+//   c + B                 (mask ? s : c) + B        fill_then_bias(c)
+//   s + B + c             s + B + (mask ? 0 : c)    penalty(c)
 //
-// Adding a c that swallows the score counts as selecting it. Where the masks together fit no row of
-// this table, some stay in the bias. A select never does, since the bias would not drop a NaN.
+// Adding a c that swallows the score counts as selecting it, unless gradients matter. Where the
+// masks together fit no row of this table, some stay in the bias. A select never does, since the
+// bias would not drop a NaN.
 #include "Match.h"
 
 #include <cmath>
@@ -148,7 +149,7 @@ std::optional<Hiding> MaskingMatcher::describeHiding(Expr condition, Expr term, 
   llvm::erase_if(hidden.others, vanishes);
   llvm::erase_if(visible.others, vanishes);
 
-  const bool dropsScore = implies(kept, condition) || swallows(score);
+  const bool dropsScore = implies(kept, condition) || (swallows(score) && !cx.keepsGradients);
   if (dropsScore && hidden.others.empty())
     return Hiding{EmptyRows::Fill, score};
   const double beyondBias = score - visible.constant;
@@ -163,7 +164,7 @@ std::optional<Hiding> MaskingMatcher::describeHiding(ArrayRef<Expr> conditions,
                                                      const Masking &masking) {
   const bool sinkIsAKey = weights.sink && !hides(cx.bounds.of(weights.sink).lo);
   const bool neverCounts =
-      conditions.size() > 1 && !hides(cx.bounds.of(masking.bias).lo) &&
+      (conditions.size() > 1 || cx.keepsGradients) && !hides(cx.bounds.of(masking.bias).lo) &&
       (masking.visibility.everyRowSeesAKey || sinkIsAKey) &&
       llvm::all_of(conditions, [&](Expr e) { return swallows(ceilingWhereHidden(e)); });
   if (neverCounts)

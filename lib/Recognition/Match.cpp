@@ -20,7 +20,7 @@ static FailureOr<Expr> openWeightedSum(MatchContext &cx, const Frame &frame, Att
 
   const SmallVector<Expr> extents = cx.analysis.reducedExtents(sum);
   if (extents.empty())
-    return cx.miss("it has a single key, so there is nothing to gain");
+    return cx.dismiss("it has a single key, so there is nothing to gain");
   match.addend = cx.analysis.initialValue(sum);
   Expr term = nullptr;
   if (extents.size() <= Frame::kMaxLoops && (!divisor || match.addend->isReal(0))) {
@@ -116,7 +116,7 @@ static FailureOr<Attention> matchProduct(MatchContext &cx, Value softmax, Value 
   const Axis all = flatten(
       {roles->batch, roles->heads(), roles->queries, roles->keys, roles->depth, roles->width});
   if (llvm::any_of(all, [](Expr var) { return var->extent()->isInteger(0); }))
-    return cx.miss("it is empty, so there is nothing to gain");
+    return cx.dismiss("it is empty, so there is nothing to gain");
 
   const FailureOr<Masking> masking = matchMasking(cx, match.roles, match.weights, match.scores);
   if (failed(masking))

@@ -11,6 +11,7 @@
 #include "flash/Analysis/Frame.h"
 #include "flash/Analysis/StoredTensor.h"
 #include "flash/Dialect/AttentionInterface.h"
+#include "flash/Recognition/Passes.h"
 #include "flashrt/thresholds.h"
 
 namespace mlir::flash {
@@ -30,6 +31,14 @@ struct MatchContext {
   /// Declines, with a lowercase fragment that says why and what would help.
   LogicalResult miss(const Twine &why) {
     reason = why.str();
+    mayBeAttention = true;
+    return failure();
+  }
+
+  /// The same where nothing is lost, as with a classifier's or a router's softmax.
+  LogicalResult dismiss(const Twine &why) {
+    reason = why.str();
+    mayBeAttention = false;
     return failure();
   }
 
@@ -39,6 +48,8 @@ struct MatchContext {
   FloatBounds bounds;
   DenseMap<std::tuple<Expr, VarSet, VarSet>, Expr> recoveredConstants;
   std::string reason;
+  bool mayBeAttention = true;
+  bool keepsGradients = false; ///< The option `gradients`.
 };
 
 /// Attention's axes. The query heads are `keyHeads` followed by `group`.
@@ -156,6 +167,8 @@ struct Weights : RowSoftmax {
 
   // What is done to whole rows, and so can be done to the output.
   Expr rowGate = nullptr, rowFactor = nullptr;
+
+  Operation *dropout = nullptr; ///< What makes the draws. See kDropoutAttrName.
 
   Type precision; ///< The narrowest type that the probabilities pass through.
 };

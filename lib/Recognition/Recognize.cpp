@@ -26,18 +26,24 @@ struct RecognizePass : impl::RecognizePassBase<RecognizePass> {
       while (fuse(*block)) {
       }
       resolveSizes(*block);
+      eraseDeadOps(*block);
     }
   }
 
 private:
-  /// Returns whether some attention had to wait, because its result meets another's in one op.
-  bool fuse(Block &block) {
-    // A use that is itself dead, such as attention weights that the caller drops, is no obstacle.
+  static void eraseDeadOps(Block &block) {
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
       if ((isa<linalg::LinalgOp>(op) || op.getNumRegions() == 0) && isOpTriviallyDead(&op))
         op.erase();
+  }
+
+  /// Returns whether some attention had to wait, because its result meets another's in one op.
+  bool fuse(Block &block) {
+    // A use that is itself dead, such as attention weights that the caller drops, is no obstacle.
+    eraseDeadOps(block);
 
     MatchContext cx(block);
+    cx.keepsGradients = gradients;
     SmallVector<Attention, 0> matches;
     SmallVector<std::pair<Location, std::string>> misses;
     DenseSet<Value> roots;

@@ -24,6 +24,7 @@ struct Row {
   std::string element, layout, kernel;
   SmallVector<std::string> mask, features;
   std::string reason; ///< Empty if it was fused.
+  bool mayBeAttention = true;
 
   bool isFused() const { return reason.empty(); }
 
@@ -132,13 +133,17 @@ Row describe(Operation *op, flashrt::Target target) {
 
 /// In program order.
 SmallVector<Row, 0> collectRows(Operation *root, flashrt::Target target) {
-  DenseMap<Operation *, std::string> reasons;
+  DenseMap<Operation *, Row> misses;
   const std::string pending = "it can be fused, but --flash-fuse has not run";
   for (Block *block : findBlocksWithSoftmax(root)) {
     MatchContext cx(*block);
-    for (Value softmax : findSoftmaxes(cx, *block))
-      reasons[softmax.getDefiningOp()] =
-          succeeded(matchAttention(cx, softmax)) ? pending : cx.reason;
+    for (Value softmax : findSoftmaxes(cx, *block)) {
+      Operation *op = softmax.getDefiningOp();
+      if (succeeded(matchAttention(cx, softmax)))
+        misses[op] = {.op = op, .reason = pending};
+      else
+        misses[op] = {.op = op, .reason = cx.reason, .mayBeAttention = cx.mayBeAttention};
+    }
   }
 
   SmallVector<Row, 0> rows;
@@ -147,8 +152,8 @@ SmallVector<Row, 0> collectRows(Operation *root, flashrt::Target target) {
       rows.push_back(describe(op, target));
     else if (op->getName().getStringRef() == "tm_tensor.attention")
       rows.push_back({.op = op, .reason = pending});
-    else if (reasons.contains(op))
-      rows.push_back({.op = op, .reason = reasons[op]});
+    else if (misses.contains(op))
+      rows.push_back(misses[op]);
   });
   return rows;
 }
@@ -187,6 +192,7 @@ void printJson(raw_ostream &os, ArrayRef<Row> rows) {
       entry["function"] = asUtf8(function.getName().str());
     if (!row.isFused()) {
       entry["reason"] = row.reason;
+      entry["may_be_attention"] = row.mayBeAttention;
       missed.push_back(std::move(entry));
       continue;
     }

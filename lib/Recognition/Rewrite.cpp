@@ -335,6 +335,10 @@ void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   AttentionOptions options;
   options.returnsLse =
       weights.mayUnderflow() || weights.zeroesNaNRows || match.masking.zeroesWeightlessRows;
+  if (Operation *draws = weights.dropout) {
+    options.dropout = draws->getAttrOfType<FloatAttr>(kDropoutAttrName).getValueAsDouble();
+    operands.dropoutSeed = draws->getOperand(0);
+  }
   Layouts &layouts = options.layouts;
   operands.query =
       createOperand(match.scores.query, {roles.batch, roles.heads(), roles.queries, roles.depth},

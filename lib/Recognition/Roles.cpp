@@ -147,7 +147,7 @@ FailureOr<Roles> assignRoles(MatchContext &cx, const Frame &frame, ArrayRef<Expr
       roles.width.push_back(var);
   }
   if (rows.empty() && weights.values->dependsOn(varsOf(shared) & ~scores.key->vars))
-    return cx.miss("each query has values of its own");
+    return cx.dismiss("each query has values of its own");
   if (sinkVars & varsOf(keys))
     return cx.miss("a term that varies by key is added to its sum");
 

@@ -479,8 +479,9 @@ FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef
   if (products.empty())
     products = concatenations;
   if (products.empty())
-    return cx.miss("no product of queries and keys leads to it through element-wise ops, within " +
-                   Twine(ElementAnalysis::kMaxDepth) + " of them");
+    return cx.dismiss(
+        "no product of queries and keys leads to it through element-wise ops, within " +
+        Twine(ElementAnalysis::kMaxDepth) + " of them");
 
   // A bias may hold products too. The scores are the one whose keys most queries share.
   std::optional<Scores> best;

@@ -142,7 +142,8 @@ FailureOr<SmallVector<Value>> findProducts(MatchContext &cx, Value softmax) {
   products = llvm::filter_to_vector(products, std::not_fn(isGuarded));
 
   if (products.empty())
-    return cx.miss("its result is not multiplied by values and summed, so this is not attention");
+    return cx.dismiss(
+        "its result is not multiplied by values and summed, so this is not attention");
   if (otherUse)
     return cx.miss("its result is also used by '" + otherUse->getName().getStringRef() +
                    "', so the query-by-key matrix must be computed; drop that use, for instance "

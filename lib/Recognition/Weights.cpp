@@ -5,7 +5,8 @@
 //   by key, as the values do           part of the values
 //   not by key                         something done to the rows of the output
 //   by query and key, as a gate        `zeroedBy`, which a mask must account for
-//   by query and key, as a factor      a miss: it is dropout, or a mask of numbers
+//   as the logits do, and is marked    dropout
+//   by query and key, as a factor      a miss: it is other dropout, or a mask of numbers
 #include "Match.h"
 
 namespace mlir::flash {
@@ -21,6 +22,20 @@ static Expr takeValues(SmallVectorImpl<Expr> &factors, VarSet keyVars, VarSet lo
   Expr values = *best;
   factors.erase(best);
   return values;
+}
+
+/// Takes out of the factors one that holds a draw for each logit, and returns its op; or null.
+static Operation *takeDropout(SmallVectorImpl<Expr> &factors, VarSet logitVars) {
+  for (Expr &factor : factors) {
+    Expr draw = stripCasts(factor);
+    Operation *op = draw->is(Kind::Load) ? draw->value.getDefiningOp() : nullptr;
+    if (op && op->hasAttrOfType<FloatAttr>(kDropoutAttrName) && op->getNumOperands() != 0 &&
+        draw->vars == logitVars) {
+      factors.erase(&factor);
+      return op;
+    }
+  }
+  return nullptr;
 }
 
 FailureOr<Weights> matchWeights(MatchContext &cx, Expr term, Value softmax, ArrayRef<Expr> keys) {
@@ -52,9 +67,10 @@ FailureOr<Weights> matchWeights(MatchContext &cx, Expr term, Value softmax, Arra
       factors->above.push_back(b.select(gate.condition, one, zero));
   }
 
+  weights.dropout = takeDropout(factors->above, logitVars);
   Expr values = weights.values = takeValues(factors->above, keyVars, logitVars);
   if (!values)
-    return cx.miss("its result is summed without values that vary by key");
+    return cx.dismiss("its result is summed without values that vary by key");
   weights.rowFactor = one;
   for (auto [list, kind] : {std::pair(&factors->above, Kind::Mul), {&factors->below, Kind::Div}})
     for (Expr factor : *list) {

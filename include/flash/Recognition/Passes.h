@@ -10,6 +10,11 @@ namespace mlir::flash {
 
 enum class ReportFormat { Table, Json, Remarks };
 
+/// On an op whose result holds independent draws, each 0 with this f32 probability p and otherwise
+/// 1 / (1 - p). Its first operand is a seed as `flash.attention` takes it. Attention whose
+/// probabilities are multiplied by such draws makes its own, so nothing else may depend on them.
+inline constexpr llvm::StringLiteral kDropoutAttrName = "flash.dropout";
+
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "flash/Recognition/Passes.h.inc"

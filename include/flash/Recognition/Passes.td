@@ -17,11 +17,15 @@ def ImportTorchAttentionPass : Pass<"flash-import-torch-attention"> {
 def RecognizePass : Pass<"flash-recognize"> {
   let summary = "Replace attention written in linalg with flash.attention";
   let description = [{
-    The core of `--flash-fuse`. It expects calls to be inlined, and leaves the ops that died. Each
-    softmax is either fused with its products, mask, bias and layouts, or left untouched.
+    The core of `--flash-fuse`. It expects calls to be inlined. Each softmax is either fused with its
+    products, mask, bias and layouts, or left untouched. Ops that die are erased.
+
+    A mask that is added passes gradients on even where it swallows the score, in a framework that
+    differentiates op by op. That shows only in rows that see no key, and `gradients` keeps it.
   }];
   let options = [
-    Option<"strict", "strict", "bool", "false", "Fail if a softmax is left alone, and say why">
+    Option<"strict", "strict", "bool", "false", "Fail if a softmax is left alone, and say why">,
+    Option<"gradients", "gradients", "bool", "false", "Keep the gradients that autodiff gives too">
   ];
   let dependentDialects = ["flash::FlashDialect", "affine::AffineDialect", "arith::ArithDialect",
                            "cf::ControlFlowDialect", "linalg::LinalgDialect", "math::MathDialect",

@@ -60,9 +60,8 @@ Value PackedBatch::selectKept(Emitter &emit) {
   const auto findEnd = [&](Value ifNone, bool isLeast) {
     const Access end{emit.filled({size}, ifNone), {0}};
     return emit.generic({Access::identity(kept)}, end, [&](ValueRange in) {
-      const Value s = emit.loopIndex(1);
-      const Value isBeyond = isLeast ? emit.less(s, in[1]) : emit.less(in[1], s);
-      return emit.select(emit.all({in[0], isBeyond}), s, in[1]);
+      const Value s = emit.select(in[0], emit.loopIndex(1), ifNone);
+      return isLeast ? emit.min(s, in[1]) : emit.max(s, in[1]);
     });
   };
   const Value first = findEnd(emit.index(length), true), last = findEnd(emit.index(-1), false);

@@ -79,7 +79,7 @@ private:
 
   Status forward(const Problem &problem, const Kernel &) const override {
     const Plan plan = makePlan(problem, tileLimits(problem, set), threadsOf(problem));
-    Job job{problem, plan};
+    Job job{problem, plan, set.pairsBF16};
     runOnThreads(int(plan.workers), [&] { set.work(job); });
     if (job.nextItem < plan.items.size())
       throw std::bad_alloc();

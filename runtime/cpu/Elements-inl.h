@@ -96,11 +96,8 @@ HWY_INLINE void store(Vector vector, F16 *to) {
 }
 #endif
 
-/// Rows of f32 are padded with zeros to whole panels of this many elements.
-constexpr int panelWidth = std::max(lanes, 4);
-
-/// Where element `d` of a row lies, if its panels are `pitch` apart.
-constexpr int inPanels(unsigned d, int pitch) { return d / panelWidth * pitch + d % panelWidth; }
+/// Rows of f32 are padded with zeros to a multiple of this.
+constexpr int widthStep = std::max(lanes, 4);
 
 /// The shape of a view's rows, which run along its last axis.
 struct RowFormat {
@@ -111,7 +108,7 @@ struct RowFormat {
   RowFormat(const flashrt_view &view, int64_t width)
       : dtype(view.dtype), stride(view.strides[3]), width(int(width)) {}
 
-  int paddedWidth() const { return roundUp(width, panelWidth); }
+  int paddedWidth() const { return roundUp(width, widthStep); }
 
   /// How many elements can be moved in whole vectors.
   int vectorWidth() const { return stride == 1 ? width / lanes * lanes : 0; }
@@ -131,17 +128,18 @@ HWY_INLINE Vector gather(RowFormat format, const Element *row, int d) {
   return load(gathered);
 }
 
-/// Widens `count` rows. In `to`, rows are `rowPitch` apart and each row's panels `panelPitch`.
+/// Widens `count` rows, times `factor`. In `to` they are `pitch` apart.
 HWY_NOINLINE void readRows(RowFormat format, const char *const *rows, int count, float *to,
-                           int rowPitch, int panelPitch = panelWidth) {
+                           int pitch, float factor = 1) {
   withElement(format.dtype, [&]<typename Element>(Element) {
     const int whole = format.vectorWidth(), padded = format.paddedWidth();
-    for (int row = 0; row < count; ++row, to += rowPitch) {
+    for (int row = 0; row < count; ++row, to += pitch) {
       const auto *from = reinterpret_cast<const Element *>(rows[row]);
+#pragma GCC unroll 1
       for (int d = 0; d < whole; d += lanes)
-        store(load(from + d), to + inPanels(d, panelPitch));
+        store(hn::Mul(load(from + d), splat(factor)), to + d);
       for (int d = whole; d < padded; d += lanes)
-        store(gather(format, from, d), to + inPanels(d, panelPitch));
+        store(hn::Mul(gather(format, from, d), splat(factor)), to + d);
     }
   });
 }

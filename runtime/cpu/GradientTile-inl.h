@@ -81,7 +81,7 @@ public:
   void accumulate() {
     const Problem &problem = operands->problem;
     openBlock();
-    multiply(gradOutputs, valuePanels, valueWidth, gradScores);
+    multiply(gradOutputs, valueRows, operands->valueFormat, gradScores);
     if (problem.dropout > 0) {
       draw();
       drop(gradScores);
@@ -102,7 +102,7 @@ public:
 
     addTransposed(scores, gradOutputRows, valueWidth, gradValues);
     addTransposed(gradScores, queryRows, keyWidth, gradKeys);
-    addWeighted(gradScores, keyPanels, operands->keyFormat, ones, gradQueries);
+    addWeighted(gradScores, keyRows, operands->keyFormat, ones, gradQueries);
     clearBlanks(blanks.keys, keyWidth, gradKeys);
     clearBlanks(blanks.values, valueWidth, gradValues);
   }

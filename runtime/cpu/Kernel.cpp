@@ -12,9 +12,9 @@
 
 #include "cpu/Epilogue-inl.h"
 #include "cpu/GradientWorker-inl.h"
+#include "cpu/PairedTile-inl.h"
 #include "cpu/ProbabilityTile-inl.h"
 #include "cpu/ShortTile-inl.h"
-#include "cpu/TallTile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
@@ -22,11 +22,28 @@ namespace {
 
 /// A thread's working memory, which outlives the call.
 struct Scratch {
-  TallTile tall;
+  PairedTile tall; // It serves as a TallTile too.
   ShortTile few;
   Row rows[maxTileRows];
   Row unclearRows[maxTileRows];
 };
+
+/// The keys from the first that `key_valid` allows to the last.
+Range withoutOuterPadding(const SequenceOperands &operands, Range keys) {
+  if (!operands.problem.key_valid.data)
+    return keys;
+  Range valid;
+  while (!keys.empty() && (valid = BlockMask(operands, firstBlock(keys)).keys()).empty())
+    keys.begin += blockKeys;
+  if (keys.empty())
+    return {};
+  keys.begin = valid.begin;
+  while (
+      (valid = BlockMask(operands, {std::max(keys.begin, keys.end - blockKeys), keys.end}).keys())
+          .empty())
+    keys.end -= blockKeys;
+  return {keys.begin, valid.end};
+}
 
 class Worker {
 public:
@@ -48,36 +65,56 @@ private:
     const WorkItem &item = job.plan.items[index];
     const SequenceOperands operands{problem, item.sequence};
     const Rows rows = operands.listRows(item, scratch.rows);
-    const bool isTall = suitsTallTile(item.rows.size());
-    if (isTall)
-      lookAhead(operands, item, next);
-    const Rows unclear = isTall ? firstPass(scratch.tall, index, operands, rows)
-                                : firstPass(scratch.few, index, operands, rows);
-    if (unclear.empty())
-      return;
-    if (isTall && suitsTallTile(std::ssize(unclear)))
-      secondPass(scratch.tall, operands, unclear);
-    else
-      secondPass(scratch.few, operands, unclear);
+    const Range keys = withoutOuterPadding(operands, item.keys);
+    Rows unclear;
+    withTile(item.rows.size(), [&]<typename Tile>(Tile &tile) {
+      if constexpr (std::is_base_of_v<TallTile, Tile>)
+        lookAhead(operands, item, keys, next);
+      unclear = firstPass(tile, index, operands, rows, keys);
+    });
+    if (!unclear.empty())
+      withTile(std::min(item.rows.size(), std::ssize(unclear)),
+               [&](auto &tile) { secondPass(tile, operands, unclear); });
   }
 
-  /// `rows` counts those of one KV head.
-  bool suitsTallTile(int64_t rows) const { return rows > fewRows || problem.dropout > 0; }
+  /// Calls `body` with the tile that suits so many rows of one KV head.
+  template <typename Body>
+  void withTile(int64_t rows, const Body &body) {
+    if (rows <= fewRows && problem.dropout == 0)
+      return body(scratch.few);
+    if constexpr (hasPairedTile) {
+      if (job.pairsBF16 && PairedTile::takes(problem))
+        return body(scratch.tall);
+    }
+    body(static_cast<TallTile &>(scratch.tall));
+  }
 
-  void lookAhead(const SequenceOperands &operands, const WorkItem &item, const WorkItem *next) {
-    PrefetchQueue &queue = scratch.tall.lookahead.nextItem;
+  /// Queues what the end of this item and the start of the next will touch.
+  void lookAhead(const SequenceOperands &operands, const WorkItem &item, Range keys,
+                 const WorkItem *next) {
+    Lookahead &lookahead = scratch.tall.lookahead;
+    PrefetchQueue &queue = lookahead.nextItem;
     queue.clear();
     queue.addRows(operands, problem.output, operands.outputFormat, item);
-    if (!next)
-      return;
-    const SequenceOperands nextOperands{problem, next->sequence};
-    queue.addRows(nextOperands, problem.query, nextOperands.queryFormat, *next);
-    queue.addKeys(nextOperands, next->kvHeads.begin, firstBlock(next->keys));
+    if (problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY &&
+        item.rows.begin == 0) // For their norms.
+      queue.addKeys(operands, problem.key, operands.keyFormat, item.kvHeads.begin,
+                    {keys.end, item.keys.end});
+    if (next) {
+      const SequenceOperands nextOperands{problem, next->sequence};
+      queue.addRows(nextOperands, problem.query, nextOperands.queryFormat, *next);
+      queue.addKeys(nextOperands, next->kvHeads.begin,
+                    firstBlock(withoutOuterPadding(nextOperands, next->keys)));
+    }
+    const int64_t columns = keys.size() + ceilDiv(keys.size(), blockKeys) * problem.value_width;
+    lookahead.spreadItemOver(ceilDiv(item.rows.size(), TallTile::stripRows) * columns /
+                             tileColumns);
   }
 
   /// Writes the rows that are clear, and returns the others.
   template <typename Tile>
-  Rows firstPass(Tile &tile, size_t index, const SequenceOperands &operands, Rows rows) {
+  Rows firstPass(Tile &tile, size_t index, const SequenceOperands &operands, Rows rows,
+                 Range keys) {
     const WorkItem &item = job.plan.items[index];
     Clearance clearance(operands, job.keyNorms);
     size_t unclear = 0;
@@ -87,7 +124,7 @@ private:
       else if (stats.mass != 0 || !epilogue.writeIfUniform(operands, rows[row]))
         scratch.unclearRows[unclear++] = rows[row];
     };
-    attend(tile, operands, rows, item.keys, Pass::First);
+    attend(tile, operands, rows, keys, Pass::First);
     if (item.parts == 1)
       tile.finish(conclude);
     else
@@ -182,12 +219,24 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 std::vector<flashrt::cpu::InstructionSet> flashrt::cpu::runnableInstructionSets() {
-  const std::pair<int64_t, const InstructionSet *> optional[] = {
-      {HWY_AVX3, HWY_CHOOSE_AVX3(instructionSet)}, {HWY_AVX2, HWY_CHOOSE_AVX2(instructionSet)}};
   std::vector<InstructionSet> sets;
-  for (const auto &[target, set] : optional)
-    if (set && (hwy::SupportedTargets() & target) != 0)
-      sets.push_back(*set);
+#if HWY_ARCH_X86
+  const bool hasAvx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                       __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("f16c");
+  const bool hasAvx512 = hasAvx2 && __builtin_cpu_supports("avx512vl") &&
+                         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  if (const InstructionSet *set = HWY_CHOOSE_AVX3(instructionSet); set && hasAvx512) {
+    sets.push_back(*set);
+    InstructionSet paired = *set;
+    paired.name = "avx512bf16";
+    paired.pairsBF16 = true;
+    // These products have been timed only on AMD's cores, where they have twice the rate of f32.
+    if (__builtin_cpu_supports("avx512bf16"))
+      sets.insert(__builtin_cpu_is("amd") ? sets.begin() : sets.end(), paired);
+  }
+  if (const InstructionSet *set = HWY_CHOOSE_AVX2(instructionSet); set && hasAvx2)
+    sets.push_back(*set);
+#endif
   sets.push_back(HWY_STATIC_DISPATCH(instructionSet));
   return sets;
 }

@@ -58,6 +58,7 @@ inline KeyNorms makeKeyNorms(const Problem &problem) {
 struct Job {
   const Problem &problem;
   const Plan &plan;
+  const bool pairsBF16;
   Partials partials{plan.partialRows, problem.value_width};
   /// Of a split tile, at the index of its first item.
   std::vector<std::atomic<int32_t>> finishedParts =
@@ -91,6 +92,7 @@ struct InstructionSet {
   void (*work)(Job &) noexcept;
   void (*workOnGradients)(ReplayJob &) noexcept;
   void (*workOnProbabilities)(ReplayJob &) noexcept;
+  bool pairsBF16 = false; // Whether the forward pass may use PairedTile.
 };
 
 /// Those that are built and that this machine can run, best first.

@@ -14,7 +14,10 @@ namespace flashrt::cpu::HWY_NAMESPACE {
 
 class PrefetchQueue {
 public:
-  void clear() { next = end = 0; }
+  void clear() { next = end = added = 0; }
+
+  /// The rows that were added since then.
+  int64_t size() const { return added; }
 
   /// Adds rows of query or output.
   void addRows(const SequenceOperands &operands, const flashrt_view &view, RowFormat format,
@@ -26,15 +29,17 @@ public:
           ceilDiv(rows.end - row, group), view, format);
   }
 
-  /// Adds rows of key and value.
+  /// Adds rows of key or value.
+  void addKeys(const SequenceOperands &operands, const flashrt_view &view, RowFormat format,
+               int64_t g, Range keys) {
+    operands.forEachRun(view, g, keys,
+                        [&](const char *first, int64_t count) { add(first, count, view, format); });
+  }
+
+  /// Adds rows of both.
   void addKeys(const SequenceOperands &operands, int64_t g, Range keys) {
-    auto addRuns = [&](const flashrt_view &view, RowFormat format) {
-      operands.forEachRun(view, g, keys, [&](const char *first, int64_t count) {
-        add(first, count, view, format);
-      });
-    };
-    addRuns(operands.problem.key, operands.keyFormat);
-    addRuns(operands.problem.value, operands.valueFormat);
+    addKeys(operands, operands.problem.key, operands.keyFormat, g, keys);
+    addKeys(operands, operands.problem.value, operands.valueFormat, g, keys);
   }
 
   /// Adds the bias of `rows` for `keys`.
@@ -48,15 +53,18 @@ public:
   HWY_INLINE void issue(int rows) {
     for (; rows > 0 && next < end; --rows) {
       Run &run = runs[next];
-      const uintptr_t line = 64, last = run.row + run.bytes;
-      for (uintptr_t address = run.row & ~(line - 1); address < last; address += line)
-        __builtin_prefetch(reinterpret_cast<const void *>(address), 0, 2);
+      const uintptr_t last = run.row + run.bytes;
+      for (uintptr_t address = run.row / lineBytes * lineBytes; address < last;
+           address += lineBytes)
+        prefetch(reinterpret_cast<const void *>(address));
       run.row += run.step;
       next += --run.count == 0;
     }
   }
 
 private:
+  static constexpr int mostRows = maxTileRows; // Of a run. More would evict what is in use.
+
   struct Run {
     uintptr_t row;
     int64_t step;
@@ -65,13 +73,16 @@ private:
 
   void add(const char *first, int64_t count, const flashrt_view &view, RowFormat format) {
     const int64_t size = elementSize(view.dtype);
-    if (format.stride == 1 && end < int(std::size(runs)))
-      runs[end++] = {reinterpret_cast<uintptr_t>(first), view.strides[2] * size, int(count),
-                     int(format.width * size)};
+    if (format.stride != 1 || end == int(std::size(runs)))
+      return;
+    count = std::min<int64_t>(count, mostRows);
+    runs[end++] = {reinterpret_cast<uintptr_t>(first), view.strides[2] * size, int(count),
+                   int(format.width * size)};
+    added += int(count);
   }
 
   Run runs[2 * blockKeys];
-  int next = 0, end = 0;
+  int next = 0, end = 0, added = 0;
 };
 
 struct Lookahead {
@@ -80,11 +91,16 @@ struct Lookahead {
   PrefetchQueue nextItem; // With this item's output.
   int blockRate;          // Rows for each register tile, so that a block arrives during one.
 
+  int itemRate = 4;
+
+  /// Paces `nextItem` for an item of so many register tiles, of which a mask may skip some.
+  void spreadItemOver(int64_t tiles) { itemRate = 1 + int(3 * nextItem.size() / (2 * tiles + 1)); }
+
   /// Called once for each register tile.
   HWY_INLINE void advance() {
     nextStrip.issue(2);
     nextBlock.issue(blockRate);
-    nextItem.issue(4);
+    nextItem.issue(itemRate);
   }
 };
 

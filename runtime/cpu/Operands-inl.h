@@ -77,9 +77,21 @@ struct SequenceOperands {
   /// Lists the rows of key or value for a range of keys.
   void locate(const flashrt_view &view, int64_t g, Range keys, const char **rows) const {
     const int64_t step = view.strides[2] * elementSize(view.dtype);
+    constexpr hn::ScalableTag<uint64_t> u64;
+    constexpr int64_t atOnce = hn::MaxLanes(u64);
+    HWY_ALIGN uint64_t offsets[atOnce];
+    unrolled<atOnce>([&](int index) { offsets[index] = index * step; });
     forEachRun(view, g, keys, [&](const char *first, int64_t count) {
-      for (int64_t index = 0; index < count; ++index)
-        *rows++ = first + index * step;
+      int64_t index = 0;
+#pragma GCC unroll 1
+      for (; index + atOnce <= count; index += atOnce)
+        hn::StoreU(hn::Add(hn::Set(u64, reinterpret_cast<uint64_t>(first + index * step)),
+                           hn::Load(u64, offsets)),
+                   u64, reinterpret_cast<uint64_t *>(rows + index));
+#pragma GCC unroll 1
+      for (; index < count; ++index)
+        rows[index] = first + index * step;
+      rows += count;
     });
   }
 
@@ -90,9 +102,7 @@ struct SequenceOperands {
     const int count = int(rows.size());
     for (int row = 0; row < count; ++row)
       addresses[row] = locate(view, rows[row]);
-    readRows(format, addresses, count, to, format.paddedWidth());
-    for (int index = 0; factor != 1 && index < count * format.paddedWidth(); index += lanes)
-      store(hn::Mul(load(to + index), splat(factor)), to + index);
+    readRows(format, addresses, count, to, format.paddedWidth(), factor);
   }
 
   float scale() const {

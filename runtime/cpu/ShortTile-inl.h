@@ -7,8 +7,10 @@
 #define FLASHRT_CPU_SHORT_TILE_INL_H
 #endif
 
+#include "cpu/KeyRows-inl.h"
 #include "cpu/Scores-inl.h"
-#include "cpu/Visibility-inl.h"
+
+#include <utility>
 
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
@@ -21,6 +23,7 @@ public:
   void begin(const SequenceOperands &newOperands, Rows newRows) {
     operands = &newOperands;
     allRows = newRows;
+    keysAreLocated = false;
     valueWidth = operands->valueFormat.paddedWidth();
     for (size_t row = 0; row < allRows.size(); ++row) {
       operands->readQueries(allRows.subspan(row, 1),
@@ -51,7 +54,7 @@ public:
   }
 
   /// Starts a step, which the calls below continue. Each product prefetches the operand of the
-  /// next, element for element, so that memory is never idle and pages cost nothing.
+  /// next, line for line, so that memory is never idle and pages cost nothing.
   void score(int firstRow, Range newKeys) {
     rowCount = stripSize(firstRow);
     rows = allRows.subspan(firstRow);
@@ -60,7 +63,9 @@ public:
     sums = allSums + firstRow * valueWidth;
     keys = newKeys;
     keyCount = int(keys.size());
-    locate(operands->problem.key, rows[0], keys, keyRows);
+    if (!std::exchange(keysAreLocated, false) || keys.begin != locatedKeys.begin ||
+        keys.end != locatedKeys.end || locatedRow != firstRow)
+      locate(operands->problem.key, rows[0], keys, keyRows);
     locate(operands->problem.value, rows[0], keys, valueRows);
     const RowFormat format = operands->keyFormat;
     forEachRowGroup(format, keyRows, blanks.keys,
@@ -99,19 +104,10 @@ public:
   void accumulate() {
     for (int row = 0; row < rowCount; ++row)
       updateSoftmax(row);
-    if (rowCount < int(rows.size()))
-      locate(operands->problem.key, rows[rowCount], keys, keyRows);
-    else if (!nextKeys.empty())
-      locate(operands->problem.key, allRows[0], nextKeys, keyRows);
-    const RowFormat format = operands->valueFormat;
-    forEachRowGroup(format, valueRows, blanks.values,
+    locateNextKeys();
+    forEachRowGroup(operands->valueFormat, valueRows, blanks.values,
                     [&]<typename Element>(Element, auto count, int first) {
-                      constexpr int vectors = has32Registers ? 4 : 2;
-                      const int width = format.paddedWidth();
-                      for (int d = 0; d < width; d += vectors * lanes)
-                        withConstant<vectors>((width - d) / lanes, [&](auto left) {
-                          multiplyValues<Element, count, left>(first, d);
-                        });
+                      multiplyValues<Element, count>(first);
                     });
   }
 
@@ -123,27 +119,30 @@ public:
   }
 
 private:
-  using Addresses = const char *[blockKeys];
-
-  /// The list's unused entries repeat the last key, so that products may overhang the range.
-  void locate(const flashrt_view &view, Row row, Range range, Addresses &addresses) const {
-    operands->locate(view, operands->kvHeadOf(row), range, addresses);
-    std::fill(addresses + range.size(), addresses + blockKeys, addresses[range.size() - 1]);
+  void locate(const flashrt_view &view, Row row, Range range, KeyRows &block) const {
+    block.locate(*operands, view, operands->kvHeadOf(row), range);
   }
 
-  /// Calls `body(element, count, first)` for groups of rows that fit the registers. If the operand
-  /// cannot be loaded in whole vectors, `addresses` is first pointed at a widened copy.
+  /// The next step is likely to take the next strip over the same keys, or else the next block.
+  void locateNextKeys() {
+    const bool isLastStrip = rowCount == int(rows.size());
+    locatedRow = isLastStrip ? 0 : int(rows.data() - allRows.data()) + rowCount;
+    locatedKeys = isLastStrip ? nextKeys : keys;
+    keysAreLocated = !locatedKeys.empty();
+    if (keysAreLocated)
+      locate(operands->problem.key, allRows[locatedRow], locatedKeys, keyRows);
+  }
+
+  /// Calls `body(element, count, first)` for groups of rows that fit the registers. A block that
+  /// cannot be loaded in whole vectors is first widened.
   template <typename Body>
-  HWY_INLINE void forEachRowGroup(RowFormat format, Addresses &addresses, KeyBits blank,
+  HWY_INLINE void forEachRowGroup(RowFormat format, KeyRows &block, KeyBits blank,
                                   const Body &body) {
-    if (const int width = format.paddedWidth(); format.vectorWidth() != width) {
-      readRows(format, addresses, keyCount, widened, width);
-      for (int key = 0; key < blockKeys; ++key)
-        addresses[key] = reinterpret_cast<const char *>(widened + key * width);
+    if (format.vectorWidth() != format.paddedWidth()) {
+      block.widen(format);
       format.dtype = FLASHRT_F32;
     }
-    forEachBit(blank >> (keys.begin - firstKey),
-               [&](int key) { addresses[key] = reinterpret_cast<const char *>(zeroRow); });
+    block.blank(blank >> (keys.begin - firstKey));
     withElement(format.dtype, [&](auto element) {
       int first = 0;
       auto take = [&]<int Count>() {
@@ -157,13 +156,6 @@ private:
     });
   }
 
-  /// Loads elements `d` onwards of a row, and asks the L2 cache for those of the row `ahead`.
-  template <typename Element>
-  static HWY_INLINE Vector stream(const char *row, const char *ahead, int d) {
-    __builtin_prefetch(ahead + d * sizeof(Element), 0, 2);
-    return load(reinterpret_cast<const Element *>(row) + d);
-  }
-
   /// Takes as many keys at once as give one vector of scores.
   template <typename Element, int Count>
   HWY_NOINLINE void multiplyKeys(int first, int width) {
@@ -172,11 +164,14 @@ private:
       Vector products[lanes];
       unrolled<lanes>([&](int index) { products[index] = splat(0); });
       for (int d = 0; d < width; d += lanes) {
-        unrolled<step>([&](int k) {
-          const Vector elements = stream<Element>(keyRows[key + k], valueRows[key + k], d);
-          unrolled<Count>([&](int row) {
-            Vector &product = products[row * step + k];
-            product = hn::MulAdd(load(queries + (first + row) * width + d), elements, product);
+        if (d * sizeof(Element) % lineBytes == 0)
+          unrolled<step>([&](int k) { prefetch(valueRows.row<Element>(key + k) + d); });
+        Vector elements[step];
+        unrolled<step>([&](int k) { elements[k] = load(keyRows.row<Element>(key + k) + d); });
+        unrolled<Count>([&](int row) {
+          const Vector query = load(queries + (first + row) * width + d);
+          unrolled<step>([&](int k) {
+            products[row * step + k] = hn::MulAdd(query, elements[k], products[row * step + k]);
           });
         });
       }
@@ -204,13 +199,27 @@ private:
                   stats[row].mass * decays[row] + hn::GetLane(hn::SumOfLanes(f32, mass))};
   }
 
+  /// The registers hold only part of the width. Taking all parts of a few keys before the next few
+  /// keeps reads and prefetches close to the order of memory, which gains a fifth with AVX2.
+  template <typename Element, int Count>
+  HWY_NOINLINE void multiplyValues(int first) {
+    constexpr int vectors = has32Registers ? 4 : 2, run = 16;
+    for (int key = 0; key < keyCount; key += run)
+      for (int d = 0; d < valueWidth; d += vectors * lanes)
+        withConstant<vectors>((valueWidth - d) / lanes, [&](auto left) {
+          addValues<Element, Count, left>(first, d, key, std::min(key + run, keyCount));
+        });
+  }
+
   template <typename Element, int Count, int Vectors>
-  HWY_NOINLINE void multiplyValues(int first, int d) {
+  HWY_NOINLINE void addValues(int first, int d, int begin, int end) {
     Vector tile[Count * Vectors];
     unrolled<Count * Vectors>([&](int index) { tile[index] = splat(0); });
-    for (int key = 0; key < keyCount; ++key) {
+    for (int key = begin; key < end; ++key) {
       unrolled<Vectors>([&](int v) {
-        const Vector elements = stream<Element>(valueRows[key], keyRows[key], d + v * lanes);
+        if (v * lanes * sizeof(Element) % lineBytes == 0)
+          prefetch(keyRows.row<Element>(key) + d + v * lanes);
+        const Vector elements = load(valueRows.row<Element>(key) + d + v * lanes);
         unrolled<Count>([&](int row) {
           Vector &sum = tile[row * Vectors + v];
           sum = hn::MulAdd(splat(scores[first + row][key]), elements, sum);
@@ -220,7 +229,7 @@ private:
     unrolled<Count * Vectors>([&](int index) {
       const int row = first + index / Vectors;
       float *total = sums + row * valueWidth + d + index % Vectors * lanes;
-      store(hn::MulAdd(load(total), splat(decays[row]), tile[index]), total);
+      store(hn::MulAdd(load(total), splat(begin == 0 ? decays[row] : 1), tile[index]), total);
     });
   }
 
@@ -230,6 +239,9 @@ private:
   int64_t firstKey; // Of the block.
   Blanks blanks;
   Range nextKeys;
+  bool keysAreLocated; // Whether keyRows holds these keys for the strip from this row:
+  Range locatedKeys;
+  int locatedRow;
   RowStats allStats[maxBundleRows];
   alignas(64) float allQueries[maxBundleRows * maxWidth];
   alignas(64) float allSums[maxBundleRows * maxWidth];
@@ -241,10 +253,9 @@ private:
   float *sums;
   Range keys;
   int rowCount, keyCount;
-  Addresses keyRows, valueRows;
   float decays[stripRows]; // What the step scales earlier sums by.
   alignas(64) float scores[stripRows][blockKeys + lanes];
-  alignas(64) float widened[blockKeys * maxWidth];
+  KeyRows keyRows, valueRows;
 };
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

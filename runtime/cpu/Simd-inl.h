@@ -32,6 +32,11 @@ HWY_INLINE Vector splat(float value) { return hn::Set(f32, value); }
 HWY_INLINE Vector load(const float *from) { return hn::LoadU(f32, from); }
 HWY_INLINE void store(Vector vector, float *to) { hn::StoreU(vector, f32, to); }
 
+constexpr int lineBytes = 64;
+
+/// Asks the L2 cache for a line. Any address will do.
+HWY_INLINE void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
+
 // The greater and the lesser of two, but `b` if either is NaN. x86 does that in one instruction;
 // elsewhere Highway's Max and Min drop a NaN.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
@@ -73,33 +78,75 @@ HWY_INLINE void withConstant(int count, const Body &body) {
   body(std::integral_constant<int, Max>());
 }
 
-/// exp(score - peak) for a score of at most `peak`, to a relative error of 2e-7. It is exactly one
-/// at the peak and zero for a score of minus infinity, even if that is the peak.
-HWY_INLINE Vector weigh(Vector score, Vector peak) {
-  // The peak comes off before the change of base, which would overflow the lowest floats.
-  const Vector below = hn::Sub(score, greater(peak, splat(std::numeric_limits<float>::lowest())));
-  const Vector x = greater(splat(-88), below); // In this order a NaN survives.
+/// Replaces each x, which is at most 0, by exp(x), to a relative error of 2e-7. That is exactly one
+/// at 0 and zero at minus infinity. Each is a long chain of dependent steps, so several take their
+/// steps together.
+template <int Count>
+HWY_INLINE void exponentiate(Vector (&x)[Count]) {
+  // exp(x) = 2^n * 2^f for a whole n. The polynomials are minimax fits of 2^f.
+  const Vector log2e = splat(1.44269504F);
+  Vector f[Count], power[Count];
+  const auto evaluate = [&](const float (&coefficients)[6]) {
+    unrolled<Count>([&](int i) { power[i] = splat(coefficients[0]); });
+    unrolled<5>([&](int step) {
+      unrolled<Count>(
+          [&](int i) { power[i] = hn::MulAdd(power[i], f[i], splat(coefficients[step + 1])); });
+    });
+  };
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // With 0 <= f < 1, one instruction gives f and one applies n.
+  unrolled<Count>([&](int i) {
+    x[i] = hn::Mul(x[i], log2e);
+    f[i] = Vector{_mm512_reduce_ps(x[i].raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+  });
+  evaluate({0.00186714449F, 0.00901699997F, 0.055799935F, 0.240164444F, 0.693151295F, 1});
+  unrolled<Count>([&](int i) { x[i] = Vector{_mm512_scalef_ps(power[i].raw, x[i].raw)}; });
+#else
+  // Here |f| <= 1/2. Adding `shifter` rounds to n and leaves its biased exponent in the low bits;
+  // the lowest n, -127, gives the bits of zero.
+  const Vector shifter = splat(0x1.8p23F + 127);
+  unrolled<Count>([&](int i) {
+    const Vector clamped = greater(splat(-88), x[i]); // In this order a NaN survives.
+    x[i] = hn::MulAdd(clamped, log2e, shifter);
+    f[i] = hn::MulSub(clamped, log2e, hn::Sub(x[i], shifter));
+  });
+  evaluate({0.00132647424F, 0.00967151765F, 0.0555073358F, 0.240222424F, 0.693147004F, 1});
+  unrolled<Count>([&](int i) {
+    x[i] = hn::Mul(power[i], hn::BitCast(f32, hn::ShiftLeft<23>(hn::BitCast(i32, x[i]))));
+  });
+#endif
+}
 
-  // exp(x) = 2^n * 2^f for a whole n and |f| <= 1/2. Adding `shifter` rounds to n and leaves its
-  // biased exponent in the low bits; the lowest n, -127, gives the bits of zero.
-  const Vector log2e = splat(1.44269504F), shifter = splat(0x1.8p23F + 127);
-  const Vector shifted = hn::MulAdd(x, log2e, shifter);
-  const Vector f = hn::MulSub(x, log2e, hn::Sub(shifted, shifter));
-  Vector power = splat(0.00132647424F); // A minimax fit of 2^f.
-  for (float coefficient : {0.00967151765F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F})
-    power = hn::MulAdd(power, f, splat(coefficient));
-  return hn::Mul(power, hn::BitCast(f32, hn::ShiftLeft<23>(hn::BitCast(i32, shifted))));
+/// score - peak, but minus infinity for a score of minus infinity even if that is the peak. The
+/// peak comes off before any change of base, which would overflow the lowest floats.
+HWY_INLINE Vector below(Vector score, Vector peak) {
+  return hn::Sub(score, greater(peak, splat(std::numeric_limits<float>::lowest())));
+}
+
+/// exp(score - peak) for a score of at most `peak`.
+HWY_INLINE Vector weigh(Vector score, Vector peak) {
+  Vector x[] = {below(score, peak)};
+  exponentiate(x);
+  return x[0];
 }
 
 HWY_INLINE float weigh(float score, float peak) {
   return hn::GetLane(weigh(splat(score), splat(peak)));
 }
 
-/// Deals the lanes of `first`, then of `second`, alternately to `even` and `odd`.
-HWY_INLINE void deal(Vector first, Vector second, Vector &even, Vector &odd) {
+/// Deals the lanes of `first`, then of `second`, alternately to `even` and `odd`. Transposes and
+/// sums do that once for each bit of a lane's number. AVX2 is slow across its halves, so it deals
+/// within them twice, and in the last `round` deals the halves, which comes to the same.
+HWY_INLINE void deal([[maybe_unused]] int round, Vector first, Vector second, Vector &even,
+                     Vector &odd) {
 #if HWY_TARGET == HWY_SCALAR
   even = first;
   odd = second;
+#elif HWY_TARGET == HWY_AVX2
+  even = round < 2 ? Vector{_mm256_shuffle_ps(first.raw, second.raw, 0x88)}
+                   : hn::ConcatLowerLower(f32, second, first);
+  odd = round < 2 ? Vector{_mm256_shuffle_ps(first.raw, second.raw, 0xdd)}
+                  : hn::ConcatUpperUpper(f32, second, first);
 #else
   even = hn::ConcatEven(f32, second, first);
   odd = hn::ConcatOdd(f32, second, first);
@@ -112,9 +159,9 @@ constexpr int laneBits = __builtin_ctz(lanes);
 HWY_INLINE void transpose(const float *from, int fromPitch, float *to, int toPitch) {
   Vector rows[lanes], dealt[lanes];
   unrolled<lanes>([&](int row) { rows[row] = load(from + row * fromPitch); });
-  unrolled<laneBits>([&](int) {
+  unrolled<laneBits>([&](int round) {
     unrolled<lanes / 2>([&](int pair) {
-      deal(rows[2 * pair], rows[2 * pair + 1], dealt[pair], dealt[lanes / 2 + pair]);
+      deal(round, rows[2 * pair], rows[2 * pair + 1], dealt[pair], dealt[lanes / 2 + pair]);
     });
     unrolled<lanes>([&](int row) { rows[row] = dealt[row]; });
   });
@@ -128,7 +175,8 @@ HWY_INLINE Vector sumEach(const Vector *vectors) {
     return vectors[0];
   } else {
     Vector even, odd;
-    deal(sumEach<Count / 2>(vectors), sumEach<Count / 2>(vectors + Count / 2), even, odd);
+    deal(__builtin_ctz(Count) - 1, sumEach<Count / 2>(vectors),
+         sumEach<Count / 2>(vectors + Count / 2), even, odd);
     return hn::Add(even, odd);
   }
 }

@@ -8,46 +8,12 @@
 #endif
 
 #include "cpu/Dropout-inl.h"
-#include "cpu/Lookahead-inl.h"
+#include "cpu/Products-inl.h"
 #include "cpu/Scores-inl.h"
 #include "cpu/Visibility-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
-
-/// A register tile is up to `stripVectors` vectors of rows by `tileColumns` keys or elements of V.
-/// On Zen 5, 2 x 8 is as fast as 3 x 8 and wastes less along a causal diagonal.
-constexpr int stripVectors = lanes == 16 ? 2 : 3;
-constexpr int tileColumns = lanes == 16 ? 8 : 4;
-
-template <int Vectors>
-struct RegisterTile {
-  Vector sums[tileColumns][Vectors];
-
-  HWY_INLINE RegisterTile() {
-    forEach([](Vector &sum, int, int) { sum = splat(0); });
-  }
-
-  /// Calls `body(sum, column, row)`, with the first row of each vector.
-  template <typename Body>
-  HWY_INLINE void forEach(const Body &body) {
-    unrolled<tileColumns>([&](int column) {
-      unrolled<Vectors>([&](int vector) { body(sums[column][vector], column, vector * lanes); });
-    });
-  }
-
-  HWY_INLINE void addOuterProduct(const float *rows, const float *columns, int columnPitch) {
-    Vector loaded[Vectors];
-    unrolled<Vectors>([&](int vector) { loaded[vector] = load(rows + vector * lanes); });
-    unrolled<tileColumns>([&](int column) {
-      const Vector factor = splat(columns[column * columnPitch]);
-      unrolled<Vectors>([&](int vector) {
-        sums[column][vector] = hn::MulAdd(loaded[vector], factor, sums[column][vector]);
-        keepInOrder(sums[column][vector]);
-      });
-    });
-  }
-};
 
 class TallScores {
 public:
@@ -61,28 +27,19 @@ public:
   /// Of a row's scaled query. It is measured only under penalty.
   float queryNorm(int row) const { return queryNorms[row]; }
 
-  /// Widens a block of K and V into panels, in which the products find every element at a constant
-  /// offset whatever the type, strides and pages. All strips share the cost.
   void loadBlock(Range keys, Blanks newBlanks, Range next) {
-    const char *addresses[blockKeys];
-    const int64_t g = operands->kvHeadOf(rows[0]);
-    firstKey = keys.begin;
-    blanks = newBlanks;
-    nextKeys = next;
-    operands->locate(operands->problem.key, g, keys, addresses);
-    readRows(operands->keyFormat, addresses, keys.size(), keyPanels, panelWidth, panelPitch);
-    operands->locate(operands->problem.value, g, keys, addresses);
-    readRows(operands->valueFormat, addresses, keys.size(), valuePanels, panelWidth, panelPitch);
-    clearInPanels(blanks.keys, keyWidth, keyPanels);
-    clearInPanels(blanks.values, valueWidth, valuePanels);
-    lookahead.nextBlock.clear();
-    lookahead.nextBlock.addKeys(*operands, g, next);
+    locateBlock(keys, newBlanks, next);
+    if (!readsInPlace(operands->problem.key, operands->keyFormat))
+      keyRows.widen(operands->keyFormat);
+    if (!readsInPlace(operands->problem.value, operands->valueFormat))
+      valueRows.widen(operands->valueFormat);
+    blankBlock();
   }
 
   /// Starts a step for the strip of rows from `first`. The calls below continue it.
   void score(int first, Range keys) {
-    strip = {first, stripSize(first), keys, int(keys.size())};
-    multiply(queries, keyPanels, keyWidth, scores);
+    startStrip(first, keys);
+    multiply(queries, keyRows, operands->keyFormat, scores);
   }
 
   void cap(float limit) { capScores(scores, strip.keyCount * stripRows, limit); }
@@ -111,28 +68,58 @@ public:
 
 protected:
   /// The last register tile of a block may overhang it. What it computes there is never used.
-  static constexpr int paddedKeys = blockKeys + tileColumns;
-  /// The odd row keeps a key's panels in different sets of the cache.
-  static constexpr int panelPitch = (paddedKeys + 1) * panelWidth;
+  static constexpr int paddedKeys = blockKeys + mostColumns;
 
   using StripMatrix = float[paddedKeys * stripRows]; // [key][row]
 
   /// The rows share one KV head.
   void begin(const SequenceOperands &newOperands, Rows newRows) {
-    operands = &newOperands;
-    rows = newRows;
-    keyWidth = operands->keyFormat.paddedWidth();
-    valueWidth = operands->valueFormat.paddedWidth();
-    if (operands->problem.dropout > 0)
-      dropout = dropoutOf(operands->problem);
+    setRows(newOperands, newRows);
     for (int first = 0; first < int(rows.size()); first += lanes) {
       operands->readQueries(vectorOfRows(first), square);
       toColumns(square, first, keyWidth, queries);
       if (operands->problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY)
         measureQueries(first);
     }
+  }
+
+  void setRows(const SequenceOperands &newOperands, Rows newRows) {
+    operands = &newOperands;
+    rows = newRows;
+    kvHead = operands->kvHeadOf(rows[0]);
+    keyWidth = operands->keyFormat.paddedWidth();
+    valueWidth = operands->valueFormat.paddedWidth();
+    if (operands->problem.dropout > 0)
+      dropout = dropoutOf(operands->problem);
     const int strips = paddedRows() / stripRows;
     lookahead.blockRate = 1 + 2 * blockKeys / (strips * (blockKeys + valueWidth) / tileColumns);
+  }
+
+  void locateBlock(Range keys, Blanks newBlanks, Range next) {
+    firstKey = keys.begin;
+    blanks = newBlanks;
+    nextKeys = next;
+    keyRows.locate(*operands, operands->problem.key, kvHead, keys);
+    valueRows.locate(*operands, operands->problem.value, kvHead, keys);
+    lookahead.nextBlock.clear();
+    lookahead.nextBlock.addKeys(*operands, kvHead, next);
+  }
+
+  void blankBlock() {
+    keyRows.blank(blanks.keys);
+    valueRows.blank(blanks.values);
+  }
+
+  void startStrip(int first, Range keys) {
+    strip = {first, stripSize(first), keys, int(keys.size())};
+  }
+
+  KeySpan atStrip(const KeyRows &block) const {
+    return {block, int(strip.keys.begin - firstKey), strip.keyCount};
+  }
+
+  static float *columnsOf(float *matrix, int row, int width) {
+    return matrix + row / stripRows * stripRows * width + row % stripRows;
   }
 
   int paddedRows() const { return roundUp(int(rows.size()), stripRows); }
@@ -159,20 +146,20 @@ protected:
     }
   }
 
-  /// dots[key][row] = matrix[row] . panels[key], for the strip.
-  void multiply(const float *matrix, const float *panels, int width, float *dots) {
+  /// dots[key][row] = matrix[row] . block[key], for the strip.
+  void multiply(const float *matrix, const KeyRows &block, RowFormat format, float *dots) {
     withConstant<stripVectors>(strip.vectors(), [&](auto vectors) {
-      multiplyRows<vectors>(matrix + strip.first * width, atStrip(panels), width, dots);
+      multiplyByKeys<vectors>(Singles(), matrix + strip.first * format.paddedWidth(),
+                              atStrip(block), roundUp(format.width, 4), dots, lookahead);
     });
   }
 
-  /// matrix[row] = decays[row] * matrix[row] + the sum over keys of weights[key][row] *
-  /// panels[key].
-  void addWeighted(const float *weights, const float *panels, RowFormat format, const float *decays,
-                   float *matrix) {
+  /// matrix[row] = decays[row] * matrix[row] + the sum over keys of weights[key][row] * block[key].
+  void addWeighted(const float *weights, const KeyRows &block, RowFormat format,
+                   const float *decays, float *matrix) {
     withConstant<stripVectors>(strip.vectors(), [&](auto vectors) {
-      multiplyWeights<vectors>(weights, atStrip(panels), format.width, decays,
-                               matrix + strip.first * format.paddedWidth());
+      multiplyByWeights<vectors, Singles>(weights, atStrip(block), format.width, decays,
+                                          matrix + strip.first * format.paddedWidth(), lookahead);
     });
   }
 
@@ -225,7 +212,8 @@ protected:
   const SequenceOperands *operands;
   Rows rows;
   int keyWidth, valueWidth; // Padded.
-  int64_t firstKey;         // Of the panels.
+  int64_t kvHead;
+  int64_t firstKey; // Of keyRows and valueRows.
   Blanks blanks;
   Range nextKeys;
   Strip strip;
@@ -235,20 +223,17 @@ protected:
   alignas(64) float square[lanes * maxWidth]; // A vector's worth of rows, untransposed.
   alignas(64) float queryNorms[maxTileRows];
   alignas(64) StripMatrix scores;
-  alignas(64) float keyPanels[maxWidth / panelWidth * panelPitch]; // [panel][key][d]
-  alignas(64) float valuePanels[maxWidth / panelWidth * panelPitch];
+  KeyRows keyRows, valueRows;
   alignas(64) float queries[maxTileElements]; // [strip][d][row]
 
 private:
-  static float *columnsOf(float *matrix, int row, int width) {
-    return matrix + row / stripRows * stripRows * width + row % stripRows;
-  }
-
-  static void clearInPanels(KeyBits keys, int width, float *panels) {
-    forEachBit(keys, [&](int key) {
-      for (int d = 0; d < width; d += lanes)
-        store(splat(0), panels + key * panelWidth + inPanels(d, panelPitch));
-    });
+  /// Whether the products can take the rows as they lie, and lose nothing by it. Rows that are a
+  /// multiple of 2 KiB apart share few sets of the caches, so many strips are better off with a
+  /// copy.
+  bool readsInPlace(const flashrt_view &view, RowFormat format) const {
+    const bool crowded = view.strides[2] % 512 == 0 && int(rows.size()) > 2 * stripRows;
+    return format.dtype == FLASHRT_F32 && format.stride == 1 && format.width % mostColumns == 0 &&
+           !crowded;
   }
 
   void measureQueries(int first) {
@@ -259,52 +244,12 @@ private:
     store(hn::Sqrt(squares), queryNorms + first);
   }
 
-  const float *atStrip(const float *panels) const {
-    return panels + (strip.keys.begin - firstKey) * panelWidth;
-  }
-
   void prefetchBias() {
     const bool isLast = strip.first + stripRows >= int(rows.size());
     const Rows next = rows.subspan(isLast ? 0 : strip.first + stripRows);
     lookahead.nextStrip.clear();
     lookahead.nextStrip.addBias(*operands, next.first(std::min<size_t>(stripRows, next.size())),
                                 isLast ? nextKeys : strip.keys);
-  }
-
-  template <int Vectors>
-  HWY_NOINLINE void multiplyRows(const float *columns, const float *panels, int width,
-                                 float *dots) {
-    for (int key = 0, count = strip.keyCount; key < count; key += tileColumns) {
-      lookahead.advance();
-      RegisterTile<Vectors> tile;
-      const float *column = columns, *panel = panels + key * panelWidth;
-      for (int left = width; left > 0; left -= panelWidth, panel += panelPitch) {
-#pragma GCC unroll 2
-        for (int d = 0; d < panelWidth; ++d, column += stripRows)
-          tile.addOuterProduct(column, panel + d, panelWidth);
-      }
-      tile.forEach([&](Vector sum, int offset, int row) {
-        store(sum, dots + (key + offset) * stripRows + row);
-      });
-    }
-  }
-
-  template <int Vectors>
-  HWY_NOINLINE void multiplyWeights(const float *weights, const float *panels, int width,
-                                    const float *decays, float *columns) {
-    const int count = strip.keyCount;
-    for (int d = 0; d < width; d += tileColumns) {
-      lookahead.advance();
-      RegisterTile<Vectors> tile;
-      const float *panel = panels + inPanels(d, panelPitch);
-#pragma GCC unroll 2
-      for (int key = 0; key < count; ++key)
-        tile.addOuterProduct(weights + key * stripRows, panel + key * panelWidth, 1);
-      tile.forEach([&](Vector sum, int offset, int row) {
-        float *total = columns + (d + offset) * stripRows + row;
-        store(hn::MulAdd(load(total), load(decays + row), sum), total);
-      });
-    }
   }
 };
 

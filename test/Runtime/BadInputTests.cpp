@@ -109,8 +109,8 @@ void addBadParams(Suite &suite) {
   });
   if (suite.device == FLASHRT_DEVICE_CPU)
     suite.add("bad/too-wide", [device = suite.device] {
-      Call call({.queries = 1, .width = 1024, .dtype = FLASHRT_F16}, device);
-      expectError(call.forward(), FLASHRT_UNSUPPORTED, "widths of 1024 and 1024");
+      Call call({.queries = 1, .width = 1025, .dtype = FLASHRT_F16}, device);
+      expectError(call.forward(), FLASHRT_UNSUPPORTED, "widths of 1025 and 1025");
     });
 }
 

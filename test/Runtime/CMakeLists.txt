@@ -47,6 +47,9 @@ if(FLASH_CPU)
     set_tests_properties(runtime-cpu-${isa} PROPERTIES
       ENVIRONMENT "FLASHRT_CPU_ISA=${isa};OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77)
   endforeach()
+  add_test(NAME runtime-cpu-avx512bf16 COMMAND flashrt-conformance --big bf16 random/)
+  set_tests_properties(runtime-cpu-avx512bf16 PROPERTIES
+    ENVIRONMENT "FLASHRT_CPU_ISA=avx512bf16;OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77)
 endif()
 
 option(FLASH_FUZZ_RUNTIME "Build fuzz-runtime; the preset sanitize-runtime has the flags for it" OFF)

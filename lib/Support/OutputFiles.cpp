@@ -18,12 +18,18 @@ using Path = std::filesystem::path;
 
 std::mutex protectedFilesMutex;
 std::vector<const ProtectedFile *> protectedFiles;
+std::vector<Path> writtenFiles; ///< Since the first of those came to life.
 
 /// What a path leads to. With neither field set, it is a pipe or a device.
 struct Destination {
   /// A regular file, or the place for one. Its last part is no link.
   std::optional<Path> file;
   std::optional<int> descriptor;
+
+  /// A name for whatever is there.
+  std::optional<Path> name() const {
+    return descriptor ? "/proc/self/fd/" + std::to_string(*descriptor) : file;
+  }
 };
 
 llvm::Error cannotWrite(llvm::StringRef path, const llvm::Twine &cause) {
@@ -60,14 +66,23 @@ bool isSameFile(const Path &first, const Path &second) {
           fs::equivalent(first.parent_path().native(), second.parent_path().native()));
 }
 
-llvm::Error checkUnprotected(llvm::StringRef path, const Path &file) {
+/// Two descriptors may share a file: how they do is up to whoever opened them.
+bool collide(const Destination &first, const Destination &second) {
+  return (first.file || second.file) && first.name() && second.name() &&
+         isSameFile(*first.name(), *second.name());
+}
+
+llvm::Error checkUnprotected(llvm::StringRef path, const Destination &destination) {
   const std::scoped_lock lock(protectedFilesMutex);
   for (const ProtectedFile *other : protectedFiles) {
     const std::string name = other->path == "-" ? "/dev/stdin" : other->path;
     const llvm::ErrorOr<Destination> place = follow(name);
-    if (isSameFile(file, place ? place->file.value_or(name) : Path(name)))
+    if (place && collide(destination, *place))
       return cannotWrite(path, "it is also " + other->role);
   }
+  for (const Path &written : writtenFiles)
+    if (collide(destination, {.file = written}))
+      return cannotWrite(path, "it is also an earlier output of this run");
   return llvm::Error::success();
 }
 
@@ -77,16 +92,14 @@ llvm::Expected<std::vector<Destination>> findDestinations(llvm::ArrayRef<std::st
     const llvm::ErrorOr<Destination> destination = follow(path);
     if (!destination)
       return cannotWrite(path, destination.getError().message());
-    if (const std::optional<Path> &file = destination->file) {
-      for (auto [earlier, earlierPath] : llvm::zip_first(destinations, paths))
-        if (earlier.file && isSameFile(*file, *earlier.file))
-          return cannotWrite(path, "it is also the output '" + earlierPath + "'");
-      if (llvm::Error error = checkUnprotected(path, *file))
-        return error;
-      // Renaming would not ask.
-      if (fs::exists(path) && !fs::can_write(path))
-        return cannotWrite(path, "it is read-only");
-    }
+    for (auto [earlier, earlierPath] : llvm::zip_first(destinations, paths))
+      if (collide(*destination, earlier))
+        return cannotWrite(path, "it is also the output '" + earlierPath + "'");
+    if (llvm::Error error = checkUnprotected(path, *destination))
+      return error;
+    // Renaming would not ask.
+    if (destination->file && fs::exists(path) && !fs::can_write(path))
+      return cannotWrite(path, "it is read-only");
     destinations.push_back(*destination);
   }
   return destinations;
@@ -138,6 +151,8 @@ ProtectedFile::ProtectedFile(std::string path, std::string role)
 ProtectedFile::~ProtectedFile() {
   const std::scoped_lock lock(protectedFilesMutex);
   std::erase(protectedFiles, this);
+  if (protectedFiles.empty())
+    writtenFiles.clear();
 }
 
 llvm::Error checkOutputPaths(llvm::ArrayRef<std::string> paths) {
@@ -178,6 +193,8 @@ llvm::Error writeFiles(llvm::ArrayRef<OutputFile> files) {
     drafts.pop_front();
     if (llvm::Error error = draft.keep(target))
       return cannotWrite(target, toString(std::move(error)));
+    if (const std::scoped_lock lock(protectedFilesMutex); !protectedFiles.empty())
+      writtenFiles.emplace_back(target);
   }
   return llvm::Error::success();
 }

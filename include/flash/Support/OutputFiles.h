@@ -26,8 +26,8 @@ llvm::Error writeFiles(llvm::ArrayRef<OutputFile> files);
 /// if one is read-only or a ProtectedFile. This lets a tool refuse before it does its work.
 llvm::Error checkOutputPaths(llvm::ArrayRef<std::string> paths);
 
-/// While it lives, nothing in the process replaces this file through writeFiles(). That is how a
-/// tool keeps a pass, whose options it does not see, from writing over its own files.
+/// While it lives, nothing in the process replaces this file through writeFiles(), or writes any
+/// file twice. That is how a tool keeps a pass, whose options it does not see, from losing one.
 class ProtectedFile {
 public:
   /// `role` completes "it is also ...". The path "-" is standard input.

@@ -49,7 +49,7 @@ FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name,
   const bool standsAlone = !translated->getFunction("flash_host_multiply");
   for (llvm::Function &function : *translated) {
     if (function.getName() == runner::kWordsEntryName)
-      function.setName(name + "_on_words");
+      function.setName(name + kEntrySuffix);
     else if (!function.isDeclaration())
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
     else if (standsAlone && function.getName().starts_with("flash_host_"))

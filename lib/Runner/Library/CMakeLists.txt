@@ -1,7 +1,9 @@
 include(FlashOpenMP)
 find_library(FLASH_DNNL dnnl REQUIRED)
 
-add_library(flashhost SHARED Calls.cpp Memory.cpp Products.cpp)
+add_library(flashhost SHARED Calls.cpp Memory.cpp Products.cpp
+            ${PROJECT_SOURCE_DIR}/runtime/cpu/Threads.cpp)
+target_include_directories(flashhost PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_include_directories(flashhost PUBLIC
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_BINARY_DIR}/include>")
 # Our OpenMP library comes first, so that oneDNN binds to it too and there is one pool of threads.

@@ -2,6 +2,7 @@
 // failure leaves them by longjmp.
 #include "Memory.h"
 
+#include "cpu/Threads.h"
 #include "flash/Runner/flashhost.h"
 
 #include <omp.h>
@@ -77,8 +78,7 @@ void flash_host_parallel_for(void (*body)(void *, int64_t, int64_t), void *data,
   // Of several failures the one earliest in the range is reported, as it is with one thread.
   char message[kMessageSize];
   int64_t failedAt = count;
-#pragma omp parallel
-  {
+  flashrt::cpu::runOnThreads(omp_get_max_threads(), [&] {
     const int64_t share = (count - 1) / omp_get_num_threads() + 1;
     const int64_t begin = std::min(count, share * omp_get_thread_num());
     Range range{body, data, begin, std::min(count, begin + share)};
@@ -89,7 +89,7 @@ void flash_host_parallel_for(void (*body)(void *, int64_t, int64_t), void *data,
         std::memcpy(message, failure, kMessageSize);
       }
     }
-  }
+  });
   if (failedAt < count)
     flash_host_fail("%s", message);
 }

@@ -5,6 +5,7 @@
 // BLAS reads an f32 matrix where it lies if it can; any other is gathered tile by tile.
 #include "ShortFloats.h"
 
+#include "cpu/Threads.h"
 #include "flash/Runner/flashhost.h"
 
 #include <omp.h>
@@ -178,14 +179,21 @@ public:
     // Inside a parallel region the BLAS stays on the calling thread.
     std::atomic<bool> succeeded = true;
     std::atomic<int64_t> next = 0;
-#pragma omp parallel num_threads(threads)
-    for (int64_t tile = next++; tile < batch.size * rowParts * columnParts; tile = next++) {
-      try {
-        multiplyTile(tile / (rowParts * columnParts), partOf(rows, tile % rowParts, rowParts),
-                     partOf(columns, tile / rowParts % columnParts, columnParts));
-      } catch (const std::bad_alloc &) {
-        succeeded = false;
+    const auto work = [&] {
+      for (int64_t tile = next++; tile < batch.size * rowParts * columnParts; tile = next++) {
+        try {
+          multiplyTile(tile / (rowParts * columnParts), partOf(rows, tile % rowParts, rowParts),
+                       partOf(columns, tile / rowParts % columnParts, columnParts));
+        } catch (const std::bad_alloc &) {
+          succeeded = false;
+        }
       }
+    };
+    if (threads > 1) {
+      flashrt::cpu::runOnThreads(threads, work);
+    } else {
+#pragma omp parallel num_threads(1)
+      work();
     }
     return succeeded;
   }

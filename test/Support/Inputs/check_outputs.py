@@ -98,6 +98,12 @@ def check_flash_opt():
     for path in "result", "result.pipe", "folder/result.link", "graph":
         refuses("unknown target", *tool, "--flash-legalize=target=abacus", "-o", path)
 
+    refuses("it is also the graph", *tool, "--mlir-generate-reproducer=graph")
+    twice = subprocess.run(
+        [*tool, *["--flash-report=output=twice"] * 2], capture_output=True, check=False
+    )
+    assert b"an earlier output" in twice.stderr
+
     run(*tool, "-o", "graph")
     assert Path("graph").read_bytes() == Path("result").read_bytes()
 
@@ -115,9 +121,17 @@ def check_flash_run():
         refuses("it is also the input 'array'", *tool, "--input=array", "--output", path)
         refuses("it is also the expected result", *tool, "--expect=array", "--output", path)
 
+    for name, role in ("graph", "the graph"), ("array", "the output"):
+        with open(name, "r+b") as file:
+            flags = "--output=array", f"--output=/dev/fd/{file.fileno()}"
+            refuses(f"it is also {role}", *tool, *flags, pass_fds=[file.fileno()])
+
     # --emit replaces what it has made, and nothing else.
     run(*tool, "--emit=model")
     run(*tool, "--emit=model")
+    caller = "void caller_on_words(void); void flash_graph(void) { caller_on_words(); }"
+    run("cc", "-xc", "-c", "-", "-o", "caller.o", input=caller.encode())
+    refuses("--emit did not make the file", *tool, "--emit=caller")
     for suffix in "h", "o":
         Path(f"own_{suffix}.{suffix}").write_text("int mine;")
         refuses("--emit did not make the file", *tool, f"--emit=own_{suffix}")

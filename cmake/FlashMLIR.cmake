@@ -9,7 +9,17 @@ target_include_directories(FlashHeaders SYSTEM INTERFACE
   "$<BUILD_INTERFACE:${MLIR_INCLUDE_DIRS};${LLVM_INCLUDE_DIRS};${PROJECT_BINARY_DIR}/include>")
 target_include_directories(FlashHeaders INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                            $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>)
-target_link_libraries(FlashHeaders INTERFACE MLIR LLVM)
+
+# A target with the property FLASH_STATIC_MLIR takes what it needs from MLIR's archives instead of the
+# shared libraries. MLIR's own targets for those would still bring in the shared LLVM.
+file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
+list(JOIN archives , archives)
+add_library(FlashStaticMLIR INTERFACE IMPORTED GLOBAL)
+target_link_libraries(FlashStaticMLIR INTERFACE $<LINK_GROUP:RESCAN,${archives}>)
+set(is_static $<BOOL:$<TARGET_PROPERTY:FLASH_STATIC_MLIR>>)
+target_link_libraries(FlashHeaders INTERFACE
+  $<BUILD_INTERFACE:$<IF:${is_static},FlashStaticMLIR,MLIR>>
+  $<BUILD_INTERFACE:$<$<NOT:${is_static}>:LLVM>> $<INSTALL_INTERFACE:MLIR> $<INSTALL_INTERFACE:LLVM>)
 target_compile_features(FlashHeaders INTERFACE cxx_std_20)
 flash_export(FlashHeaders Headers Development)
 add_custom_target(FlashGenerated)

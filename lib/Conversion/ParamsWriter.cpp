@@ -52,20 +52,16 @@ struct Field {
 
 class ParamsWriter {
 public:
-  ParamsWriter(Emitter &emit, size_t size) : emit(emit) {
-    const Value bytes = arith::ConstantIntOp::create(emit, size, 64);
-    params = LLVM::AllocaOp::create(emit, pointerType, emit.getI8Type(), bytes, alignof(Params));
-    LLVM::MemsetOp::create(emit, params, emit.zero(emit.getI8Type()), bytes, /*isVolatile=*/false);
-  }
+  ParamsWriter(Emitter &emit, StructBuilder &into) : emit(emit), into(into) {}
 
   template <typename T>
   void set(Field<T> field, std::type_identity_t<T> value) {
     if (value == 0)
       return; // The struct starts as zeros.
     if constexpr (std::is_same_v<T, float>)
-      store(field.offset, emit.f32(value));
+      into.store(field.offset, emit.f32(value));
     else
-      store(field.offset, arith::ConstantIntOp::create(emit, value, 8 * sizeof(T)));
+      into.store(field.offset, arith::ConstantIntOp::create(emit, value, 8 * sizeof(T)));
   }
 
   template <typename T>
@@ -73,22 +69,13 @@ public:
   void setIndex(Field<T> field, OpFoldResult index) {
     if (const std::optional<int64_t> constant = getConstantIntValue(index))
       return set(field, *constant);
-    store(field.offset, emit.convert(cast<Value>(index), emit.getIntegerType(8 * sizeof(T))));
+    into.store(field.offset, emit.convert(cast<Value>(index), emit.getIntegerType(8 * sizeof(T))));
   }
 
-  void setPointer(Field<void *> field, Value pointer) { store(field.offset, pointer); }
+  void setPointer(Field<void *> field, Value pointer) { into.store(field.offset, pointer); }
 
-  /// Points at a memref's first element, and returns its strides.
-  SmallVector<OpFoldResult> setBuffer(Field<void *> field, Value buffer) {
-    auto metadata = memref::ExtractStridedMetadataOp::create(emit, buffer);
-    const int64_t elementBytes =
-        llvm::divideCeil(cast<MemRefType>(buffer.getType()).getElementTypeBitWidth(), 8);
-    const Value base = memref::ExtractAlignedPointerAsIndexOp::create(emit, buffer);
-    const Value offset = emit.index(metadata.getConstifiedMixedOffset());
-    const Value address = emit.add(base, emit.mul(offset, emit.index(elementBytes)));
-    setPointer(field, LLVM::IntToPtrOp::create(emit, pointerType,
-                                               emit.convert(address, emit.getI64Type())));
-    return metadata.getConstifiedMixedStrides();
+  SmallVector<OpFoldResult> setBuffer(Field<void *> field, Value array) {
+    return into.pointAt(field.offset, array);
   }
 
   /// Layouts and broadcasts both become strides.
@@ -105,18 +92,43 @@ public:
         setIndex(Field<Stride>{firstStride + index * sizeof(Stride)}, strides[axis.dim]);
   }
 
-  Value getPointer() const { return params; }
-
 private:
-  void store(size_t offset, Value value) {
-    const Value address = LLVM::GEPOp::create(emit, pointerType, emit.getI8Type(), params,
-                                              ArrayRef<LLVM::GEPArg>(static_cast<int32_t>(offset)));
-    LLVM::StoreOp::create(emit, value, address);
+  Emitter &emit;
+  StructBuilder &into;
+};
+
+class StackStruct : public StructBuilder {
+public:
+  StackStruct(Emitter &emit, size_t size) : emit(emit) {
+    const Value bytes = arith::ConstantIntOp::create(emit, size, 64);
+    start = LLVM::AllocaOp::create(emit, pointerType, emit.getI8Type(), bytes, alignof(Params));
+    LLVM::MemsetOp::create(emit, start, emit.zero(emit.getI8Type()), bytes, /*isVolatile=*/false);
   }
 
+  void store(size_t offset, Value scalar) override {
+    const Value address = LLVM::GEPOp::create(emit, pointerType, emit.getI8Type(), start,
+                                              ArrayRef<LLVM::GEPArg>(static_cast<int32_t>(offset)));
+    LLVM::StoreOp::create(emit, scalar, address);
+  }
+
+  SmallVector<OpFoldResult> pointAt(size_t offset, Value buffer) override {
+    auto metadata = memref::ExtractStridedMetadataOp::create(emit, buffer);
+    const int64_t elementBytes =
+        llvm::divideCeil(cast<MemRefType>(buffer.getType()).getElementTypeBitWidth(), 8);
+    const Value base = memref::ExtractAlignedPointerAsIndexOp::create(emit, buffer);
+    const Value skipped = emit.index(metadata.getConstifiedMixedOffset());
+    const Value address = emit.add(base, emit.mul(skipped, emit.index(elementBytes)));
+    store(offset,
+          LLVM::IntToPtrOp::create(emit, pointerType, emit.convert(address, emit.getI64Type())));
+    return metadata.getConstifiedMixedStrides();
+  }
+
+  Value getPointer() const { return start; }
+
+private:
   Emitter &emit;
   Type pointerType = LLVM::LLVMPointerType::get(emit.getContext());
-  Value params;
+  Value start;
 };
 
 } // namespace
@@ -176,23 +188,22 @@ static void setOptions(ParamsWriter &params, const AttentionOptions &options,
   params.set(FIELD(score_type), scoreType ? getDtype(scoreType) : defaults.score_type);
 }
 
-static Value emitGradients(Emitter &emit, const AttentionShape &shape) {
-  ParamsWriter gradients(emit, sizeof(Gradients));
+void flash::writeGradients(Emitter &emit, StructBuilder &into, const AttentionCall &call) {
+  ParamsWriter gradients(emit, into);
   gradients.set(GRADIENT(struct_size), sizeof(Gradients));
-  for (const View &view : shape.getViews())
+  for (const View &view : call.shape.getViews())
     if (view.row->isInGradients())
       gradients.setView(view);
-  return gradients.getPointer();
 }
 
-SmallVector<Value, 2> flash::emitParams(Emitter &emit, Operation *op, const Launch &launch) {
+void flash::writeParams(Emitter &emit, StructBuilder &into, const AttentionCall &call,
+                        const Launch &launch) {
   Params defaults;
   flashrt_attention_init(&defaults);
-  ParamsWriter params(emit, sizeof(Params));
+  ParamsWriter params(emit, into);
   params.set(FIELD(struct_size), defaults.struct_size);
   params.set(FIELD(device), launch.device);
 
-  const AttentionCall call(op);
   setSizes(emit, params, call);
   for (const View &view : call.shape.getViews())
     if (!view.row->isInGradients())
@@ -209,7 +220,26 @@ SmallVector<Value, 2> flash::emitParams(Emitter &emit, Operation *op, const Laun
     params.setBuffer(FIELD(workspace), launch.workspace);
     params.setIndex(FIELD(workspace_size), emit.dim(launch.workspace, 0));
   }
-  if (call.gradients)
-    return {params.getPointer(), emitGradients(emit, call.shape)};
-  return {params.getPointer()};
+}
+
+SmallVector<Value, 2> flash::emitParams(Emitter &emit, Operation *op, const Launch &launch) {
+  const AttentionCall call(op);
+  StackStruct params(emit, sizeof(Params));
+  writeParams(emit, params, call, launch);
+  if (!call.gradients)
+    return {params.getPointer()};
+  StackStruct gradients(emit, sizeof(Gradients));
+  writeGradients(emit, gradients, call);
+  return {params.getPointer(), gradients.getPointer()};
+}
+
+FailureOr<flashrt_device> flash::parseDevice(MLIRContext *context, StringRef name) {
+  if (name == "cpu")
+    return FLASHRT_DEVICE_CPU;
+  if (name == "cuda")
+    return FLASHRT_DEVICE_CUDA;
+  if (name == "reference")
+    return FLASHRT_DEVICE_REFERENCE;
+  return emitError(UnknownLoc::get(context))
+         << "unknown device '" << name << "'; choose from cpu, cuda, reference";
 }

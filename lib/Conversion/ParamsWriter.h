@@ -15,6 +15,27 @@ struct Launch {
   Value stream, workspace;
 };
 
+/// A C struct that the compiled code fills in. It starts as zeros, and offsets count bytes.
+class StructBuilder {
+public:
+  virtual ~StructBuilder() = default;
+
+  virtual void store(size_t offset, Value scalar) = 0;
+
+  /// Has a pointer refer to the array's first element, and returns the array's strides.
+  virtual SmallVector<OpFoldResult> pointAt(size_t offset, Value array) = 0;
+};
+
+/// Fills in a flashrt_attention_params for an op whose results all have destinations.
+void writeParams(Emitter &emit, StructBuilder &into, const AttentionCall &call,
+                 const Launch &launch);
+
+/// Fills in a flashrt_attention_gradients likewise.
+void writeGradients(Emitter &emit, StructBuilder &into, const AttentionCall &call);
+
+/// The runtime's number for `cpu`, `cuda` or `reference`. Emits an error for any other name.
+FailureOr<flashrt_device> parseDevice(MLIRContext *context, StringRef name);
+
 /// Describes an op on memrefs in structs on the stack. Returns pointers to them, as the runtime
 /// takes them: the parameters, and for flash.attention_grad then the gradients.
 SmallVector<Value, 2> emitParams(Emitter &emit, Operation *op, const Launch &launch);

@@ -11,7 +11,6 @@
 #include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
-#include "llvm/ADT/StringSwitch.h"
 
 namespace mlir::flash {
 #define GEN_PASS_DEF_TORUNTIMEPASS
@@ -69,15 +68,10 @@ public:
   using Base::Base;
 
   LogicalResult initialize(MLIRContext *context) override {
-    const auto parsed = llvm::StringSwitch<std::optional<flashrt_device>>(device)
-                            .Case("cpu", FLASHRT_DEVICE_CPU)
-                            .Case("cuda", FLASHRT_DEVICE_CUDA)
-                            .Case("reference", FLASHRT_DEVICE_REFERENCE)
-                            .Default(std::nullopt);
-    if (!parsed)
-      return emitError(UnknownLoc::get(context))
-             << "unknown device '" << device.getValue() << "'; choose from cpu, cuda, reference";
-    if (deviceBuffers && parsed != FLASHRT_DEVICE_CUDA)
+    const FailureOr<flashrt_device> parsed = parseDevice(context, device);
+    if (failed(parsed))
+      return failure();
+    if (deviceBuffers && *parsed != FLASHRT_DEVICE_CUDA)
       return emitError(UnknownLoc::get(context))
              << "device-buffers needs device=cuda, not " << device.getValue();
     deviceId = *parsed;

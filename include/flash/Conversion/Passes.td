@@ -27,10 +27,23 @@ def ToRuntimePass : Pass<"flash-to-runtime", "::mlir::ModuleOp"> {
                            "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect"];
 }
 
+def ToCallsPass : Pass<"flash-to-calls", "::mlir::ModuleOp"> {
+  let summary = "Turns attention on tensors into calls of external functions";
+  let description = [{
+    For a host that cannot link Flash, as when its MLIR is another. Run it after `--flash-legalize`.
+    Each attention op becomes a `func.call` on tensors, and every other flash op is decomposed, so
+    only upstream ops remain. The host implements the functions with a few lines around
+    `libflashrt`; `docs/embedding.md` gives their signature.
+  }];
+  let options = [
+    Option<"device", "device", "std::string", [{"cpu"}], "cpu, cuda or reference">
+  ];
+}
+
 def RefuseHostAccessPass : Pass<"flash-refuse-host-access"> {
   let summary = "Fails if anything but attention allocates, reads or writes a memref";
   let description = [{
-    `--flash-pipeline` generates code for the host alone, which cannot touch the card's memory. With
+    `--flash-pipeline` generates code for the CPU alone, which cannot touch the card's memory. With
     `device-buffers` this pass therefore admits only views and attention.
   }];
 }

@@ -73,7 +73,8 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
   // Legalizing comes after every pass that makes attention ops. It may decompose, pad or repeat,
   // so the lowering's passes on tensors come after it, and fuse that work with its neighbours.
   if (options.fuse)
-    pm.addPass(createLegalizePass({target, options.strict, llvm::to_vector(options.withhold)}));
+    pm.addPass(createLegalizePass(
+        {target, options.strict || options.requireFusion, llvm::to_vector(options.withhold)}));
   pm.addPass(createDecomposePass({/*dataMovementOnly=*/options.fuse}));
   if (!options.lower)
     return;

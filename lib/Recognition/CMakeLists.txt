@@ -10,6 +10,7 @@ flash_add_library(FlashRecognition
   PrintElements.cpp
   Recognize.cpp
   Report.cpp
+  ReportTable.cpp
   ResolveSizes.cpp
   Rewrite.cpp
   Roles.cpp

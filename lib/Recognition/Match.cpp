@@ -141,18 +141,33 @@ static FailureOr<SmallVector<Attention, 1>> matchEachProduct(MatchContext &cx, V
   if (failed(products))
     return failure();
   SmallVector<Attention, 1> matches;
+  std::string firstReason;
+  bool mayBeAttention = true;
+  size_t acrossRows = 0;
   for (Value product : *products) {
     FailureOr<Attention> match = matchProduct(cx, softmax, product, openWeightedSum);
-    if (failed(match))
-      return failure();
-    matches.push_back(std::move(*match));
+    if (succeeded(match))
+      matches.push_back(std::move(*match));
+    else if (firstReason.empty())
+      std::tie(firstReason, mayBeAttention) = std::tie(cx.reason, cx.mayBeAttention);
+    acrossRows += failed(match) && cx.missedAxis;
   }
-  return matches;
+  if (firstReason.empty())
+    return matches;
+
+  // The gradients of keys and values sum over the queries, beside sums that run along the keys.
+  if (acrossRows == 0 || acrossRows == products->size())
+    return mayBeAttention ? cx.miss(firstReason) : cx.dismiss(firstReason);
+  (void)cx.miss(
+      "its probabilities are also summed over the queries, as they are in a gradient; fuse "
+      "the graph before it is differentiated");
+  cx.missedAxis = true;
+  return failure();
 }
 
 FailureOr<SmallVector<Attention, 1>> matchAttention(MatchContext &cx, Value softmax) {
   FailureOr<SmallVector<Attention, 1>> matches = matchEachProduct(cx, softmax);
-  Value root = failed(matches) ? findSumOfProducts(softmax) : nullptr;
+  Value root = failed(matches) && !cx.missedAxis ? findSumOfProducts(softmax) : nullptr;
   if (!root)
     return matches;
   FailureOr<Attention> match = matchProduct(cx, softmax, root, openSumOfProducts);

@@ -32,6 +32,7 @@ struct MatchContext {
   LogicalResult miss(const Twine &why) {
     reason = why.str();
     mayBeAttention = true;
+    missedAxis = false;
     return failure();
   }
 
@@ -39,6 +40,7 @@ struct MatchContext {
   LogicalResult dismiss(const Twine &why) {
     reason = why.str();
     mayBeAttention = false;
+    missedAxis = false;
     return failure();
   }
 
@@ -50,6 +52,7 @@ struct MatchContext {
   std::string reason;
   bool mayBeAttention = true;
   bool keepsGradients = false; ///< The option `gradients`.
+  bool missedAxis = false; ///< The reason is that a product sums along another axis than the keys.
 };
 
 /// Attention's axes. The query heads are `keyHeads` followed by `group`.

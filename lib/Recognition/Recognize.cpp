@@ -1,8 +1,10 @@
 // --flash-recognize and the --flash-fuse pipeline around it.
 #include "Match.h"
 
+#include "flash/Dialect/AttentionShape.h"
 #include "flash/Recognition/Passes.h"
 #include "flash/Support/Inliner.h"
+#include "flash/Transforms/KernelChoice.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -28,6 +30,13 @@ struct RecognizePass : impl::RecognizePassBase<RecognizePass> {
       resolveSizes(*block);
       eraseDeadOps(*block);
     }
+    // The CPU's kernel takes the most, so what it cannot is decomposed on any target.
+    for (Operation *op : strict ? findAttentionCalls(getOperation()) : SmallVector<Operation *>())
+      if (const KernelChoice choice = chooseKernel(op, flashrt::Target::Cpu);
+          choice.kernel.empty()) {
+        emitError(op->getLoc()) << "attention will be decomposed: " << choice.obstacle;
+        signalPassFailure();
+      }
   }
 
 private:

@@ -1,10 +1,12 @@
 // --flash-report.
+#include "Report.h"
+
 #include "Match.h"
 
 #include "flash/Dialect/AttentionShape.h"
-#include "flash/Dialect/ProblemKind.h"
 #include "flash/Recognition/Passes.h"
 #include "flash/Support/OutputFiles.h"
+#include "flash/Transforms/KernelChoice.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -15,28 +17,22 @@ namespace mlir::flash {
 #define GEN_PASS_DEF_REPORTPASS
 #include "flash/Recognition/Passes.h.inc"
 
+std::string ReportRow::shape() const {
+  std::string text;
+  for (auto [name, size] : sizes)
+    text += (name + "=" + (ShapedType::isStatic(size) ? std::to_string(size) : "?") + " ").str();
+  return text + element;
+}
+
+std::string ReportRow::maskText() const { return mask.empty() ? "none" : llvm::join(mask, ", "); }
+
+std::string ReportRow::featureText() const {
+  return features.empty() ? "-" : llvm::join(features, ", ");
+}
+
 namespace {
 
-/// An attention op, or a softmax that was left alone.
-struct Row {
-  Operation *op;
-  SmallVector<std::pair<StringRef, int64_t>> sizes;
-  std::string element, layout, kernel;
-  SmallVector<std::string> mask, features;
-  std::string reason; ///< Empty if it was fused.
-  bool mayBeAttention = true;
-
-  bool isFused() const { return reason.empty(); }
-
-  std::string shape() const {
-    std::string text;
-    for (auto [name, size] : sizes)
-      text += (name + "=" + (ShapedType::isStatic(size) ? std::to_string(size) : "?") + " ").str();
-    return text + element;
-  }
-  std::string maskText() const { return mask.empty() ? "none" : llvm::join(mask, ", "); }
-  std::string featureText() const { return features.empty() ? "-" : llvm::join(features, ", "); }
-};
+using Row = ReportRow;
 
 /// The names and the first file position in a location.
 std::string describe(Location loc) {
@@ -123,11 +119,9 @@ Row describe(Operation *op, flashrt::Target target) {
   if (options.scoreType)
     row.features.push_back(llvm::formatv("{0} scores", options.scoreType));
 
-  const flashrt::ProblemKind kind = getProblemKind(op);
-  if (const std::optional<flashrt::ProblemKind> padded = flashrt::padToFit(target, kind))
-    row.kernel = flashrt::findKernel(target, *padded)->name;
-  else
-    row.kernel = "decomposed: " + flashrt::whyNoKernel(target, kind);
+  KernelChoice choice = chooseKernel(op, target);
+  row.kernel = std::move(choice.kernel);
+  row.reason = std::move(choice.obstacle);
   return row;
 }
 
@@ -155,31 +149,9 @@ SmallVector<Row, 0> collectRows(Operation *root, flashrt::Target target) {
     else if (misses.contains(op))
       rows.push_back(misses[op]);
   });
+  for (Row &row : rows)
+    row.location = describe(row.op->getLoc());
   return rows;
-}
-
-void printTable(raw_ostream &os, ArrayRef<Row> rows) {
-  using Cells = std::array<std::string, 6>;
-  SmallVector<Cells, 0> table{{"location", "shape", "layout", "mask", "features", "kernel"}};
-  for (const Row &row : rows)
-    if (row.isFused())
-      table.push_back({describe(row.op->getLoc()), row.shape(), row.layout, row.maskText(),
-                       row.featureText(), row.kernel});
-  std::array<size_t, 6> widths{};
-  for (const Cells &cells : table)
-    for (auto [width, cell] : llvm::zip_equal(widths, cells))
-      width = std::max(width, cell.size());
-
-  const size_t fused = table.size() - 1;
-  os << fused << " fused, " << rows.size() - fused << " left alone\n";
-  for (const Cells &cells : ArrayRef(table).take_front(fused ? table.size() : 0)) {
-    for (size_t column = 0; column + 1 < cells.size(); ++column)
-      os << llvm::left_justify(cells[column], widths[column] + 2);
-    os << cells.back() << '\n';
-  }
-  for (const Row &row : rows)
-    if (!row.isFused())
-      os << describe(row.op->getLoc()) << ": softmax was not fused: " << row.reason << '\n';
 }
 
 void printJson(raw_ostream &os, ArrayRef<Row> rows) {
@@ -187,12 +159,13 @@ void printJson(raw_ostream &os, ArrayRef<Row> rows) {
   auto asUtf8 = [](const std::string &text) { return isUTF8(text) ? text : fixUTF8(text); };
   Array fused, missed;
   for (const Row &row : rows) {
-    Object entry{{"location", asUtf8(describe(row.op->getLoc()))}};
+    Object entry{{"location", asUtf8(row.location)}};
     if (auto function = row.op->getParentOfType<FunctionOpInterface>())
       entry["function"] = asUtf8(function.getName().str());
     if (!row.isFused()) {
       entry["reason"] = row.reason;
       entry["may_be_attention"] = row.mayBeAttention;
+      entry["decomposed"] = row.isDecomposed();
       missed.push_back(std::move(entry));
       continue;
     }
@@ -227,11 +200,13 @@ struct ReportPass : impl::ReportPassBase<ReportPass> {
       write(rows);
     for (const Row &row : rows) {
       const Location loc = row.op->getLoc();
+      const StringRef verdict =
+          row.isDecomposed() ? "attention will be decomposed: " : "softmax was not fused: ";
       if (strict && !row.isFused()) {
-        emitError(loc) << "softmax was not fused: " << row.reason;
+        emitError(loc) << verdict << row.reason;
         signalPassFailure();
       } else if (format == ReportFormat::Remarks && !row.isFused()) {
-        emitRemark(loc) << "softmax was not fused: " << row.reason;
+        emitRemark(loc) << verdict << row.reason;
       } else if (format == ReportFormat::Remarks) {
         emitRemark(loc) << "fused attention: " << row.shape() << "; layout " << row.layout
                         << "; mask " << row.maskText() << "; features " << row.featureText()

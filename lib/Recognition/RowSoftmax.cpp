@@ -51,7 +51,7 @@ public:
 
 private:
   SmallVector<Row, 2> openRows(Expr reduction);
-  LogicalResult matchNamed(linalg::SoftmaxOp op);
+  LogicalResult matchNamed(linalg::SoftmaxOp op, Expr term);
   LogicalResult matchSum(Expr term);
   LogicalResult takeQuotient(Factors &factors);
   LogicalResult matchDenominator(Expr denominator);
@@ -68,9 +68,10 @@ private:
   Expr evaluateInRow(Expr e, DenseMap<Expr, Expr> &given);
 
   bool readsSum(Expr e) const { return contains(e, normaliser); }
-  LogicalResult missWrongAxis() {
-    return cx.miss("it normalises along another axis than the one that the product with the values "
-                   "sums over");
+  LogicalResult missOtherAxis(Expr term);
+  LogicalResult missSomeKeys() {
+    return cx.miss(
+        "the product with the values does not sum over just the keys that it normalises");
   }
 
   MatchContext &cx;
@@ -105,14 +106,36 @@ SmallVector<Row, 2> SoftmaxMatcher::openRows(Expr reduction) {
   return rows;
 }
 
-LogicalResult SoftmaxMatcher::matchNamed(linalg::SoftmaxOp op) {
+/// The product sums across rows. Values would share a batch or head axis with the probabilities;
+/// the weights that mix heads share only the axis that is summed.
+LogicalResult SoftmaxMatcher::missOtherAxis(Expr term) {
+  const auto isOwn = [&](Expr e) {
+    return e == normaliser || e->is(Kind::Exp) || e->is(Kind::Exp2);
+  };
+  VarSet own = 0, others = 0;
+  const Factors factors(b, term, [](Expr) { return true; });
+  for (Expr factor : factors.above)
+    (findNode(factor, isOwn) ? own : others) |= factor->vars & ~keyVars;
+  if (llvm::popcount(own) >= 2 && !(own & others))
+    return cx.miss(
+        "its probabilities are summed across heads or sequences, as when heads are mixed "
+        "or their weights averaged, so the query-by-key matrix must be computed");
+  (void)cx.miss("it normalises along another axis than the one that the product with the values "
+                "sums over");
+  cx.missedAxis = true;
+  return failure();
+}
+
+LogicalResult SoftmaxMatcher::matchNamed(linalg::SoftmaxOp op, Expr term) {
   SmallVector<Expr> indices(normaliser->operands);
   Expr along = std::exchange(indices[op.getDimension()], b.integer(0));
   Expr extent = cx.analysis.extent(op.getInput(), op.getDimension());
   Expr key = indexOf(b, keys), count = sizeOf(b, keys);
   const bool hasSink = extent == b.add(count, 1) && (along == key || along == b.add(key, 1));
-  if ((varsOf(indices) & keyVars) || (!hasSink && (along != key || extent != count)))
-    return missWrongAxis();
+  if (varsOf(indices) & keyVars)
+    return missOtherAxis(term);
+  if (!hasSink && (along != key || extent != count))
+    return missSomeKeys();
 
   result.logits = cx.analysis.element(op.getInput(), normaliser->operands);
   if (hasSink) {
@@ -124,7 +147,7 @@ LogicalResult SoftmaxMatcher::matchNamed(linalg::SoftmaxOp op) {
 
 LogicalResult SoftmaxMatcher::matchSum(Expr term) {
   if (normaliser->dependsOn(keyVars))
-    return missWrongAxis();
+    return missOtherAxis(term);
   for (Row row : openRows(normaliser)) {
     const Factors summed(b, row.term, [](Expr) { return true; });
     if (summed.above.size() != 1 || !summed.below.empty())
@@ -143,7 +166,7 @@ LogicalResult SoftmaxMatcher::matchSum(Expr term) {
     result.logits = exponential->input();
     return success();
   }
-  return missWrongAxis();
+  return missSomeKeys();
 }
 
 /// Takes the probability out of the factors: the named softmax, the exponential and its sum, or the
@@ -496,7 +519,7 @@ FailureOr<RowSoftmax> SoftmaxMatcher::match(Expr term, Value softmax,
                    "are more than " +
                    Twine(ElementAnalysis::kMaxDepth) + " ops apart");
   auto named = softmax.getDefiningOp<linalg::SoftmaxOp>();
-  if (failed(named ? matchNamed(named) : matchSum(term)))
+  if (failed(named ? matchNamed(named, term) : matchSum(term)))
     return failure();
 
   factors.emplace(b, term,

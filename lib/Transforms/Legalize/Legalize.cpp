@@ -2,6 +2,7 @@
 #include "Rewrites.h"
 #include "flash/Dialect/AttentionShape.h"
 #include "flash/Dialect/Emitter.h"
+#include "flash/Transforms/KernelChoice.h"
 #include "flash/Transforms/Passes.h"
 
 namespace mlir::flash {
@@ -15,6 +16,60 @@ using flashrt::Feature;
 using flashrt::ProblemKind;
 
 namespace {
+
+/// How an op reaches a kernel. It is made first, so that one which cannot is decomposed as it came.
+struct Plan {
+  SmallVector<const Simplification *> steps;
+  ProblemKind kind; ///< After those, and before its widths are padded.
+  bool expandsKv = false;
+  std::string obstacle;
+};
+
+struct Planner {
+  flashrt::Target machine;
+  ArrayRef<std::string> withhold;
+
+  /// Why no kernel takes the problem, even with its widths padded if `mayPad`; empty if one does.
+  std::string findObstacle(const ProblemKind &kind, bool mayPad) const {
+    for (const std::string &name : withhold) {
+      if (name == "kernels")
+        return "kernels are withheld";
+      if (kind.features.contains(*flashrt::parseFeature(name)))
+        return "it needs '" + name + "', which is withheld";
+    }
+    if (kind.keyWidth == 0 || kind.valueWidth == 0)
+      return "no kernel takes a width of 0";
+    if (mayPad && flashrt::padToFit(machine, kind))
+      return {};
+    return flashrt::whyNoKernel(machine, kind);
+  }
+
+  Plan plan(Operation *op) const {
+    const bool mayPad = canPadWidths(op);
+    const auto fits = [&](const ProblemKind &kind) { return findObstacle(kind, mayPad).empty(); };
+    const auto ungrouped = [](ProblemKind kind) {
+      kind.features = kind.features.without({Feature::GroupedHeads});
+      return kind;
+    };
+
+    // Expanding heads copies, so it is the last resort.
+    Plan plan;
+    AttentionCall planned(op);
+    for (const Simplification &step : getSimplifications()) {
+      if (fits(ungrouped(getProblemKind(planned))))
+        break;
+      if (step.plan(planned))
+        plan.steps.push_back(&step);
+    }
+    plan.kind = getProblemKind(planned);
+    plan.expandsKv = !fits(plan.kind);
+    if (plan.expandsKv)
+      plan.kind = ungrouped(plan.kind);
+    if (!fits(plan.kind))
+      plan.obstacle = findObstacle(ungrouped(getProblemKind(op)), mayPad);
+    return plan;
+  }
+};
 
 class LegalizePass : public flash::impl::LegalizePassBase<LegalizePass> {
 public:
@@ -57,48 +112,15 @@ public:
   }
 
 private:
-  /// Why no kernel takes the problem, even with its widths padded if `mayPad`; empty if one does.
-  std::string findObstacle(const ProblemKind &kind, bool mayPad) const {
-    for (const std::string &name : withhold) {
-      if (name == "kernels")
-        return "kernels are withheld";
-      if (kind.features.contains(*flashrt::parseFeature(name)))
-        return "it needs '" + name + "', which is withheld";
-    }
-    if (kind.keyWidth == 0 || kind.valueWidth == 0)
-      return "no kernel takes a width of 0";
-    if (mayPad && flashrt::padToFit(machine, kind))
-      return {};
-    return flashrt::whyNoKernel(machine, kind);
-  }
-
   /// Adapts the op to a kernel, or leaves it alone and says why it cannot.
   std::string fit(RewriterBase &rewriter, Operation *op) const {
+    const Planner planner{machine, withhold};
+    const auto [steps, kind, expandsKv, obstacle] = planner.plan(op);
     const bool mayPad = canPadWidths(op);
-    const auto fits = [&](const ProblemKind &kind) { return findObstacle(kind, mayPad).empty(); };
-    const auto ungrouped = [](ProblemKind kind) {
-      kind.features = kind.features.without({Feature::GroupedHeads});
-      return kind;
-    };
-
-    // Plan first, so that an op which is decomposed in the end is decomposed as it came. Expanding
-    // heads copies, so it is the last resort.
-    AttentionCall planned(op);
-    SmallVector<const Simplification *> steps;
-    for (const Simplification &step : getSimplifications()) {
-      if (fits(ungrouped(getProblemKind(planned))))
-        break;
-      if (step.plan(planned))
-        steps.push_back(&step);
-    }
-    ProblemKind kind = getProblemKind(planned);
-    if (!fits(ungrouped(kind)))
-      return findObstacle(ungrouped(getProblemKind(op)), mayPad);
-    if (!fits(kind)) {
-      if (failed(expandKv(rewriter, op)))
-        return findObstacle(kind, mayPad);
-      kind = ungrouped(kind);
-    }
+    if (!obstacle.empty())
+      return obstacle;
+    if (expandsKv && failed(expandKv(rewriter, op)))
+      return planner.findObstacle(getProblemKind(op), mayPad);
 
     for (const Simplification *step : steps)
       op = step->apply(rewriter, op);
@@ -114,3 +136,11 @@ private:
 };
 
 } // namespace
+
+KernelChoice flash::chooseKernel(Operation *op, flashrt::Target target) {
+  const Plan plan = Planner{target}.plan(op);
+  if (!plan.obstacle.empty())
+    return {.obstacle = plan.obstacle};
+  const ProblemKind kind = canPadWidths(op) ? *flashrt::padToFit(target, plan.kind) : plan.kind;
+  return {.kernel = std::string(flashrt::findKernel(target, kind)->name)};
+}

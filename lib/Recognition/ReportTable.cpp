@@ -1,0 +1,139 @@
+// The report as people read it.
+#include "Report.h"
+
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Format.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <map>
+
+namespace mlir::flash {
+
+constexpr size_t kColumns = 80, kLabelColumns = 12;
+
+/// Each term, and what it means. A term is explained if the report has used it.
+constexpr std::pair<StringRef, StringRef> kLegend[] = {
+    {"B=",
+     "B batch, H query heads, Hkv key and value heads, Sq queries, Sk keys, D and Dv the head "
+     "dimensions of keys and values; ? is dynamic."},
+    {"  layout ", "A layout orders the axes: batch, heads, sequence or packed tokens, dimension. "
+                  "Four of them are those of query, key, value and result."},
+    {"window ", "window L/R: a query sees L keys before its position and R after."},
+    {"bottom right", "bottom right: the last query is aligned with the last key, as over a cache."},
+    {"dense ", "dense: a boolean mask that is read element by element."},
+    {"empty rows ",
+     "empty rows: what a query that sees no key gives, as in the source: NaN, the "
+     "mean of the values, or a softmax over keys hidden by a finite fill or penalty."},
+    {"decomposed ", "decomposed: it was recognised, but the target has no kernel for it, so it "
+                    "runs as plain linalg."}};
+
+/// Prints `text` after a label, and carries on below itself. Only an overlong word is broken.
+static void printWrapped(raw_ostream &os, StringRef label, StringRef text, size_t indent) {
+  const size_t room = kColumns - indent;
+  for (; !text.empty(); label = "") {
+    size_t end = text.size() <= room ? text.size() : text.take_front(room + 1).rfind(' ');
+    if (end == StringRef::npos) {
+      end = room;
+      while (end > 1 && (text[end] & 0xC0) == 0x80) // Not within a character of UTF-8.
+        --end;
+    }
+    os << llvm::left_justify(label, indent) << text.take_front(end) << '\n';
+    text = text.drop_front(end).ltrim(' ');
+  }
+}
+
+/// `layers.10.attn` as `layers.`, `10` and `.attn`: text and numbers take turns.
+static SmallVector<StringRef> splitAtNumbers(StringRef text) {
+  SmallVector<StringRef> parts;
+  while (!text.empty()) {
+    parts.push_back(parts.size() % 2 ? text.take_while(llvm::isDigit)
+                                     : text.take_until(llvm::isDigit));
+    text = text.drop_front(parts.back().size());
+  }
+  return parts;
+}
+
+/// `7`, `{0-11}`, `{0,2,4}` or `{0,2,...,22}`.
+static std::string describeNumbers(ArrayRef<StringRef> numbers) {
+  if (numbers.size() == 1)
+    return numbers[0].str();
+  uint64_t next = 0;
+  const bool counts = llvm::to_integer(numbers[0], next, 10) &&
+                      llvm::all_of(numbers, [&](StringRef n) { return n == llvm::utostr(next++); });
+  if (counts)
+    return llvm::formatv("{{{0}-{1}}", numbers.front(), numbers.back());
+  if (numbers.size() > 4)
+    return llvm::formatv("{{{0},{1},...,{2}}", numbers[0], numbers[1], numbers.back());
+  return "{" + llvm::join(numbers, ",") + "}";
+}
+
+/// One text for locations that differ only in their numbers.
+static std::string foldLocations(ArrayRef<const ReportRow *> rows) {
+  SmallVector<llvm::SetVector<StringRef>, 0> columns(splitAtNumbers(rows[0]->location).size());
+  for (const ReportRow *row : rows)
+    for (auto [column, part] : llvm::zip(columns, splitAtNumbers(row->location)))
+      column.insert(part);
+  std::string text;
+  for (const llvm::SetVector<StringRef> &column : columns)
+    text += describeNumbers(column.getArrayRef());
+  return rows.size() == 1 ? text : text + " (" + std::to_string(rows.size()) + " times)";
+}
+
+static std::string describeFacts(const ReportRow &row) {
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  const auto line = [&](StringRef label, StringRef fact) {
+    printWrapped(os, label, fact, kLabelColumns);
+  };
+  if (!row.sizes.empty()) {
+    line("  shape", row.shape());
+    line("  layout", row.layout);
+    line("  mask", row.maskText());
+  }
+  line("  features", llvm::join(row.features, ", "));
+  line("  kernel", row.kernel);
+  line("  because", row.reason);
+  return text;
+}
+
+void printTable(raw_ostream &os, ArrayRef<ReportRow> rows) {
+  using Key = std::pair<std::string, std::string>; // The facts, and the location without numbers.
+  llvm::MapVector<Key, SmallVector<const ReportRow *>, std::map<Key, unsigned>> groups;
+  for (const ReportRow &row : rows) {
+    std::string pattern;
+    for (auto [index, part] : llvm::enumerate(splitAtNumbers(row.location)))
+      pattern += index % 2 ? "0" : part;
+    groups[{describeFacts(row), pattern}].push_back(&row);
+  }
+
+  const size_t fused = llvm::count_if(rows, std::mem_fn(&ReportRow::isFused));
+  const size_t decomposed = llvm::count_if(rows, std::mem_fn(&ReportRow::isDecomposed));
+  std::string text;
+  llvm::raw_string_ostream body(text);
+  for (const auto &[key, alike] : groups) {
+    const ReportRow &row = *alike[0];
+    body << '\n';
+    printWrapped(body,
+                 row.isFused()        ? "fused"
+                 : row.isDecomposed() ? "decomposed"
+                                      : "left alone",
+                 foldLocations(alike), kLabelColumns);
+    body << key.first;
+  }
+  os << fused << " fused, ";
+  if (decomposed)
+    os << decomposed << " decomposed, ";
+  os << rows.size() - fused - decomposed << " left alone\n" << text;
+
+  bool isFirst = true;
+  for (auto [term, meaning] : kLegend)
+    if (StringRef(text).contains(term)) {
+      if (std::exchange(isFirst, false))
+        os << "\nlegend\n";
+      printWrapped(os, "", meaning, 2);
+    }
+}
+
+} // namespace mlir::flash

@@ -28,15 +28,17 @@ std::unique_ptr<llvm::MemoryBuffer> openGraphFile(StringRef path, std::string *e
 
 /// The advice for the dialect that `message` names, if there is any.
 static std::optional<std::string> adviseOnDialect(StringRef message) {
+  static constexpr const char *kExport = "flash-export IN.mlir -o FOLDER";
   static constexpr std::pair<const char *, const char *> kCommands[] = {
-      {"torch", "torch-mlir-opt --torch-backend-to-linalg-on-tensors-backend-pipeline"},
-      {"stablehlo", "stablehlo-opt --stablehlo-legalize-to-linalg"},
-      {"chlo", "stablehlo-opt --chlo-legalize-to-stablehlo --stablehlo-legalize-to-linalg"},
-      {"vhlo", "stablehlo-opt --stablehlo-deserialize --stablehlo-legalize-to-linalg"}};
+      {"torch",
+       "torch-mlir-opt --torch-backend-to-linalg-on-tensors-backend-pipeline IN.mlir -o OUT.mlir"},
+      {"stablehlo", kExport},
+      {"chlo", kExport},
+      {"vhlo", kExport}};
   for (auto [dialect, command] : kCommands)
     if (llvm::Regex(std::string("[`'\"!#]") + dialect + "['\".<]").match(message))
       return std::string("this graph is still in the ") + dialect +
-             " dialect; convert it with: " + command + " IN.mlir -o OUT.mlir";
+             " dialect; convert it with: " + command;
   return std::nullopt;
 }
 

@@ -28,7 +28,7 @@ def lengths(text: str) -> tuple[int, ...]:
     return tuple(map(positive, text.split(",")))
 
 
-def make_parser() -> argparse.ArgumentParser:
+def make_parser(version: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="flash-bench", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", help=f"sets ({', '.join(SETS)}) or their shapes; default: standard")
@@ -36,6 +36,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--rounds", type=positive, default=3, help="turns for each contender; its best counts")
     add("--runs", type=positive, default=5, help="calls in a turn, whose median is taken")
     add("--no-peers", action="store_true", help="time Flash alone")
+    add("--version", action="version", version=f"flash-bench {version}")
     add("--json", type=Path, metavar="FILE")
     add("--chart", type=Path, metavar="FILE.svg")
 
@@ -139,10 +140,10 @@ def run_all(timer: str, args: argparse.Namespace) -> None:
             path.write_text(render(results, machine))
 
 
-def main(timer: str) -> int:
+def main(timer: str, version: str) -> int:
     """`timer` is the path of flashrt-time."""
     try:
-        run_all(timer, make_parser().parse_args())
+        run_all(timer, make_parser(version).parse_args())
     except (OSError, ValueError) as error:
         print(f"flash-bench: {error}", file=sys.stderr)
         return 1

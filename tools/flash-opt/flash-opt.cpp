@@ -1,5 +1,6 @@
 // mlir-opt with the flash dialect and its passes.
 #include "flash/InitAll.h"
+#include "flash/Support/CommandLine.h"
 #include "flash/Support/GraphFile.h"
 #include "flash/Support/OutputFiles.h"
 #include "mlir/IR/DialectRegistry.h"
@@ -21,8 +22,11 @@ int main(int argc, char **argv) {
   std::signal(SIGXFSZ, SIG_IGN); // A write past `ulimit -f` then fails like any other.
   DialectRegistry registry;
   flash::registerEverything(registry);
-  const auto [inputPath, outputPath] =
-      registerAndParseCLIOptions(argc, argv, "Flash's attention compiler\n", registry);
+  flash::setVersionPrinter("flash-opt");
+  flash::registerFlashHelp();
+  const auto [inputPath, outputPath] = registerAndParseCLIOptions(
+      argc, argv, "Flash's attention compiler. --help-flash lists its own passes alone.\n",
+      registry);
   const MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
 
   std::string problem;
@@ -39,6 +43,9 @@ int main(int argc, char **argv) {
     // The result may replace the graph, but a report may replace neither.
     const flash::ProtectedFile graph(inputPath, "the graph");
     const flash::ProtectedFile output(outputPath == "-" ? "/dev/stdout" : outputPath, "the output");
+    if (const StringRef reproducer = config.getReproducerFilename(); !reproducer.empty())
+      if (llvm::Error error = flash::checkOutputPaths(reproducer.str()))
+        return failure(report(toString(std::move(error))));
     return MlirOptMain(stream, llvm::MemoryBuffer::getMemBuffer(*input), registry, config);
   }();
   if (failed(result)) {

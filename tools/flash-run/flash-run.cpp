@@ -1,6 +1,7 @@
 // Compiles a graph and runs it on .npy files.
 #include "flash/InitAll.h"
 #include "flash/Runner/Driver.h"
+#include "flash/Support/CommandLine.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/Timing.h"
@@ -24,7 +25,8 @@ namespace {
 cl::OptionCategory category("flash-run options");
 
 cl::opt<std::string> graphPath(cl::Positional, cl::Required,
-                               cl::desc("<graph.mlir, or - for stdin>"), cl::cat(category));
+                               cl::desc("<graph.mlir, an export's folder, or - for stdin>"),
+                               cl::cat(category));
 cl::opt<std::string> entry("entry", cl::value_desc("name"), cl::cat(category),
                            cl::desc("The function to run (default: main, or the only public one)"));
 cl::list<std::string> inputPaths("input", cl::value_desc("x.npy"), cl::cat(category),
@@ -38,6 +40,8 @@ cl::opt<bool> check("check", cl::cat(category),
 cl::opt<double> tolerance("tolerance", cl::cat(category),
                           cl::desc("The difference allowed, as a share of the largest value "
                                    "(default: 1e-4; 1e-2 if the graph uses f16; 5e-2 if bf16)"));
+cl::opt<double> absoluteTolerance("atol", cl::cat(category),
+                                  cl::desc("Also allow any difference up to this (default: 0)"));
 cl::opt<bool> print("print", cl::cat(category), cl::desc("Print the results"));
 cl::opt<uint64_t> seed("seed", cl::cat(category),
                        cl::desc("Seeds the random arguments that are used without --input"));
@@ -74,6 +78,7 @@ RunOptions getOptions(int ranks) {
           .check = check,
           .print = print,
           .tolerance = ifGiven(tolerance),
+          .absoluteTolerance = absoluteTolerance,
           .seed = ifGiven(seed),
           .threads = ifGiven(threads),
           .benchmarkRuns = ifGiven(benchmarkRuns),
@@ -107,6 +112,7 @@ int main(int argc, char **argv) {
   registerAsmPrinterCLOptions();
   registerPassManagerCLOptions();
   registerDefaultTimingManagerCLOptions();
+  setVersionPrinter("flash-run");
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(argc, argv, "Compiles a graph and runs it on .npy files\n");
   const LogicalResult result = runGraphFile(*job, getOptions(job->ranks), registry);

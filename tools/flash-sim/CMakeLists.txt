@@ -73,7 +73,8 @@ if(FLASH_SIM_ISA STREQUAL "x86-64-v4")
 endif()
 
 add_executable(flash-sim flash-sim.cpp)
-target_compile_definitions(flash-sim PRIVATE FLASH_SIM_DRIVER_DIR="../${driver_dir}")
+target_compile_definitions(flash-sim PRIVATE FLASH_SIM_DRIVER_DIR="../${driver_dir}"
+                                             FLASH_VERSION="${PROJECT_VERSION}")
 if(FLASH_SIM_ISA MATCHES ^x86-64-v)
   target_compile_definitions(flash-sim PRIVATE FLASH_SIM_ISA="${FLASH_SIM_ISA}")
 endif()

@@ -27,6 +27,7 @@ A fault in a kernel ends the command with status 70.
   --stats              print each kernel's counts when the command ends
   --stats-json FILE    write them to FILE as JSON
   --lenient            allow uncalibrated forms, and two liberties that Triton takes with wgmma
+  --version            print Flash's version
 )";
 
 [[noreturn]] void refuse(Pieces reason) {
@@ -84,6 +85,7 @@ int main(int argc, char **argv) {
                             {"stats", no_argument, nullptr, 'p'},
                             {"stats-json", required_argument, nullptr, 'j'},
                             {"lenient", no_argument, nullptr, 'l'},
+                            {"version", no_argument, nullptr, 'v'},
                             {"help", no_argument, nullptr, 'h'},
                             {}};
   setArchitecture("sm_80");
@@ -110,6 +112,9 @@ int main(int argc, char **argv) {
     case 'l':
       setenv(kLenientVariable, "1", 1);
       break;
+    case 'v':
+      std::puts("flash-sim " FLASH_VERSION);
+      return 0;
     case 'h':
       std::fputs(kUsage, stdout);
       return 0;

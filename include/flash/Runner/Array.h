@@ -88,6 +88,8 @@ struct Difference {
   double relative = 0;
   /// Where that is.
   int64_t index = 0;
+  /// The same difference, undivided.
+  double absolute = 0;
 };
 
 /// Compares arrays of one shape. A NaN matches only a NaN, and an infinity only itself.

@@ -9,10 +9,12 @@ namespace mlir::flash {
 
 /// One field for each of flash-run's flags.
 struct RunOptions {
-  std::string graph;
+  std::string graph; ///< Or an export's folder.
   std::vector<std::string> inputs, outputs, expected, shapes;
+  std::string sample; ///< No flag: the folder that `inputs` and `expected` were found in, if any.
   bool check = false, print = false;
   std::optional<double> tolerance;
+  double absoluteTolerance = 0;
   std::optional<uint64_t> seed;
   std::optional<int> threads, benchmarkRuns;
   std::optional<std::string> emit;

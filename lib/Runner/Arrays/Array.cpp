@@ -215,13 +215,13 @@ Difference compare(const Array &actual, const Array &expected) {
       gap = actual.getInteger(i) == expected.getInteger(i) && got == wanted ? 0 : INFINITY;
     else if (std::isnan(gap))
       gap = got == wanted || (std::isnan(got) && std::isnan(wanted)) ? 0 : INFINITY;
-    if (gap > worst.relative)
-      worst = {gap, i};
+    if (gap > worst.absolute)
+      worst = {.index = i, .absolute = gap};
     if (std::isfinite(wanted))
       scale = std::max(scale, std::abs(wanted));
   }
   // When zeros are expected, the difference is absolute.
-  worst.relative /= scale > 0 ? scale : 1;
+  worst.relative = worst.absolute / (scale > 0 ? scale : 1);
   return worst;
 }
 

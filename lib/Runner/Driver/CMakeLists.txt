@@ -1,5 +1,5 @@
 flash_add_library(FlashDriver INTERNAL
-  Arguments.cpp Compare.cpp Driver.cpp Emit.cpp Job.cpp Options.cpp
+  Arguments.cpp Compare.cpp Driver.cpp Emit.cpp Folder.cpp Job.cpp Options.cpp
   LINK FlashRunner FlashSupport)
 
 # Loaded only under an MPI launcher.

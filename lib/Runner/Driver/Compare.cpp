@@ -22,7 +22,7 @@ static double defaultTolerance(ModuleOp module) {
 
 Judge::Judge(ModuleOp module, const RunOptions &options)
     : tolerance(options.tolerance ? *options.tolerance : defaultTolerance(module)),
-      fused(isFused(options.compile)) {}
+      absoluteTolerance(options.absoluteTolerance), fused(isFused(options.compile)) {}
 
 bool Judge::matches(size_t number, const Array &result, const Array &expected,
                     const Twine &source) const {
@@ -35,6 +35,11 @@ bool Judge::matches(size_t number, const Array &result, const Array &expected,
   const auto exact = [](double value) {
     return llvm::format("%.9g", std::isnan(value) ? NAN : value); // A NaN's sign means nothing.
   };
+  if (difference.relative > tolerance && difference.absolute <= absoluteTolerance) {
+    llvm::outs() << "result " << number << " matches " << source << ": they differ by "
+                 << brief(difference.absolute) << '\n';
+    return true;
+  }
   if (difference.relative <= tolerance) {
     llvm::outs() << "result " << number << " matches " << source << ": they differ by "
                  << brief(difference.relative) << " of the largest value\n";

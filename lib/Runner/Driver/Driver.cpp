@@ -39,6 +39,19 @@ struct Run {
   SmallVector<Array> arguments;
 
   LogicalResult checkFileCounts(const Signature &signature) const {
+    const auto lacks = [&](StringRef prefix, size_t number) {
+      return report(llvm::formatv("'{0}' lacks {1}{2}.npy; to run without it, name '{3}'",
+                                  options.sample, prefix, number, options.graph));
+    };
+    if (!options.sample.empty()) {
+      if (options.inputs.size() < signature.arguments.size())
+        return lacks("in", options.inputs.size());
+      if (options.expected.empty() && !options.check)
+        llvm::WithColor::note() << "'" << options.sample << "' holds no expected results; --check "
+                                << "compares with the unfused graph instead\n";
+      else if (!options.expected.empty() && options.expected.size() < signature.results.size())
+        return lacks("out", options.expected.size());
+    }
     if (!options.inputs.empty() && options.inputs.size() != signature.arguments.size())
       return report(llvm::formatv("'{0}' takes {1} argument(s), but {2} --input were given",
                                   options.graph, signature.arguments.size(),
@@ -126,7 +139,8 @@ struct Run {
     return success();
   }
 
-  LogicalResult run() {
+  /// Compiles the graph, unless an earlier run has, once the files are known to be good.
+  LogicalResult run(std::optional<Executable> &executable) {
     const FailureOr<Signature> signature = Signature::of(module, options.compile.entry);
     if (failed(signature) || failed(checkFileCounts(*signature)))
       return failure();
@@ -138,8 +152,9 @@ struct Run {
     if (failed(expected))
       return failure();
 
-    const FailureOr<Executable> executable = Executable::compile(module, options.compile);
-    if (failed(executable))
+    if (!executable)
+      executable = Executable::compile(module, options.compile);
+    if (!executable)
       return failure();
     // Every rank has the whole results. The others only take part in any further calls.
     if (const FailureOr<SmallVector<Array>> results = call(*executable);
@@ -151,9 +166,14 @@ struct Run {
 
 } // namespace
 
-LogicalResult flash::runGraphFile(const Job &job, const RunOptions &options,
+LogicalResult flash::runGraphFile(const Job &job, const RunOptions &given,
                                   const DialectRegistry &registry) {
-  if (failed(checkOptions(job, options)) || failed(checkSameOptions(job, options)))
+  const FailureOr<std::vector<RunOptions>> runs = expandFolder(given);
+  if (failed(runs))
+    return failure();
+  const RunOptions &options = runs->front();
+  if (failed(checkOptions(job, options)) || failed(checkSameOptions(job, options)) ||
+      failed(report(job.checkSame({{"the number of samples", std::to_string(runs->size())}}))))
     return failure();
 
   std::deque<ProtectedFile> sources;
@@ -190,5 +210,8 @@ LogicalResult flash::runGraphFile(const Job &job, const RunOptions &options,
     return job.isFirst() ? emitGraph(*module, *options.emit, options.compile) : success();
   if (const std::optional<int> threads = options.threads ? options.threads : job.getFairThreads())
     flash_host_set_threads(*threads);
-  return Run{job, options, *module}.run();
+  std::optional<Executable> executable;
+  return success(llvm::all_of(*runs, [&](const RunOptions &each) {
+    return succeeded(Run{job, each, *module}.run(executable));
+  }));
 }

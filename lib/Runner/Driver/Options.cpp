@@ -28,6 +28,8 @@ LogicalResult checkOptions(const Job &job, const RunOptions &options) {
     return report("--benchmark must be at least 1");
   if (options.tolerance && !(*options.tolerance >= 0 && std::isfinite(*options.tolerance)))
     return report("--tolerance must be finite and not negative");
+  if (!(options.absoluteTolerance >= 0 && std::isfinite(options.absoluteTolerance)))
+    return report("--atol must be finite and not negative");
   if (!compile.fuse && isFused(compile))
     return report("--no-fuse cannot go with the pipeline option fuse=true");
   if (options.check && !isFused(compile))
@@ -53,7 +55,7 @@ LogicalResult checkSameOptions(const Job &job, const RunOptions &options) {
   const CompileOptions &compile = options.compile;
   const auto text = [](size_t number) { return std::to_string(number); };
   std::string tolerance;
-  llvm::raw_string_ostream(tolerance) << options.tolerance;
+  llvm::raw_string_ostream(tolerance) << options.tolerance << ' ' << options.absoluteTolerance;
   // Seeds and shapes are compared through the arguments that they give.
   return report(job.checkSame({{"--entry", compile.entry},
                                {"--device", compile.device},
@@ -65,7 +67,7 @@ LogicalResult checkSameOptions(const Job &job, const RunOptions &options) {
                                {"--benchmark", text(options.benchmarkRuns.value_or(0))},
                                {"--check", text(options.check)},
                                {"--print", text(options.print)},
-                               {"--tolerance", tolerance},
+                               {"--tolerance or --atol", tolerance},
                                {"the number of --output", text(options.outputs.size())},
                                {"the number of --expect", text(options.expected.size())}}));
 }

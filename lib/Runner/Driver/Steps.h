@@ -21,6 +21,12 @@ LogicalResult checkOptions(const Job &job, const RunOptions &options);
 /// Refuses ranks whose options differ, except in their threads and in the names of their files.
 LogicalResult checkSameOptions(const Job &job, const RunOptions &options);
 
+// Folder.cpp
+
+/// The runs that the options ask for, all of one graph. That is one run, unless they name the
+/// folder of an export: then there is one for each sample in it, with that sample's files.
+FailureOr<std::vector<RunOptions>> expandFolder(const RunOptions &options);
+
 // Arguments.cpp
 
 /// The graph's arguments, from files or at random. Refuses ranks whose arguments differ.
@@ -42,7 +48,7 @@ public:
                const Twine &source) const;
 
 private:
-  double tolerance;
+  double tolerance, absoluteTolerance;
   bool fused;
 };
 

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import flashrt
 
-PAGE = (Path(__file__).resolve().parents[2] / "docs/python.md").read_text()
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+PAGE = (DOCS / "python.md").read_text()
 
 
-def run_examples(section):
+def run_examples(section, page="python.md"):
     """Runs a section's examples as one program."""
-    text = PAGE.partition(f"\n## {section}\n")[2].partition("\n## ")[0]
+    text = (DOCS / page).read_text().partition(f"\n## {section}\n")[2].partition("\n## ")[0]
     examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert examples, f"{section} has no examples"
-    exec(compile("\n".join(examples), f"docs/python.md, {section}", "exec"), {})
+    exec(compile("\n".join(examples), f"docs/{page}, {section}", "exec"), {})
 
 
 class Docs(unittest.TestCase):

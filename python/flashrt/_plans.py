@@ -94,7 +94,7 @@ def _maker(like: Tensor, query: Tensor) -> Callable[[Tensor], Tensor]:
         return lambda _: np.empty(shape, dtype)
     strides = like.stride()
     if (shape, strides, dtype) == (query.shape, query.stride(), query.dtype):
-        return sys.modules["torch"].empty_like  # type: ignore[no-any-return]
+        return sys.modules["torch"].empty_like
     return operator.methodcaller("new_empty_strided", shape, strides, dtype=dtype)
 
 

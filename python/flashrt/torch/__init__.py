@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 import torch
+from torch.distributed.tensor import DTensor
 
 from .. import _settings
 from .._operands import INPUTS, OPERANDS
@@ -48,6 +49,8 @@ def _store_probabilities(destination: Any, given: dict[str, Any]) -> None:
         destination = torch.from_dlpack(destination)
     with torch.no_grad():
         found = torch.ops.flashrt.attention_probabilities.default(**given)
+    if isinstance(found, DTensor) and not isinstance(destination, DTensor):
+        found = found.full_tensor()
     if destination.shape != found.shape or destination.dtype != found.dtype:
         raise ValueError(
             f"probabilities must be {list(found.shape)} of {found.dtype}, "

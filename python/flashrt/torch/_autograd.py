@@ -14,6 +14,7 @@ from torch.autograd.function import _SingleLevelFunction
 
 from .._library import UnsupportedError
 from .._operands import DIFFERENTIABLE, OPTIONAL_GRADIENTS
+from . import _distributed
 from ._kernels import KERNELS
 from ._schema import BACKWARD, FORWARD, LIBRARY, PROBABILITIES, Operator
 
@@ -89,6 +90,8 @@ def _register(operator: Operator, node: type[_NoDerivative]) -> None:
             _check_differentiable(operator.given(tensors, {}))
         if keys.raw_repr() in _PLAIN_KEYS:  # The dispatcher would take longer than the rest.
             results = kernel(tensors, settings)
+        elif operator is FORWARD and _distributed.is_distributed(tensors):
+            return _distributed.attention(tensors, settings)
         else:
             with torch._C._AutoDispatchBelowAutograd():
                 below = keys & torch._C._after_autograd_keyset

@@ -14,6 +14,12 @@ def say(message: str) -> None:
     print(f"flash-export: {message}", file=sys.stderr, flush=True)
 
 
+def summarise(error: BaseException) -> str:
+    """The start of a library's message, which may go on for pages."""
+    lines = [line.strip()[:300] for line in str(error).splitlines() if line.strip()]
+    return f"{type(error).__name__}: " + "\n  ".join(lines[:3])
+
+
 @contextmanager
 def step(activity: str) -> Iterator[None]:
     """Announces a stretch of work, and names it in whatever a library raises meanwhile."""
@@ -24,8 +30,6 @@ def step(activity: str) -> Iterator[None]:
     except ExportError:
         raise
     except Exception as error:
-        lines = [line[:300] for line in str(error).splitlines() if line.strip()]
-        cause = "\n  ".join(lines[:6])
-        raise ExportError(f"{activity} failed: {type(error).__name__}: {cause}") from error
+        raise ExportError(f"{activity} failed: {summarise(error)}") from error
     if (seconds := time.monotonic() - start) >= 5:
         say(f"  took {seconds:.0f} s")

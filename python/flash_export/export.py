@@ -28,6 +28,10 @@ def _load(options: Options) -> Model:
         from . import onnx_file
 
         return onnx_file.OnnxModel(options)
+    if options.kind == "stablehlo":
+        from . import stablehlo_file
+
+        return stablehlo_file.StableHloModel(options)
     return pytorch.load(options)
 
 
@@ -65,10 +69,8 @@ def _write(model: Model, output: Path, options: Options) -> None:
     with step("computing the expected outputs"):
         samples = _samples(model, program)
     inputs, outputs = next(iter(samples.values()))
-    with step("importing the graph"):
-        module = program.to_torch_dialect()
-    with step("lowering it to linalg"):
-        lowering.lower(module)
+    with step("converting the graph to linalg"):
+        module = program.to_linalg()
         lowering.mark_unsigned_results(module, outputs)
         assertions.insert(module, program.conditions)
         graph = lowering.to_text(module, locations=not options.no_locations)

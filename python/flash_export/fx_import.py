@@ -1,7 +1,5 @@
 """From PyTorch's decomposed graph to the torch dialect."""
 
-import re
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,6 +7,8 @@ from torch_mlir import ir
 from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras import fx_importer
 
+from . import places
+from .console import ExportError, summarise
 from .lowering import run_passes
 
 
@@ -41,15 +41,27 @@ class _Weights(fx_importer.FxImporterHooks):
 class _Locations(fx_importer.ContextCache):
     """Locates an op by its submodule and its line, in place of a call stack of absolute paths."""
 
+    latest: torch.fx.Node | None = None
+
     def get_node_location(self, node: torch.fx.Node) -> ir.Location:
-        frames = re.findall(r'File "([^"]+)", line (\d+),', node.meta.get("stack_trace") or "")
-        if not frames:
+        self.latest = node
+        submodule, file, line = places.locate(node)
+        if not file:
             return ir.Location.unknown(self._c)
-        path, line = frames[-1]
-        _, installed, within = path.rpartition("site-packages/")
-        place = ir.Location.file(within if installed else Path(path).name, int(line), 0, self._c)
-        submodules = [name for name, _ in node.meta.get("nn_module_stack", {}).values() if name]
-        return ir.Location.name(submodules[-1], place, self._c) if submodules else place
+        place = ir.Location.file(file, line, 0, self._c)
+        return ir.Location.name(submodule, place, self._c) if submodule else place
+
+
+def _copy_listed_weights(graph: torch.fx.Graph) -> None:
+    """The importer takes a weight as an argument, but not within a list, as `cat` and `index` have."""
+    for weight in graph.find_nodes(op="placeholder"):
+        for user in list(weight.users):
+            lists = [arg for arg in user.args if isinstance(arg, list | tuple)]
+            if isinstance(weight.meta.get("val"), torch.Tensor) and any(weight in x for x in lists):
+                with graph.inserting_before(user):
+                    copy = graph.call_function(torch.ops.aten.clone.default, (weight,))
+                copy.meta = user.meta | {"val": weight.meta["val"], "tensor_meta": None}
+                user.replace_input_with(weight, copy)
 
 
 def _keep_assertions(graph: torch.fx.Graph) -> None:
@@ -72,10 +84,17 @@ def to_torch_dialect(program: torch.export.ExportedProgram) -> ir.Module:
         program.state_dict[name] = program.constants[name]
 
     _keep_assertions(program.graph)
+    _copy_listed_weights(program.graph)
     context = ir.Context()
     torch_dialect.register_dialect(context)
     importer = fx_importer.FxImporter(context=context, hooks=_Weights())
     importer._cc = _Locations(context, py_attr_tracker=importer._py_attr_tracker)
-    importer.import_frozen_program(program, func_name="main")
+    try:
+        importer.import_frozen_program(program, func_name="main")
+    except Exception as error:
+        if not (node := importer._cc.latest):
+            raise
+        what = f"{node.target}, {places.describe(node)}"
+        raise ExportError(f"torch-mlir cannot import {what}: {summarise(error)}") from error
     run_passes(importer.module, "torchdynamo-export-to-torch-backend-pipeline")
     return importer.module

@@ -9,7 +9,7 @@ import transformers
 from .console import ExportError
 from .model import DTYPES, SampleShape, Tensors, sample_shapes
 from .options import Options
-from .pytorch import TorchModel
+from .pytorch import TorchModel, use_dense_experts
 
 _PAST = "past_key_values"
 
@@ -77,20 +77,33 @@ def _instantiate(options: Options) -> transformers.PreTrainedModel:
     else:
         architecture = known[0] if known else transformers.AutoModel
         model = architecture.from_pretrained(options.source, config=config, **how)
-    # The other ways of running a mixture of experts make shapes that depend on the data.
-    if model._can_set_experts_implementation():
-        model.set_experts_implementation("batched_mm")
+    use_dense_experts(model)
     return model.eval()
 
 
+def _text_config(model: transformers.PreTrainedModel) -> transformers.PreTrainedConfig:
+    return getattr(model.config, "text_config", None) or model.config
+
+
+def _limits(model: transformers.PreTrainedModel) -> dict[str, int]:
+    """The settings that bound a sequence's length. A model with no bound may say -1."""
+    names = "max_position_embeddings", "max_target_positions"
+    given = {name: getattr(_text_config(model), name, None) or 0 for name in names}
+    return {name: limit for name, limit in given.items() if limit > 0}
+
+
 def _tokens(model: transformers.PreTrainedModel, shape: SampleShape) -> torch.Tensor:
-    config = model.config
-    for limit in "max_position_embeddings", "max_target_positions":
-        if shape.length > (getattr(config, limit, None) or shape.length):
-            raise ExportError(
-                f"{shape.length} tokens exceed the model's {limit} of {getattr(config, limit)}"
-            )
-    return torch.randint(config.vocab_size, (shape.batch, shape.length))
+    for name, limit in _limits(model).items():
+        if shape.length > limit:
+            raise ExportError(f"{shape.length} tokens exceed the model's {name} of {limit}")
+    return torch.randint(_text_config(model).vocab_size, (shape.batch, shape.length))
+
+
+def _pixels(config: transformers.PreTrainedConfig, batch: int) -> torch.Tensor:
+    size = config.image_size
+    return torch.randn(
+        batch, config.num_channels, *((size, size) if isinstance(size, int) else size)
+    )
 
 
 def _decode_step(
@@ -118,10 +131,11 @@ def _sample(
     config, main = model.config, model.main_input_name
     if main == "input_ids":
         inputs = {main: _tokens(model, shape), "attention_mask": shape.mask()}
+        # A pair of encoders, as in CLIP, compares each text with each image.
+        if hasattr(model, "get_text_features") and hasattr(model, "get_image_features"):
+            inputs["pixel_values"] = _pixels(config.vision_config, shape.batch).to(model.dtype)
     elif main == "pixel_values" and hasattr(config, "image_size"):
-        size = config.image_size
-        sides = (size, size) if isinstance(size, int) else size
-        inputs = {main: torch.randn(shape.batch, config.num_channels, *sides).to(model.dtype)}
+        inputs = {main: _pixels(config, shape.batch).to(model.dtype)}
     elif main == "input_features" and hasattr(config, "max_source_positions"):
         frames = 2 * config.max_source_positions
         inputs = {main: torch.randn(shape.batch, config.num_mel_bins, frames).to(model.dtype)}
@@ -157,6 +171,8 @@ def _dynamic_axes(name: str, options: Options) -> dict[int, Any]:
 
 def load(options: Options) -> TorchModel:
     model = _instantiate(options)
+    if not (options.length_is_given or options.lengths):
+        options.length = min([options.length, *_limits(model).values()])
     named = {name: _sample(model, shape, options) for name, shape in sample_shapes(options).items()}
     names = list(next(iter(named.values())))
     samples = {name: tuple(inputs.values()) for name, inputs in named.items()}

@@ -9,6 +9,7 @@ from torch_mlir.passmanager import PassManager
 
 from . import scalars, tm_tensor, views
 from .console import ExportError
+from .places import describe
 
 _RUNNABLE_DIALECTS = {
     "affine",
@@ -26,7 +27,7 @@ _RUNNABLE_DIALECTS = {
 _RESOURCES = "\n{-#\n"
 
 
-def _operations(module: ir.Module) -> list[ir.Operation]:
+def operations(module: ir.Module) -> list[ir.Operation]:
     found = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
@@ -40,13 +41,15 @@ def _operations(module: ir.Module) -> list[ir.Operation]:
 def _explain(module: ir.Module, error: ir.MLIRError) -> str:
     """An op that torch-mlir lacks is reported as a `torch.operator`, or by one of its constants."""
     first = error.error_diagnostics[0]
-    reason, location = first.message.partition(": %")[0], first.location
-    for op in _operations(module):
+    reason, location = first.message.partition(": %")[0].partition("\n")[0], first.location
+    for op in operations(module):
         if op.name == "torch.operator" and op.name in reason:
-            return f"torch-mlir lacks {op.attributes['name'].value}, at {op.location}"
+            return f"torch-mlir lacks {op.attributes['name'].value}, {describe(op.location)}"
         if op.name.startswith(("torch.aten.", "torch.prims.")) and "'torch.constant" in reason:
-            return f"torch-mlir cannot lower this use of {op.name}, at {op.location}"
-    return f"torch-mlir cannot lower the op at {location}: {reason[:300]}"
+            return f"torch-mlir cannot lower this use of {op.name}, {describe(op.location)}"
+    there = (op.name for op in operations(module) if op.location == location)
+    what = next((name for name in there if name.startswith("torch.aten.")), "the op")
+    return f"torch-mlir cannot lower {what}, {describe(location)}: {reason[:300]}"
 
 
 def run_passes(module: ir.Module, pipeline: str) -> None:
@@ -59,23 +62,28 @@ def run_passes(module: ir.Module, pipeline: str) -> None:
             raise ExportError(_explain(module, error)) from error
 
 
-def lower(module: ir.Module) -> None:
+def lower(module: ir.Module) -> ir.Module:
     """Leaves only upstream ops on tensors, and tm_tensor.attention, which the compiler reads."""
-    for op in [op for op in _operations(module) if views.is_ambiguous(op)]:
+    for op in [op for op in operations(module) if views.is_ambiguous(op)]:
         views.rewrite(op)
     run_passes(module, "torch-backend-to-linalg-on-tensors-backend-pipeline, symbol-dce")
-    for op in [op for op in _operations(module) if op.name in scalars.REPAIRS]:
+    for op in [op for op in operations(module) if op.name in scalars.REPAIRS]:
         scalars.REPAIRS[op.name](op)
-    for op in [op for op in _operations(module) if op.name in tm_tensor.REWRITES]:
+    for op in [op for op in operations(module) if op.name in tm_tensor.REWRITES]:
         tm_tensor.rewrite(op)
-    for op in _operations(module):
+    return require_runnable(module)
+
+
+def require_runnable(module: ir.Module) -> ir.Module:
+    for op in operations(module):
         if op.name.partition(".")[0] not in _RUNNABLE_DIALECTS and op.name != "tm_tensor.attention":
             hint = (
                 "; does the model draw random numbers?" if op.name.startswith("ml_program") else ""
             )
             raise ExportError(
-                f"the graph needs {op.name} at {op.location}, which flash-run lacks{hint}"
+                f"the graph needs {op.name}, {describe(op.location)}, which flash-run lacks{hint}"
             )
+    return module
 
 
 def mark_unsigned_results(module: ir.Module, outputs: Sequence[torch.Tensor]) -> None:
@@ -83,8 +91,9 @@ def mark_unsigned_results(module: ir.Module, outputs: Sequence[torch.Tensor]) ->
     main = ir.SymbolTable(module.operation)["main"]
     end = main.entry_block.operations[-1]
     with module.context, end.location, ir.InsertionPoint(end):
-        for index, (result, output) in enumerate(zip(end.operands, outputs, strict=True)):
-            if output.dtype != torch.bool and not output.dtype.is_signed:
+        for index, (result, output) in enumerate(zip(end.operands, outputs, strict=False)):
+            is_unsigned = output.dtype != torch.bool and not output.dtype.is_signed
+            if is_unsigned and result.type.element_type.is_signless:
                 element = ir.IntegerType.get_unsigned(8 * output.element_size())
                 unsigned = ir.RankedTensorType.get(result.type.shape, element)
                 end.operands[index] = builtin.unrealized_conversion_cast([unsigned], [result])

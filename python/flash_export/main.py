@@ -7,10 +7,10 @@ from . import environment, options
 from .console import ExportError, say, step
 
 
-def main() -> int:
+def main(version: str) -> int:
     chosen = None
     try:
-        chosen = options.parse(sys.argv[1:])
+        chosen = options.parse(sys.argv[1:], version)
         environment.enter()
         with step("starting PyTorch"):
             from .export import export

@@ -21,10 +21,10 @@ class Program(Protocol):
     conditions: list[Condition]
 
     def run(self, inputs: Tensors) -> Tensors:
-        """Computes the expected outputs."""
+        """Computes the expected outputs, or none if that would take too long."""
 
-    def to_torch_dialect(self) -> ir.Module:
-        """Imports it as a function `main`, in the form that torch-mlir's backends take."""
+    def to_linalg(self) -> ir.Module:
+        """Converts it to a function `main` that flash-run can run."""
 
 
 class Model(Protocol):

@@ -5,18 +5,13 @@ As for PyTorch's ops in `corrections`, a rule sees one node, and returns others 
 
 import math
 import re
-from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
 from .console import ExportError
-
-Nodes: TypeAlias = list[NodeProto]
-Types: TypeAlias = dict[str, onnx.TypeProto.Tensor]
-Rule: TypeAlias = Callable[[NodeProto, Types], Nodes | None]
+from .onnx_builder import Nodes, Rule, Types, apply, attribute
 
 _FLOATS = TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE
 _LONG_UNSIGNED = TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64
@@ -34,11 +29,6 @@ _WIDER = {
     **{(op, TensorProto.UINT8): TensorProto.INT64 for op in _READ_AS_SIGNED},
     ("MaxPool", TensorProto.UINT8): TensorProto.FLOAT,
 }
-
-
-def _attribute(node: NodeProto, name: str, default: object = None) -> object:
-    given = (helper.get_attribute_value(one) for one in node.attribute if one.name == name)
-    return next(given, default)
 
 
 def _rewired(node: NodeProto, inputs: list[str], outputs: list[str]) -> NodeProto:
@@ -89,7 +79,7 @@ def _widen(node: NodeProto, types: Types) -> Nodes | None:
 
 def _gelu(node: NodeProto, types: Types) -> Nodes | None:
     """torch-mlir's tanh form takes pi for 3.14. Half of 1 + tanh(u) is the sigmoid of 2u."""
-    if _attribute(node, "approximate") != b"tanh":
+    if attribute(node, "approximate") != b"tanh":
         return None
     factor = math.sqrt(8 / math.pi)
     return _spell(
@@ -116,7 +106,7 @@ def _sign(node: NodeProto, types: Types) -> Nodes | None:
 
 def _fmod(node: NodeProto, types: Types) -> Nodes | None:
     """torch-mlir's loses all digits once the quotient is large; its other remainder is exact."""
-    if types[node.input[0]].elem_type not in _FLOATS or not _attribute(node, "fmod"):
+    if types[node.input[0]].elem_type not in _FLOATS or not attribute(node, "fmod"):
         return None
     return _spell(
         node,
@@ -145,9 +135,9 @@ def _log_sum_exp(node: NodeProto, types: Types) -> Nodes | None:
            y0 = Add(rest, offset)""",
     )
     nodes[0].op_type = nodes[-2].op_type = "ReduceMax"
-    for attribute in nodes[0].attribute:
-        if attribute.name == "keepdims":
-            attribute.i = 1
+    for setting in nodes[0].attribute:
+        if setting.name == "keepdims":
+            setting.i = 1
     return nodes
 
 
@@ -156,7 +146,7 @@ def _pooled_indices(node: NodeProto, types: Types) -> Nodes | None:
     if not any(node.output[1:]):
         return None
     shape = [dim.dim_value for dim in types[node.input[0]].shape.dim]
-    if not all(shape) or _attribute(node, "storage_order"):
+    if not all(shape) or attribute(node, "storage_order"):
         raise ExportError(f"cannot export the indices of a dynamic or column-major '{node.name}'")
     starts = np.arange(0, math.prod(shape), math.prod(shape[2:]))
     nodes = _spell(node, "y0, within = Same(x0)\n starts = Constant()\n y1 = Add(within, starts)")
@@ -170,7 +160,7 @@ def _checked_coordinates(node: NodeProto, types: Types) -> Nodes | None:
 
     If one is, we move them all past the end, which stops the graph.
     """
-    count, first = types[node.input[1]].shape.dim[-1].dim_value, _attribute(node, "batch_dims", 0)
+    count, first = types[node.input[1]].shape.dim[-1].dim_value, attribute(node, "batch_dims", 0)
     assert isinstance(first, int)
     return _spell(
         node,
@@ -200,27 +190,10 @@ _RULES: dict[str, Rule] = {
 }
 
 
-def _apply(rule: Rule, graph: onnx.GraphProto, outer: Types) -> None:
-    types = dict(outer)
-    for value in graph.initializer:
-        types[value.name] = helper.make_tensor_type_proto(value.data_type, value.dims).tensor_type
-    for value in (*graph.input, *graph.value_info, *graph.output):
-        types[value.name] = value.type.tensor_type
-    nodes = []
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _apply(rule, attribute.g, types)
-        is_known = node.input and all(name in types for name in node.input if name)
-        nodes += (is_known and rule(node, types)) or [node]
-    graph.ClearField("node")
-    graph.node.extend(nodes)
-
-
-def corrected(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Also infers the types of all values."""
+def corrected(model: onnx.ModelProto, weights: set[str]) -> onnx.ModelProto:
+    """Also infers the types of all values. The inputs named in `weights` are constant."""
     # Coordinates that follow from sizes alone, as a mask's do, stay as plain as they are.
-    from_data = {value.name for value in model.graph.input}
+    from_data = {value.name for value in model.graph.input} - weights
     for node in model.graph.node:
         if node.op_type not in ("Shape", "Size") and from_data.intersection(node.input):
             from_data.update(node.output)
@@ -234,5 +207,5 @@ def corrected(model: onnx.ModelProto) -> onnx.ModelProto:
     # Widening comes first, since a rule's own nodes need it too.
     for rule in _widen, respell:
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-        _apply(rule, model.graph, {})
+        apply(rule, model.graph)
     return onnx.shape_inference.infer_shapes(model, data_prop=True)

@@ -1,36 +1,64 @@
 """ONNX models, imported by torch-mlir and run by ONNX Runtime."""
 
-from pathlib import Path
+import copy
+import math
 from typing import Any
 
-import numpy as np
 import onnx
+import onnx.reference
 import onnxruntime
 import onnxscript.optimizer
 import torch
+from onnx import helper
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 from torch_mlir import ir
 from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras import onnx_importer
 
-from . import onnx_corrections
+from . import onnx_attention, onnx_corrections
 from .assertions import Condition
-from .console import ExportError
-from .lowering import run_passes
-from .model import SampleShape, Tensors, sample_shapes
+from .console import say, summarise
+from .declared import Declared, make_samples, to_numpy, to_torch
+from .lowering import lower, run_passes
+from .model import Tensors
 from .options import Options
 
 # torch-mlir's conversions are written for the newer forms of ONNX's ops.
 _OLDEST_OPSET = 17
 
-# An ONNX file does not say how large its vocabulary is, so made-up tokens stay below this.
-_SMALL_VOCABULARY = 100
+# A constant of more elements than this is taken for a weight, on which no shape depends.
+_FOLDED_ELEMENTS = 8192
+
+
+def _set_weights_aside(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
+    """Makes inputs of the large initializers. ONNX's tools copy a model, and stop at 2 GB."""
+    weights = [tensor for tensor in graph.initializer if math.prod(tensor.dims) > _FOLDED_ELEMENTS]
+    names = {tensor.name for tensor in graph.initializer}
+    for field, gone in (graph.input, names), (graph.initializer, {w.name for w in weights}):
+        for index in reversed(range(len(field))):
+            if field[index].name in gone:
+                del field[index]
+    graph.input.extend(helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in weights)
+    return weights
 
 
 def _import(proto: onnx.ModelProto) -> ir.Module:
+    """Consumes `proto`."""
+    weights = _set_weights_aside(proto.graph)
+    proto = onnx.ModelProto.FromString(proto.SerializeToString())
     opset = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
     if opset < _OLDEST_OPSET:
         proto = onnx.version_converter.convert_version(proto, _OLDEST_OPSET)
-    proto = onnx_corrections.corrected(proto)
+    # Folding the arithmetic on shapes carries the inputs' sizes through the whole graph.
+    proto = onnxscript.optimizer.optimize(proto)
+    proto = onnxscript.optimizer.optimize(
+        onnx_attention.spelled_out(proto, max(opset, _OLDEST_OPSET))
+    )
+    proto = onnx_corrections.corrected(proto, {weight.name for weight in weights})
+    del proto.graph.input[len(proto.graph.input) - len(weights) :]
+    for weight in weights:
+        proto.graph.initializer.add().CopyFrom(weight)
+
     proto.graph.name = "main"
     context = ir.Context()
     torch_dialect.register_dialect(context)
@@ -53,35 +81,34 @@ def import_through_onnx(program: torch.export.ExportedProgram) -> ir.Module:
     return _import(exported.model_proto)
 
 
-def _open_axes(value: onnx.ValueInfoProto) -> dict[int, str]:
-    """An open first axis is taken for the batch, and any other for the length."""
-    dims = enumerate(value.type.tensor_type.shape.dim)
-    return {
-        axis: "length" if axis else "batch" for axis, dim in dims if not dim.HasField("dim_value")
-    }
+def _declare(value: onnx.ValueInfoProto) -> Declared:
+    kind = value.type.tensor_type
+    sizes = [dim.dim_value if dim.HasField("dim_value") else None for dim in kind.shape.dim]
+    return Declared(value.name, sizes, helper.tensor_dtype_to_np_dtype(kind.elem_type))
 
 
-def _make_up(value: onnx.ValueInfoProto, shape: SampleShape) -> torch.Tensor:
-    sizes = [dim.dim_value for dim in value.type.tensor_type.shape.dim]
-    for axis, role in _open_axes(value).items():
-        sizes[axis] = getattr(shape, role)
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-    if "mask" in value.name and len(sizes) == 2:
-        data = SampleShape(sizes[0], sizes[1], shape.padding, shape.lengths).mask()
-    elif np.issubdtype(dtype, np.floating):
-        data = torch.randn(sizes)
-    elif "position" in value.name and sizes:
-        data = torch.arange(sizes[-1]).expand(sizes)
-    else:
-        data = torch.randint(1 if "type" in value.name else _SMALL_VOCABULARY, sizes)
-    return torch.from_numpy(data.numpy().astype(dtype, order="C"))
+def _suits_onnx_runtime(graph: onnx.GraphProto, options: Options) -> bool:
+    """Its Python interface passes no bf16, and its `Attention` departs from the standard's."""
+    values = *graph.input, *graph.output
+    if any(value.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16 for value in values):
+        return False
+    is_standard = all(node.domain in ("", "ai.onnx") for node in graph.node)
+    attends = any(node.op_type == "Attention" for node in graph.node)
+    return bool(options.benchmark) or not (is_standard and attends)
 
 
-def _read(path: Path) -> torch.Tensor:
-    try:
-        return torch.from_numpy(np.load(path))
-    except (ValueError, TypeError, EOFError) as error:
-        raise ExportError(f"{path}: not a readable .npy file: {error}") from error
+def _start(proto: onnx.ModelProto, options: Options) -> Any:
+    """Something with ONNX Runtime's method `run`."""
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = options.threads or 0
+    settings.log_severity_level = 4
+    if _suits_onnx_runtime(proto.graph, options):
+        try:
+            return onnxruntime.InferenceSession(options.source, settings)
+        except (ort_errors.NotImplemented, ort_errors.Fail) as error:
+            say(f"  ONNX Runtime cannot run it: {summarise(error)}")
+    say("  it is run by ONNX's reference implementation")
+    return onnx.reference.ReferenceEvaluator(proto)
 
 
 class OnnxModel:
@@ -90,38 +117,30 @@ class OnnxModel:
     def __init__(self, options: Options) -> None:
         self.conditions: list[Condition] = []
         self._proto = onnx.load(options.source)
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = options.threads or 0
-        self._session = onnxruntime.InferenceSession(options.source, settings)
-        self.input_names = [value.name for value in self._session.get_inputs()]
-        values = [value for value in self._proto.graph.input if value.name in self.input_names]
+        graph = self._proto.graph
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            for dim in value.type.tensor_type.shape.dim:
+                if dim.dim_value < 0:  # Some writers mark an open axis so.
+                    dim.Clear()
+        self._session = _start(self._proto, options)
 
-        self.samples: dict[str, Tensors]
-        if not options.input:
-            self.samples = {
-                name: tuple(_make_up(value, shape) for value in values)
-                for name, shape in sample_shapes(options).items()
-            }
-        elif len(options.input) == len(values):
-            self.samples = {"given": tuple(_read(path) for path in options.input)}
-        else:
-            raise ExportError(
-                f"{options.source} takes {len(values)} inputs ({', '.join(self.input_names)}), "
-                f"but --input gives {len(options.input)}"
-            )
-
-        for value, tensor in zip(values, next(iter(self.samples.values())), strict=True):
-            for axis, role in _open_axes(value).items():
+        stored = {tensor.name for tensor in graph.initializer}
+        values = [value for value in graph.input if value.name not in stored]
+        declared = list(map(_declare, values))
+        self.input_names = [value.name for value in values]
+        self.samples = make_samples(declared, options)
+        first = next(iter(self.samples.values()))
+        for value, known, tensor in zip(values, declared, first, strict=True):
+            for axis, role in known.open_axes().items():
                 if role not in options.dynamic:
                     value.type.tensor_type.shape.dim[axis].dim_value = tensor.shape[axis]
 
     def run(self, inputs: Tensors) -> Tensors:
-        feed = {name: x.numpy() for name, x in zip(self.input_names, inputs, strict=True)}
-        return tuple(map(torch.from_numpy, self._session.run(None, feed)))
+        feed = dict(zip(self.input_names, map(to_numpy, inputs), strict=True))
+        return tuple(map(to_torch, self._session.run(None, feed)))
 
     def trace(self, options: Options) -> "OnnxModel":
         return self
 
-    def to_torch_dialect(self) -> ir.Module:
-        # Folding the arithmetic on shapes carries the sizes fixed above through the whole graph.
-        return _import(onnxscript.optimizer.optimize(self._proto))
+    def to_linalg(self) -> ir.Module:
+        return lower(_import(copy.deepcopy(self._proto)))

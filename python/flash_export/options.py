@@ -12,19 +12,19 @@ from .console import ExportError
 
 PADDINGS = ("none", "left", "right")
 
-Kind = Literal["transformers", "module", "onnx"]
+Kind = Literal["transformers", "module", "onnx", "stablehlo"]
 
 # The options that suit only some kinds of source. Other kinds reject them, never ignore them.
 _KINDS_OF_OPTION: dict[str, tuple[Kind, ...]] = {
-    "batch": ("transformers", "onnx"),
-    "length": ("transformers", "onnx"),
+    "batch": ("transformers", "onnx", "stablehlo"),
+    "length": ("transformers", "onnx", "stablehlo"),
     "lengths": ("transformers", "onnx"),
     "padding": ("transformers", "onnx"),
     "dynamic": ("transformers", "onnx"),
     "dtype": ("transformers", "module"),
     "through_onnx": ("transformers", "module"),
     "keep_sdpa": ("transformers", "module"),
-    "input": ("onnx",),
+    "input": ("onnx", "stablehlo"),
     "attention": ("transformers",),
     "cache": ("transformers",),
     "decoder_length": ("transformers",),
@@ -93,7 +93,7 @@ def _setting(text: str) -> tuple[str, Any]:
         return key, value
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(version: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="flash-export",
         description="Writes a model as graph.mlir (linalg on tensors), with sample inputs "
@@ -101,7 +101,10 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("source", help="a Hugging Face model name or folder, FILE.py:FACTORY, or FILE.onnx")
+    add(
+        "source",
+        help="a Hugging Face model name or folder, FILE.py:FACTORY, FILE.onnx, or StableHLO in FILE.mlir",
+    )
     add("-o", "--output", type=Path, metavar="FOLDER", help="where to write the export")
     add("--dtype", choices=["f32", "f16", "bf16"], help="element type of weights and activations")
     add("--through-onnx", action="store_true", help="convert to ONNX first, and import that")
@@ -111,6 +114,7 @@ def _parser() -> argparse.ArgumentParser:
         "--benchmark", type=_positive, metavar="N", help="time N calls of the framework; print JSON"
     )
     add("--threads", type=_positive, metavar="N", help="threads for the framework")
+    add("--version", action="version", version=f"flash-export {version}")
     add("--traceback", action="store_true", help="show where an error was raised")
 
     add = parser.add_argument_group("inputs").add_argument
@@ -129,7 +133,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="batch,length",
         help="sizes left open",
     )
-    add("--input", type=Path, action="append", metavar="X.npy", help="ONNX inputs, in order")
+    add("--input", type=Path, action="append", metavar="X.npy", help="a file's inputs, in order")
 
     add = parser.add_argument_group("Hugging Face models").add_argument
     add("--attention", choices=["eager", "sdpa"], help="default: the model's own choice")
@@ -159,8 +163,10 @@ def _kind_of(source: str) -> Kind:
         raise ExportError(f"{source}: name the function that makes the module, as FILE.py:FACTORY")
     elif source.endswith(".onnx"):
         kind, file = "onnx", source
+    elif source.endswith((".mlir", ".mlirbc", ".stablehlo")):
+        kind, file = "stablehlo", source
     elif Path(source).is_file():
-        raise ExportError(f"{source}: a file must be FILE.py:FACTORY or FILE.onnx")
+        raise ExportError(f"{source}: a file must be FILE.py:FACTORY, FILE.onnx or FILE.mlir")
     else:
         return "transformers"
     if not Path(file).is_file():
@@ -195,8 +201,8 @@ def _settle_sizes(args: argparse.Namespace) -> None:
             )
 
 
-def parse(arguments: Sequence[str]) -> Options:
-    args = _parser().parse_args(arguments)
+def parse(arguments: Sequence[str], version: str = "") -> Options:
+    args = _parser(version).parse_args(arguments)
     kind = _kind_of(args.source)
     for name, kinds in _KINDS_OF_OPTION.items():
         if getattr(args, name) and kind not in kinds:
@@ -204,6 +210,8 @@ def parse(arguments: Sequence[str]) -> Options:
     for name in "batch", "length", "lengths", "padding":
         if args.input and getattr(args, name):
             raise ExportError(f"--{name} does not apply with --input, whose files set the sizes")
+    if args.benchmark and kind == "stablehlo":
+        raise ExportError(f"--benchmark does not apply to {args.source}")
     if args.keep_sdpa and args.through_onnx:
         raise ExportError("--keep-sdpa does not apply with --through-onnx")
     if not args.output and not args.benchmark:

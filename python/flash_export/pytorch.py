@@ -11,8 +11,9 @@ from torch.utils._pytree import tree_leaves
 from torch_mlir import ir
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
-from . import corrections, fx_import, guards
-from .console import ExportError
+from . import corrections, fx_import, guards, lowering, places
+from .console import ExportError, summarise
+from .corrections import complex_numbers
 from .model import DTYPES, Tensors
 from .options import Options
 
@@ -51,6 +52,22 @@ def _refuse_changes_in_place(signature: torch.export.ExportGraphSignature) -> No
         )
 
 
+def _export(model: TorchModel, inputs: Tensors) -> torch.export.ExportedProgram:
+    try:
+        return torch.export.export(model.module, inputs, dynamic_shapes=model.dynamic_shapes)
+    except Exception as error:
+        if not (place := places.describe_raiser(error, model.module)):
+            raise
+        raise ExportError(f"tracing the model failed {place}: {summarise(error)}") from error
+
+
+def use_dense_experts(module: torch.nn.Module) -> None:
+    """transformers' other ways of running a mixture of experts make shapes that depend on data."""
+    for part in module.modules():
+        if getattr(part, "_can_set_experts_implementation", bool)():
+            part.set_experts_implementation("batched_mm")
+
+
 class TorchProgram:
     """A traced module. Its eager self may differ, as by a fast path that zeroes padded rows."""
 
@@ -58,7 +75,11 @@ class TorchProgram:
         inputs = next(iter(model.samples.values()))
         keep_tensors = model.module.register_forward_hook(lambda _, __, out: _tensors_of(out))
         with keep_tensors, torch.no_grad(), guards.noting_branches(model.shortcuts) as branches:
-            traced = torch.export.export(model.module, inputs, dynamic_shapes=model.dynamic_shapes)
+            traced = _export(model, inputs)
+        # These were checked as the model ran, and torch-mlir fails some of them wrongly.
+        checks = torch.ops.aten._assert_tensor_metadata.default
+        for node in traced.graph.find_nodes(op="call_function", target=checks):
+            traced.graph.erase_node(node)
         # A decomposition may change its result's strides, which a view cannot always follow.
         for node in traced.graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
             node.target = torch.ops.aten.reshape.default
@@ -70,6 +91,7 @@ class TorchProgram:
             del table[torch.ops.aten.scaled_dot_product_attention.default]
         self._decomposed = traced.run_decompositions(corrections.applied_to(table, traced.graph))
         _refuse_changes_in_place(self._decomposed.graph_signature)
+        complex_numbers.cancel_views(self._decomposed)
         self.conditions = guards.conditions(traced, branches)
         self._traced = traced.module(check_guards=False)
 
@@ -78,12 +100,12 @@ class TorchProgram:
         with torch.no_grad():
             return _tensors_of(self._traced(*inputs))
 
-    def to_torch_dialect(self) -> ir.Module:
+    def to_linalg(self) -> ir.Module:
         if self._through_onnx:
             from . import onnx_file
 
-            return onnx_file.import_through_onnx(self._decomposed)
-        return fx_import.to_torch_dialect(self._decomposed)
+            return lowering.lower(onnx_file.import_through_onnx(self._decomposed))
+        return lowering.lower(fx_import.to_torch_dialect(self._decomposed))
 
 
 def load(options: Options) -> TorchModel:
@@ -101,6 +123,7 @@ def load(options: Options) -> TorchModel:
                 dtype = DTYPES[options.dtype]
                 module = module.to(dtype)
                 inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
+            use_dense_experts(module)
             names = [f"input {index}" for index in range(len(inputs))]
             # Tracing would take one tensor that is given twice for one argument.
             copies = (x.detach().clone(memory_format=torch.contiguous_format) for x in inputs)

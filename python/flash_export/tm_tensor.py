@@ -6,6 +6,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import arith, scf, tensor
 
 from .console import ExportError
+from .places import describe
 
 Values = list[ir.Value]
 
@@ -52,7 +53,7 @@ def _scan(op: ir.Operation) -> Values:
     source, axis = op.operands[0], op.attributes["dimension"].value
     if not op.attributes["inclusive"].value or list(op.results[1].uses):
         raise ExportError(
-            f"cannot export a scan that is exclusive or returns its total, at {op.location}"
+            f"cannot export a scan that is exclusive or returns its total, {describe(op.location)}"
         )
 
     def accumulate(here: Values, state: Values) -> Values:

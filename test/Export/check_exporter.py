@@ -23,8 +23,11 @@ from flash_export.console import ExportError  # noqa: E402
 environment.enter()
 import numpy as np  # noqa: E402
 import onnx  # noqa: E402
+import onnx_cases  # noqa: E402
 import torch  # noqa: E402
 from flash_export.export import export  # noqa: E402
+from torch_mlir import ir  # noqa: E402
+from torch_mlir._mlir_libs import _stablehlo  # noqa: E402
 
 BIN = ROOT / "build/bin"
 MODULES = ROOT / "test/Export/Inputs/modules.py"
@@ -38,6 +41,10 @@ TINY = "--random-weights --set hidden_size=16 --set num_attention_heads=2 --set 
 
 def numbered(folder, prefix):
     return sorted(folder.glob(f"{prefix}*.npy"), key=lambda path: int(path.stem[len(prefix) :]))
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 class ExportTest(unittest.TestCase):
@@ -80,6 +87,15 @@ class ExportTest(unittest.TestCase):
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         return done.stderr if done.returncode else np.load(self.scratch / "out0.npy")
 
+    def assert_fused(self, count):
+        fused = self.run_tool(BIN / "flash-opt", self.out / "graph.mlir", "--flash-fuse=strict")
+        self.assertEqual(fused.count("= flash.attention "), count)
+
+    def given(self, *inputs):
+        for index, array in enumerate(inputs):
+            np.save(self.scratch / f"given{index}.npy", array)
+        return " ".join(f"--input {self.scratch}/given{n}.npy" for n in range(len(inputs)))
+
     def assert_refused(self, source, message, flags=""):
         with self.assertRaisesRegex(ExportError, message):
             self.export(source, flags)
@@ -97,6 +113,16 @@ class Modules(ExportTest):
 
     def test_views_that_merge_dynamic_sizes(self):
         self.export(f"{MODULES}:dynamic_views")
+        self.assert_matches()
+
+    def test_weights_in_lists(self):
+        self.export(f"{MODULES}:weights_in_lists")
+        self.assert_matches()
+
+    def test_complex_numbers(self):
+        self.assert_refused(f"{MODULES}:complex_result", "cannot take or return complex")
+        self.assert_refused(f"{MODULES}:complex_transform", "fft.* on complex numbers, at modules")
+        self.assertNotIn("complex", self.export(f"{MODULES}:complex_rotation", "--no-locations"))
         self.assert_matches()
 
     def test_gelu_is_accurate(self):
@@ -123,7 +149,9 @@ class Modules(ExportTest):
         self.assert_refused(f"{MODULES}:absent", "defines no function 'absent'")
         self.assert_refused(f"{MODULES}:module_alone", "must return a torch.nn.Module and")
         self.assert_refused(f"{MODULES}:random_numbers", "random numbers")
-        self.assert_refused(f"{MODULES}:branch_on_data", "tracing the model failed")
+        self.assert_refused(
+            f"{MODULES}:nested_branch", r"failed in 1 at modules.py:\d+: (.*\n?){1,3}$"
+        )
         self.assert_refused(f"{MODULES}:unknown_op", r"lacks torch.aten.cummax, at .*modules.py")
         self.assert_refused(f"{MODULES}:unknown_use", "cannot lower this use of torch.aten.view")
         for flags in "", "--through-onnx":
@@ -290,11 +318,93 @@ class Onnx(ExportTest):
         self.assert_matches()
 
     def export_text(self, text, *inputs):
-        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> {text}')
+        opsets = '["": 20, "com.microsoft": 1]'
+        onnx.save(
+            onnx.parser.parse_model(f"<ir_version: 10, opset_import: {opsets}> {text}"), self.file
+        )
+        return self.export(self.file, self.given(*inputs))
+
+    def test_open_axes_written_as_minus_one(self):
+        model = onnx.load(self.file)
+        for value in *model.graph.input, *model.graph.output:
+            value.type.tensor_type.shape.dim[0].dim_value = -1
         onnx.save(model, self.file)
-        for index, array in enumerate(inputs):
-            np.save(self.scratch / f"given{index}.npy", array)
-        self.export(self.file, " ".join(f"--input {x}" for x in numbered(self.scratch, "given")))
+        self.export(self.file, "--length 6 --dynamic batch")
+        self.assert_matches("resized")
+
+    def test_weights_in_another_file(self):
+        text = "f (float[2, 128] x) => (float[2, 128] y) { y = MatMul(x, w) }"
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 13]> {text}')
+        model.graph.initializer.append(onnx.numpy_helper.from_array(floats(128, 128), "w"))
+        onnx.save(model, self.file, save_as_external_data=True)
+        self.export(self.file)
+        self.assert_matches()
+
+    def test_the_standards_attention(self):
+        cases = onnx_cases.collect()
+        for name in (
+            "3d_causal_bf16",
+            "4d_gqa_causal_nonpad_decode_fp16",
+            "4d_with_past_and_present_qk_matmul_bias_3d_mask_causal",
+            "4d_diff_heads_mask4d_padded_kv",
+            "local_window_with_past",
+            "3d_gqa_softcap_expanded",
+        ):
+            with self.subTest(name):
+                onnx_cases.check(name, cases)
+
+    def check_attention(self, op, attributes, inputs, outputs="y"):
+        """`inputs` maps names to arrays, or to None for one that is left out."""
+        arrays = {name: x for name, x in inputs.items() if x is not None}
+        words = {"float32": "float"}
+        arguments = ", ".join(
+            f"{words.get(x.dtype.name, x.dtype.name)}{list(x.shape) or ''} {name}"
+            for name, x in arrays.items()
+        )
+        listed = ", ".join(name if name in arrays else '""' for name in inputs)
+        results = ", ".join(f"float[] {name}" for name in outputs.split(", "))
+        node = f"{outputs} = com.microsoft.{op}<{attributes}>({listed})"
+        self.export_text(f"f ({arguments}) => ({results}) {{ {node} }}", *arrays.values())
+        self.assert_matches()
+        self.assert_fused(1)
+
+    def test_multi_head_attention(self):
+        qkv = {"q": floats(2, 3, 16), "k": floats(2, 5, 16), "v": floats(2, 5, 16)}
+        step = dict.fromkeys("qkv", floats(2, 3, 16)) | {"bias": None, "mask": None}
+        past = {"past_key": floats(2, 2, 4, 8), "past_value": floats(2, 2, 4, 8) + 1}
+        for attributes, inputs, outputs in (
+            ("scale = 0.2", qkv | {"bias": floats(48), "mask": np.int32([5, 2])}, "y"),
+            ("unidirectional = 0", qkv | {"b": None, "mask": np.int32(floats(2, 5) > 0)}, "y"),
+            ("unidirectional = 1", step | {"added": floats(1, 2, 3, 7)} | past, "y, keys, values"),
+        ):
+            with self.subTest(list(inputs)):
+                attributes += ", num_heads = 2"
+                self.check_attention("MultiHeadAttention", attributes, inputs, outputs)
+
+    def test_group_query_attention(self):
+        def call(new, room, lengths, total, packed=False):
+            widths = {"q": 128, "k": 0, "v": 0} if packed else {"q": 64, "k": 32, "v": 32}
+            inputs = {
+                x: floats(len(lengths), new, n) + n / 64 if n else None for x, n in widths.items()
+            }
+            past = floats(len(lengths), 2, room, 16)
+            inputs |= {"past_key": past, "past_value": -past}
+            return inputs | {"last": np.int32(lengths) - 1, "total": np.array(total, np.int32)}
+
+        rotary = {"cos": np.cos(floats(12, 8)), "sin": np.sin(floats(12, 8))}
+        sinks = dict.fromkeys(["cos", "sin", "ids"]) | {
+            "added": floats(1, 4, 3, 7),
+            "sinks": floats(4),
+        }
+        for attributes, inputs in (
+            ("softcap = 2.0", call(5, 0, [5, 3], 5)),
+            ("do_rotary = 1, local_window_size = 3", call(1, 9, [7, 4], 7, packed=True) | rotary),
+            ("do_rotary = 1, rotary_interleaved = 1", call(1, 6, [7, 7], 7) | rotary),
+            ("scale = 0.1", call(3, 4, [7], 7) | sinks),
+        ):
+            with self.subTest(attributes):
+                attributes += ", num_heads = 4, kv_num_heads = 2"
+                self.check_attention("GroupQueryAttention", attributes, inputs, "y, keys, values")
 
     def test_awkward_floats(self):
         text = """floats (float[2, 3] x, float[1, 2, 2, 2] image) => (float[2, 3] gelu,
@@ -344,7 +454,72 @@ class Onnx(ExportTest):
         self.assert_refused(self.file, "loading .*model.onnx failed")
 
 
+class StableHlo(ExportTest):
+    def export_text(self, text, flags=""):
+        (self.scratch / "f.mlir").write_text(text, "utf-8-sig", newline="\r\n")
+        return self.export(self.scratch / "f.mlir", flags)
+
+    def test_attention(self):
+        text = MODULES.with_name("attention.stablehlo.mlir").read_text()
+        for element, lowest, tolerance in ("f32", "FF800000", 1e-5), ("bf16", "FF80", 3e-2):
+            with self.subTest(element):
+                self.export_text(text.replace("f32", element).replace("FF800000", lowest))
+                self.assert_matches(tolerance=tolerance)
+                self.assert_fused(1)
+
+    def test_portable_artifact(self):
+        with ir.Context() as context:
+            _stablehlo.register_dialect(context)
+            body = "%y = stablehlo.abs %x : tensor<3xf32>\nreturn %y : tensor<3xf32>"
+            text = f"func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {{ {body} }}"
+            artifact = _stablehlo.serialize_portable_artifact(ir.Module.parse(text), "1.0.0")
+        (self.scratch / "f.mlirbc").write_bytes(artifact)
+        self.export(self.scratch / "f.mlirbc", self.given(np.float32([-1, 0, 2])))
+        self.assertEqual(np.load(self.out / "out0.npy").tolist(), [1, 0, 2])
+        self.assert_matches()
+
+    def test_open_sizes_and_integers(self):
+        text = """func.func @f(%x: tensor<?xui8>, %m: tensor<?xi1>) -> (tensor<?xui8>, tensor<?xi1>) {
+              %y = stablehlo.add %x, %x : tensor<?xui8>
+              %n = stablehlo.not %m : tensor<?xi1>
+              return %y, %n : tensor<?xui8>, tensor<?xi1>
+            }"""
+        self.export_text(text, self.given(np.uint8([1, 100, 200]), np.array([True, False, True])))
+        self.assertEqual(np.load(self.out / "out0.npy").tolist(), [2, 200, 144])
+        self.assert_matches()
+
+    def test_refusals(self):
+        start = "func.func @main(%x: tensor<f32>) -> tensor<f32> {\n%y = stablehlo."
+        for op, message in {
+            "negate %z : tensor<f32>": "cannot read StableHLO at .*f.mlir:2: use of undeclared",
+            "custom_call @mine(%x) : (tensor<f32>) -> tensor<f32>": "the custom call 'mine'",
+        }.items():
+            with self.assertRaisesRegex(ExportError, message):
+                self.export_text(f"{start}{op}\nreturn %y : tensor<f32> }}")
+
+
 class Transformers(ExportTest):
+    def test_models_by_name(self):
+        small = '{"hidden_size":8,"num_attention_heads":2,"num_hidden_layers":1,"image_size":64}'
+        text = f"{TINY} --set vocab_size=32 --set intermediate_size=8 --length 9"
+        xlnet = "--set d_model=16 --set n_head=2 --set d_head=8 --set n_layer=1 --set vocab_size=32"
+        llama4 = "--set num_key_value_heads=1 --set head_dim=8 --set intermediate_size_mlp=8"
+        for name, flags, layers in (
+            (
+                "clip",
+                f"--random-weights --set text_config={small} --set vision_config={small} --batch 3",
+                2,
+            ),
+            ("xlnet", f"--random-weights {xlnet} --length 9", 1),
+            ("llama4_text", f"{text} {llama4}", 1),
+            ("mixtral", f"{text} --set num_key_value_heads=1", 1),
+        ):
+            with self.subTest(name):
+                self.export(name, flags)
+                self.assert_matches()
+                fused = self.run_tool(BIN / "flash-opt", self.out / "graph.mlir", "--flash-fuse")
+                self.assertEqual(fused.count("= flash.attention "), layers)
+
     def test_decode_step_over_a_growing_cache(self):
         flags = "--set vocab_size=32 --set intermediate_size=8 --cache 9 --dynamic batch,length"
         self.export("llama", f"{TINY} {flags} --padding left")

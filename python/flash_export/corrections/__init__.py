@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from . import arithmetic, indexing, widening
+from . import arithmetic, complex_numbers, indexing, widening
 from .rule import Op, Rule
 
 Decompositions = dict[Op, Callable[..., Any]]
@@ -36,7 +36,8 @@ def _decomposition(op: Op, rules: list[Rule], otherwise: Callable[..., Any] | No
 def applied_to(decompositions: Decompositions, graph: torch.fx.Graph) -> Decompositions:
     """Extends a table of decompositions for `graph`."""
     rules = defaultdict(list)
-    for rule in [*widening.rules_for(graph), *arithmetic.RULES, *indexing.RULES]:
+    for_this_graph = *complex_numbers.rules_for(graph), *widening.rules_for(graph)
+    for rule in [*for_this_graph, *arithmetic.RULES, *indexing.RULES]:
         for op in rule.ops:
             rules[op].append(rule)
     return decompositions | {

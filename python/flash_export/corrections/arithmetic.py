@@ -156,6 +156,14 @@ def _stable_order(
     return aten.sort.default(x, dim, descending)[1]
 
 
+@rule("topk")
+def _top(
+    op: Op, x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Any:
+    """Any order will do where none is asked for, and torch-mlir has only the sorted one."""
+    return op(x, k, dim, largest, True)
+
+
 @rule("kthvalue")
 def _kth_value(op: Op, x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
     """Spares us a rewrite of tm_tensor.topk."""
@@ -178,5 +186,6 @@ RULES = [
     _pooled_indices,
     _stable_sort,
     _stable_order,
+    _top,
     _kth_value,
 ]

@@ -13,7 +13,14 @@ COLUMNS = tensor([[0, 5, 5], [1, 1, 1]])
 def orders_with_nan():
     def function(x):
         down = x.sort(stable=True, descending=True)
-        return x.sort(), down, x.argsort(dim=0, stable=True), x.topk(2)[0], x.kthvalue(5)[0]
+        return (
+            x.sort(),
+            down,
+            x.argsort(dim=0, stable=True),
+            x.topk(2)[0],
+            x.topk(1, sorted=False)[0],
+            x.kthvalue(5)[0],
+        )
 
     return Function(function), (X,)
 

@@ -141,3 +141,47 @@ class Encoder(nn.TransformerEncoder):
 def fast_path():
     layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
     return Encoder(layer, 1), (torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]]))
+
+
+class Listed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.token = torch.nn.Parameter(torch.randn(1, 4))
+        self.register_buffer("order", torch.tensor([2, 0, 1]))
+
+    def forward(self, x):
+        return torch.cat([self.token, x])[self.order], self.token
+
+
+def weights_in_lists():
+    return Listed(), (torch.randn(2, 4),)
+
+
+class Rotary(torch.nn.Module):
+    """As in Meta's Llama, whose table is a complex buffer."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("turns", torch.polar(torch.ones(16, 4), torch.randn(16, 4)))
+
+    def forward(self, x):
+        pairs = torch.view_as_complex(x.reshape(*x.shape[:-1], -1, 2))
+        turned = pairs * self.turns[: x.shape[1]].view(1, -1, 4)
+        back = turned * torch.exp(1j * x[..., :4]).conj() * 0.5 + pairs
+        return torch.view_as_real(turned).flatten(2), back.imag - back.real
+
+
+def complex_rotation():
+    return Rotary(), (torch.randn(2, 5, 8),), ({1: torch.export.Dim("length", max=15)},)
+
+
+def complex_result():
+    return Function(lambda x: torch.polar(x, x)), (torch.randn(3),)
+
+
+def complex_transform():
+    return Function(lambda x: torch.fft.fft(x).real), (torch.randn(4),)
+
+
+def nested_branch():
+    return torch.nn.Sequential(torch.nn.Identity(), branch_on_data()[0]), branch_on_data()[1]

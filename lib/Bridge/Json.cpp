@@ -37,7 +37,7 @@ static json::Value writeAttribute(Attribute attribute) {
       .Case(
           [](SplatElementsAttr splat) { return writeAttribute(splat.getSplatValue<Attribute>()); })
       .Case([&](DenseElementsAttr dense) { return writeAll(dense.getValues<Attribute>()); })
-      .Default([](Attribute other) { return llvm::formatv("{0}", other); });
+      .Default([](Attribute other) { return llvm::formatv("{0}", other).str(); });
 }
 
 /// The loop that each axis of each operand follows; null for an axis of size 1 that follows none.

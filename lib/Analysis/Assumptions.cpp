@@ -40,6 +40,8 @@ bool ExprBuilder::fits(Expr n, Type type) {
   // An offset may well pass 2^24, where f32 starts to round it, but the length of an axis hardly.
   if (!isOpen || !looksLikePosition(n) || bits < (n->readsData ? 32 : 25))
     return false;
+  if (std::abs(static_cast<double>(Polynomial(n).constant)) > half / 16) // Little room is left.
+    return false;
   if (!n->readsData && bits > 53) // Sizes count elements that are in memory.
     return true;
   if (assumed)

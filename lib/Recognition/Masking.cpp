@@ -11,8 +11,8 @@
 //   s + B + c             s + B + (mask ? 0 : c)    penalty(c)
 //
 // Adding a c that swallows the score counts as selecting it, unless gradients matter. Where the
-// masks together fit no row of this table, some stay in the bias. A select never does, since the
-// bias would not drop a NaN.
+// masks together fit no row of this table, some stay in the bias. A select does only if it is of
+// keys alone, since the bias would not drop a NaN: the rewrite then zeroes those keys.
 #include "Match.h"
 
 #include <cmath>
@@ -55,8 +55,8 @@ class MaskingMatcher {
 public:
   MaskingMatcher(MatchContext &cx, const Roles &roles, const Weights &weights, const Scores &scores)
       : cx(cx), b(cx.b), roles(roles), weights(weights), scores(scores),
-        added(expose(scores.added)), kept(expose(scores.kept)), zeroedBy(expose(weights.zeroedBy)) {
-  }
+        added(expose(scores.added)), selected(expose(scores.kept)),
+        zeroedBy(expose(weights.zeroedBy)) {}
 
   FailureOr<Masking> match();
 
@@ -75,15 +75,17 @@ private:
   std::optional<Hiding> describeHiding(Expr condition, Expr term, Expr bias);
   std::optional<Hiding> describeHiding(ArrayRef<Expr> conditions, const Masking &masking);
   bool isBelowEveryScore(double score, Expr bias);
+  void roundBias(Masking &masking, Expr visible);
   FailureOr<Masking> finish(Masking masking, Expr visible);
-  LogicalResult checkOddRows(const Masking &masking);
+  LogicalResult checkOddRows(Masking &masking, Expr visible);
 
   MatchContext &cx;
   ExprBuilder &b;
   const Roles &roles;
   const Weights &weights;
   const Scores &scores;
-  Expr added, kept, zeroedBy;
+  Expr added, selected, zeroedBy;
+  Expr kept = nullptr; ///< What of `selected` is left to the masks that are being tried.
 };
 
 } // namespace
@@ -141,6 +143,15 @@ double MaskingMatcher::ceiling(Expr term) {
 /// The row of the table for the keys that fail `condition`, if there is one.
 std::optional<Hiding> MaskingMatcher::describeHiding(Expr condition, Expr term, Expr bias) {
   Addends hidden(assume(term, condition, false)), visible(bias);
+
+  // A constant may be folded into the arms of a select: `padding ? c : -inf` is c plus the bias
+  // `padding ? 0 : -inf`.
+  if (hidden.others.size() == 1 && hidden.constant == 0 && bias->isChoice) {
+    Expr highest = b.real(ceiling(hidden.others[0]), cx.f32);
+    auto lowered = [&](Expr leaf) { return b.apply(Kind::Add, leaf, highest); };
+    if (mapLeaves(b, bias, lowered) == hidden.others[0])
+      hidden = Addends({bias, highest});
+  }
   const double score = hidden.constant;
   if (!hides(score) || score == -kInfinity)
     return std::nullopt;
@@ -188,18 +199,28 @@ std::optional<Hiding> MaskingMatcher::describeHiding(ArrayRef<Expr> conditions,
 /// Whether a hidden key loses to any visible one, so that `mean` can stand for `fill(score)`. It
 /// gives a row with no key an lse of minus infinity, which only suits where that is not read.
 bool MaskingMatcher::isBelowEveryScore(double score, Expr bias) {
-  return swallows(score) && cx.bounds.of(bias).lo > score / 2 && !weights.sink &&
+  return score < flashrt::lowestF32 / 2 && cx.bounds.of(bias).lo > score / 2 && !weights.sink &&
          !weights.mayUnderflow() && !scores.logitOfNaN;
 }
 
 /// Makes masks of these conditions, and a bias of all else.
 FailureOr<Masking> MaskingMatcher::tryMasks(ArrayRef<Expr> conditions) {
   Expr visible = b.all(conditions);
-  if (!implies(visible, kept))
+  SmallVector<Expr> ofKeys, others;
+  for (Expr part : conjunctsOf(selected))
+    (implies(visible, part) || part->dependsOn(~scores.key->vars) ? others : ofKeys)
+        .push_back(part);
+  kept = b.all(others);
+  const bool hidesThoseKeys = llvm::all_of(ofKeys, [&](Expr e) {
+    return e->isTrue() ||
+           hides(ceiling(total(assume(total(assume(added, visible, true)), e, false))));
+  });
+  if (!implies(visible, kept) || !hidesThoseKeys)
     return cx.miss("some scores are replaced by a value that does not hide them, or a later select "
                    "brings back keys that a mask hid; use minus infinity");
   Masking masking{classifyVisibility(cx, roles, visible)};
   masking.bias = total(assume(added, visible, true));
+  masking.selectedKeys = b.all(ofKeys)->isTrue() ? nullptr : b.all(ofKeys);
   auto allHide = [&](function_ref<bool(double)> test) {
     return llvm::all_of(conditions, [&](Expr e) { return test(ceilingWhereHidden(e)); });
   };
@@ -230,6 +251,7 @@ FailureOr<Masking> MaskingMatcher::tryMasks(ArrayRef<Expr> conditions) {
 /// The last resort for selects of different values. They become the mask, and the bias says what
 /// each hidden key scores, at the price of a query-by-key tensor.
 FailureOr<Masking> MaskingMatcher::maskSelectsAlone() {
+  kept = selected;
   if (kept->isTrue() ||
       !llvm::all_of(conjunctsOf(kept), [&](Expr e) { return hides(ceilingWhereHidden(e)); }))
     return failure();
@@ -242,13 +264,10 @@ FailureOr<Masking> MaskingMatcher::maskSelectsAlone() {
 }
 
 /// Declines where a row with no key, or with none that scores well, would differ from the source's.
-LogicalResult MaskingMatcher::checkOddRows(const Masking &masking) {
+LogicalResult MaskingMatcher::checkOddRows(Masking &masking, Expr visible) {
   const double least = masking.bias ? cx.bounds.of(masking.bias).lo : 0;
   const bool mayBeEmpty = !masking.visibility.everyRowSeesAKey;
-  const bool hiddenKeysTie =
-      masking.emptyRows != EmptyRows::Penalty && !swallows(masking.hiddenScore);
-  if (weights.losesLargeSums &&
-      ((masking.isFinite() && (mayBeEmpty || hiddenKeysTie)) || hides(least)))
+  if (weights.losesLargeSums && ((masking.isFinite() && mayBeEmpty) || hides(least)))
     return cx.miss(
         "it goes through a log-sum-exp, which loses the sum on a row that a finite mask or "
         "a bias hides whole; mask with minus infinity, or divide by the sum");
@@ -257,13 +276,19 @@ LogicalResult MaskingMatcher::checkOddRows(const Masking &masking) {
                    "a row with no key rounds in a way that cannot be expressed; add the mask last, "
                    "or use minus infinity");
 
-  // Only the logits' own masks count here, which is all of them unless there is a gate.
+  // Only the logits' own masks count here, and beside a gate they cannot be told from it.
   const bool hasOtherMask =
       scores.added != b.select(weights.gate, b.real(0, cx.f32), b.real(-kInfinity, cx.f32));
   if (weights.spoilsInfiniteRows && hasOtherMask &&
-      ((!masking.isFinite() && mayBeEmpty) || least == -kInfinity))
-    return cx.miss("a row of minus infinities is NaN in spite of its sink or guard; take the sink "
-                   "into the maximum, or guard the maximum too");
+      ((!masking.isFinite() && mayBeEmpty) || least == -kInfinity) && !scores.floor) {
+    if (!weights.gate->isTrue() || masking.isFinite())
+      return cx.miss("a row of minus infinities is NaN in spite of its sink or guard; take the "
+                     "sink into the maximum, or guard the maximum too");
+    masking.neededKeys = visible;
+    if (least == -kInfinity)
+      masking.neededKeys = b.all({visible, b.compare(arith::CmpFPredicate::UNE, masking.bias,
+                                                     b.real(-kInfinity, cx.f32))});
+  }
 
   const bool floorIsFill =
       masking.emptyRows == EmptyRows::Fill && masking.hiddenScore == scores.logitOfNaN;
@@ -274,6 +299,21 @@ LogicalResult MaskingMatcher::checkOddRows(const Masking &masking) {
   return success();
 }
 
+/// In `s + (B + c)` the bias is rounded as c is, and in `(s + c) + B` that comes to the same. The
+/// op adds c last, so it is given the rounded bias wherever that shows: in a row that sees no key.
+void MaskingMatcher::roundBias(Masking &masking, Expr visible) {
+  auto round = [&](Expr e) { return b.cast(b.cast(e, scores.precision), cx.f32); };
+  const SmallVector<Expr> terms = termsOf(masking.bias);
+  if (terms.size() > 1)
+    masking.bias = round(masking.bias);
+  if (masking.emptyRows != EmptyRows::Penalty || swallows(masking.hiddenScore) ||
+      masking.visibility.everyRowSeesAKey || terms.empty())
+    return;
+  Expr lowered = round(b.apply(Kind::Add, masking.bias, b.real(masking.hiddenScore, cx.f32)));
+  masking.bias = b.select(visible, masking.bias,
+                          b.apply(Kind::Add, lowered, b.real(-masking.hiddenScore, cx.f32)));
+}
+
 /// Settles what follows from the choice of masks.
 FailureOr<Masking> MaskingMatcher::finish(Masking masking, Expr visible) {
   // The rewrite hides the NaN scores that a floor drops, so there is a mask even where none was.
@@ -282,16 +322,26 @@ FailureOr<Masking> MaskingMatcher::finish(Masking masking, Expr visible) {
     masking.hiddenScore = *scores.logitOfNaN;
   }
 
-  masking.zeroesValues = !zeroedBy->isTrue() && (masking.isFinite() || !implies(visible, zeroedBy));
-  if (masking.zeroesValues && zeroedBy->dependsOn(~weights.values->vars))
-    return cx.miss(
-        "some of its results are set to zero without normalising again; mask the scores instead");
+  if (!zeroedBy->isTrue() && (masking.isFinite() || !implies(visible, zeroedBy))) {
+    // The share of the weight that is left then follows from two lse, while those hold their sums.
+    const bool isShareKnown = implies(zeroedBy, visible) && masking.isFinite() &&
+                              !hides(cx.bounds.of(masking.bias).lo) && !weights.mayUnderflow() &&
+                              !scores.floor && !scores.logitOfNaN;
+    masking.zeroesValues = !zeroedBy->dependsOn(~weights.values->vars);
+    if (!masking.zeroesValues && !isShareKnown)
+      return cx.miss("some of its results are set to zero without normalising again; mask the "
+                     "scores instead");
+    if (!masking.zeroesValues)
+      masking.weighed = classifyVisibility(cx, roles, zeroedBy);
+  }
+  if (scores.roundsBias)
+    roundBias(masking, visible);
 
   // Moving a whole row by a constant is felt by whatever does not move with it.
-  const bool mayShiftRows = !weights.sink && !weights.mayUnderflow() &&
+  const bool mayShiftRows = !weights.sink && !scores.floor && !weights.mayUnderflow() &&
                             (!masking.isFinite() || swallows(masking.hiddenScore));
   simplifyBias(cx, roles, masking, scores.precision, mayShiftRows);
-  if (failed(checkOddRows(masking)))
+  if (failed(checkOddRows(masking, visible)))
     return failure();
 
   const double least = masking.bias ? cx.bounds.of(masking.bias).lo : 0;
@@ -301,7 +351,7 @@ FailureOr<Masking> MaskingMatcher::finish(Masking masking, Expr visible) {
     masking.scoreType = scores.precision;
   const double lowest = least + (addsHiddenScore ? masking.hiddenScore : 0);
   masking.zeroesWeightlessRows =
-      weights.zeroesEmptyRows &&
+      weights.zeroesEmptyRows && (!scores.floor || weights.mayUnderflow()) &&
       (weights.mayUnderflow() || (masking.isFinite() && masking.emptyRows != EmptyRows::Mean &&
                                   roundTo(lowest, scores.precision) == -kInfinity));
   return masking;

@@ -23,6 +23,9 @@ inline bool hides(double term) { return term <= flashrt::greatestHiddenScore; }
 /// Whether adding a score to this term gives the term.
 inline bool swallows(double term) { return static_cast<float>(term) <= flashrt::swallowingTerm; }
 
+/// Beside a key that leads by this much, 2^22 others together weigh less than its last digit.
+constexpr double kDecisiveLead = 32;
+
 /// What the matches in one block share.
 struct MatchContext {
   explicit MatchContext(Block &block)
@@ -152,7 +155,7 @@ struct RowSoftmax {
   bool zeroesNaNRows = false;   ///< Those with a logit that is NaN or plus infinity.
 
   /// A row of logits that are all minus infinity is NaN in spite of a sink, or of a guard that only
-  /// works for the gate. The op cannot say that, so there must be no such row.
+  /// works for the gate. The op cannot say that, so the rewrite finds such rows.
   bool spoilsInfiniteRows = false;
 };
 
@@ -191,6 +194,9 @@ struct Pieces {
   Pieces() = default;
   Pieces(MatchContext &cx, ArrayRef<Piece> pieces, ArrayRef<Expr> keys);
 
+  /// One condition or f32 term over all keys, from one over each piece's own.
+  Expr join(ExprBuilder &b, ArrayRef<Expr> parts, Expr key) const;
+
   SmallVector<Piece, 2> list;
 
   /// Takes the place of the whole until the rewrite joins them. It has no meaningful value, but
@@ -228,6 +234,10 @@ struct Scores {
   /// The logit that the source gives to a NaN score, by a floor that drops NaN.
   std::optional<double> logitOfNaN;
 
+  /// A floor under the logits that is too high to swallow a score, but so low that the next number
+  /// above it has all the weight. So a row is as without it, unless all its keys tie on it.
+  std::optional<double> floor;
+
   /// The 16-bit type that the sum is last rounded to, unless an f32 term that would survive in it
   /// is added later; otherwise f32.
   Type precision;
@@ -235,6 +245,9 @@ struct Scores {
   /// The sum of a score and a finite mask was rounded to 16 bits before a later term or factor. The
   /// op rounds only the final score.
   bool roundsEarly = false;
+
+  /// A bias met a finite mask before it met the score, and so was rounded as the mask is.
+  bool roundsBias = false;
 };
 
 FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef<Expr> keys);
@@ -291,6 +304,16 @@ struct Masking {
 
   /// No mask implies `Weights::zeroedBy`, so it is applied to the values.
   bool zeroesValues = false;
+
+  /// The keys that pass `Weights::zeroedBy`, if that varies by query and some others have weight.
+  std::optional<Visibility> weighed;
+
+  /// A select of keys that has become part of the bias. It is applied to the keys, to drop their
+  /// NaN.
+  Expr selectedKeys = nullptr;
+
+  /// A row is NaN unless some key passes this. See `RowSoftmax::spoilsInfiniteRows`.
+  Expr neededKeys = nullptr;
 
   /// The op gives NaN for a row whose scores are all minus infinity, and the source zero.
   bool zeroesWeightlessRows = false;

@@ -25,6 +25,56 @@ Pieces::Pieces(MatchContext &cx, ArrayRef<Piece> pieces, ArrayRef<Expr> keys) : 
   }
 }
 
+/// Usually some piece's part holds for the others too: `j <= i` among the new tokens is true of the
+/// whole cache before them. Otherwise each part is confined to its piece, with its masks outermost.
+Expr Pieces::join(ExprBuilder &b, ArrayRef<Expr> parts, Expr key) const {
+  SmallVector<Expr> offsets{b.integer(0)};
+  for (const Piece &piece : list)
+    offsets.push_back(b.add(offsets.back(), sizeOf(b, piece.keys)));
+  auto at = [&](size_t n, Expr part, Expr index) {
+    return list[n].keys.empty() ? part : b.substitute(part, list[n].keys[0], index);
+  };
+  auto extended = [&](size_t n, Expr part) { return at(n, part, b.sub(key, offsets[n])); };
+  auto within = [&](size_t n, Expr whole) {
+    return b.substitute(whole, key, b.add(offsets[n], indexOf(b, list[n].keys)));
+  };
+  const auto all = llvm::seq(parts.size());
+  for (const size_t n : all)
+    if (Expr whole = extended(n, parts[n]);
+        llvm::all_of(all, [&](size_t other) { return within(other, whole) == parts[other]; }))
+      return whole;
+
+  const bool isCondition = parts[0]->type.isInteger(1);
+  Expr zero = isCondition ? nullptr : b.real(0, parts[0]->type), whole = zero;
+  for (const size_t n : all) {
+    Expr isOwn = b.all({b.negate(b.less(key, offsets[n])), b.less(key, offsets[n + 1])});
+    auto inRange = [&](Expr part) {
+      return at(n, part, b.select(isOwn, b.sub(key, offsets[n]), b.integer(0)));
+    };
+    auto confine = [&](Expr condition) {
+      return b.all(llvm::map_to_vector(conjunctsOf(condition), [&](Expr test) {
+        Expr plain = extended(n, test);
+        auto passes = [&](size_t other) { return other == n || within(other, plain)->isTrue(); };
+        return llvm::all_of(all, passes) ? plain : b.any({b.negate(isOwn), inRange(test)});
+      }));
+    };
+    if (isCondition) {
+      whole = whole ? b.all({whole, confine(parts[n])}) : confine(parts[n]);
+      continue;
+    }
+    for (Expr term : termsOf(parts[n])) {
+      auto isHidden = [](Expr arm) { return arm->is(Kind::Real) && hides(arm->real); };
+      Expr confined = b.select(isOwn, inRange(term), zero);
+      for (const bool truth : {true, false})
+        if (term->is(Kind::Select) && isHidden(term->arm(!truth)))
+          confined = b.select(confine(truth ? term->condition() : b.negate(term->condition())),
+                              b.select(isOwn, inRange(term->arm(truth)), zero), term->arm(!truth));
+      whole = b.apply(Kind::Add, whole, confined);
+    }
+  }
+  return whole;
+}
+
 Value findSumOfProducts(Value softmax) {
   Block *block = softmax.getParentBlock();
   llvm::SmallSetVector<Operation *, 8> pending;

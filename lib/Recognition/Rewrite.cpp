@@ -57,6 +57,7 @@ private:
   Destination followCopies();
   Expr join(Expr e, const Pieces &pieces, const Axis &width);
   void dropNaNScores();
+  void zeroUnselectedKeys();
   Type chooseElementType(const Destination &last);
   Value createOperand(Expr e, const LogicalAxes &logical, Type element, Layout &layout);
   Value createBroadcast(Expr e, ArrayRef<Axis> axes, Type element);
@@ -67,6 +68,7 @@ private:
   AttentionOp createOp(const Masking &masking, AttentionOperands operands,
                        AttentionOptions options);
   Expr lseOf(AttentionOp op);
+  Expr attend(const AttentionOperands &operands, const AttentionOptions &options);
   Expr finishRows(Expr output, Expr lse, Expr ungatedLse);
 
   MatchContext &cx;
@@ -170,6 +172,15 @@ void Rewriter::dropNaNScores() {
   scores.query = b.select(isNaN, b.real(0, scores.query->type), scores.query);
   masking.bias = b.select(isNaN, b.real(*scores.logitOfNaN, cx.f32),
                           masking.bias ? masking.bias : b.real(0, cx.f32));
+}
+
+/// Makes the products that a select drops zero. A query's own NaN goes too, if all of its are
+/// dropped.
+void Rewriter::zeroUnselectedKeys() {
+  Scores &scores = match.scores;
+  auto only = [&](Expr condition, Expr e) { return b.select(condition, e, b.real(0, e->type)); };
+  scores.key = only(match.masking.selectedKeys, scores.key);
+  scores.query = only(materializer.exists(scores.kept, varsOf(roles.keys)), scores.query);
 }
 
 /// 16 bits, if the operands have no more and the source rounds to them on the way out as well.
@@ -295,6 +306,8 @@ Expr Rewriter::finishRows(Expr output, Expr lse, Expr ungatedLse) {
   auto forSomeKey = [&](Expr e) { return materializer.exists(e, varsOf(roles.keys)); };
 
   SmallVector<Expr> spoiled{forSomeKey(match.scores.turned)}, passes;
+  if (Expr needed = match.masking.neededKeys)
+    spoiled.push_back(b.negate(forSomeKey(needed)));
   if (weights.leastShift)
     spoiled.push_back(b.compare(OLT, lse, real(*weights.leastShift - flashrt::underflowMargin)));
   // An lse stands in for the maximum. Where the two would differ, the source's sum is denormal.
@@ -317,6 +330,48 @@ Expr Rewriter::finishRows(Expr output, Expr lse, Expr ungatedLse) {
   return b.cast(row, match.product->type);
 }
 
+/// The weighted sum. That is one op, but for the odd graphs in which a second says what to do to
+/// its rows.
+Expr Rewriter::attend(const AttentionOperands &operands, const AttentionOptions &options) {
+  using enum arith::CmpFPredicate;
+  const Masking &masking = match.masking;
+  auto real = [&](double x) { return b.real(x, cx.f32); };
+  auto outputOf = [&](AttentionOp op) {
+    const LogicalAxes logical{roles.batch, roles.heads(), roles.queries, roles.width};
+    return b.cast(materializer.adopt(op.getOutput(), arrange(logical, options.layouts.result)),
+                  cx.f32);
+  };
+  auto lseUnder = [&](const Masking &other) {
+    AttentionOperands noValues = operands;
+    AttentionOptions plain = options;
+    const Type element = getElementTypeOrSelf(operands.value);
+    noValues.value =
+        createOperand(b.real(0, element), {roles.batch, roles.keyHeads, roles.keys, {}}, element,
+                      plain.layouts.value);
+    return lseOf(createOp(other, noValues, plain));
+  };
+
+  if (masking.weighed) {
+    Masking weighed = masking;
+    weighed.visibility = *masking.weighed;
+    weighed.emptyRows = EmptyRows::Zero;
+    AttentionOp op = createOp(weighed, operands, options);
+    Expr part = lseOf(op), all = lseUnder(masking);
+    Expr isNothing = b.all({b.compare(OEQ, part, real(-kInfinity)), b.compare(ORD, all, all)});
+    Expr logShare = b.select(isNothing, real(0), b.apply(Kind::Add, part, b.apply(Kind::Neg, all)));
+    return finishRows(b.apply(Kind::Mul, outputOf(op), b.apply(Kind::Exp, logShare)), all, nullptr);
+  }
+
+  AttentionOp op = createOp(masking, operands, options);
+  Expr output = outputOf(op), lse = lseOf(op);
+  if (const std::optional<double> floor = match.scores.floor) {
+    const Masking none{.visibility = {.keyValid = b.boolean(false)}, .emptyRows = EmptyRows::Mean};
+    Expr isTie = b.compare(OLE, lse, real(*floor + kDecisiveLead / 2));
+    output = b.select(isTie, outputOf(createOp(none, operands, options)), output);
+  }
+  return finishRows(output, lse, match.ungated ? lseUnder(*match.ungated) : nullptr);
+}
+
 void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   const Destination last = followCopies();
   materializer.moveTo(match.root.getDefiningOp());
@@ -330,11 +385,14 @@ void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
     weights.values = b.select(weights.zeroedBy, weights.values, b.real(0, weights.values->type));
   if (match.scores.logitOfNaN)
     dropNaNScores();
+  if (match.masking.selectedKeys)
+    zeroUnselectedKeys();
 
   AttentionOperands operands;
   AttentionOptions options;
-  options.returnsLse =
-      weights.mayUnderflow() || weights.zeroesNaNRows || match.masking.zeroesWeightlessRows;
+  options.returnsLse = weights.mayUnderflow() || weights.zeroesNaNRows ||
+                       match.masking.zeroesWeightlessRows || match.masking.weighed ||
+                       match.scores.floor;
   if (Operation *draws = weights.dropout) {
     options.dropout = draws->getAttrOfType<FloatAttr>(kDropoutAttrName).getValueAsDouble();
     operands.dropoutSeed = draws->getOperand(0);
@@ -357,16 +415,7 @@ void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   const auto *found = llvm::find_if(allLayouts(), suits);
   layouts.result = suits(layouts.query) || found == allLayouts().end() ? layouts.query : *found;
 
-  AttentionOp op = createOp(match.masking, operands, options);
-  Expr output = materializer.adopt(op.getOutput(), arrange(logical, layouts.result));
-  Expr ungatedLse = nullptr;
-  if (match.ungated) {
-    operands.value = createOperand(
-        b.real(0, element), {roles.batch, roles.keyHeads, roles.keys, {}}, element, layouts.value);
-    ungatedLse = lseOf(createOp(*match.ungated, operands, options));
-  }
-  Expr result =
-      b.substitute(match.element, match.product, finishRows(output, lseOf(op), ungatedLse));
+  Expr result = b.substitute(match.element, match.product, attend(operands, options));
 
   // Another attention may read the root itself. If none does, its replacement dies.
   for (const Destination &old : {last, Destination{match.root, match.rootAxes}}) {

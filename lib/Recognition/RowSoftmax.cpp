@@ -60,7 +60,7 @@ private:
   LogicalResult matchSink();
   LogicalResult stripShifts();
   LogicalResult matchOtherShift(Expr shift, Expr logits);
-  bool isRowMax(Expr shift, Expr logits);
+  bool isRowMax(Expr shift, Expr logits, bool anyStart = false);
   LogicalResult takeGuards(Factors &factors);
   bool isEmptyRowGuard(Expr gate);
   bool isNaNGuard(Expr gate);
@@ -275,8 +275,9 @@ LogicalResult SoftmaxMatcher::matchSink() {
   return success();
 }
 
-/// Whether `shift` is the greatest of a row's logits, whenever that is finite.
-bool SoftmaxMatcher::isRowMax(Expr shift, Expr logits) {
+/// Whether `shift` is the greatest of a row's logits, whenever that is finite. With `anyStart`,
+/// the reduction may start from a constant that takes part.
+bool SoftmaxMatcher::isRowMax(Expr shift, Expr logits, bool anyStart) {
   Expr reduction = findNode(shift, isMaximum);
   if (!reduction)
     return false;
@@ -304,7 +305,7 @@ bool SoftmaxMatcher::isRowMax(Expr shift, Expr logits) {
   Expr start = cx.analysis.initialValue(reduction);
   const auto &semantics = cast<FloatType>(start->type).getFloatSemantics();
   if (!start->is(Kind::Real) ||
-      start->real > APFloat::getLargest(semantics, true).convertToDouble())
+      (!anyStart && start->real > APFloat::getLargest(semantics, true).convertToDouble()))
     return false;
   return llvm::any_of(openRows(reduction), [&](Row row) {
     return stripCasts(row.term) == stripCasts(logits) && (!row.extra || result.sink);
@@ -322,6 +323,10 @@ LogicalResult SoftmaxMatcher::matchOtherShift(Expr shift, Expr logits) {
   if (coversRow(shift))
     return success();
   shift = stripCasts(shift);
+  if (isMaximum(shift) && sumGates.empty() && isRowMax(shift, logits, /*anyStart=*/true)) {
+    result.leastShift = cx.analysis.initialValue(shift)->real * result.logitScale;
+    return success();
+  }
   for (unsigned k = 0; k < 2 && (shift->is(Kind::Max) || shift->is(Kind::MaxNum)); ++k) {
     Expr other = stripCasts(shift->operand(1 - k));
     const bool isSink = result.sink && stripCasts(result.sink) == other;

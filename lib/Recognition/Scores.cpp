@@ -51,7 +51,6 @@ private:
   LogicalResult follow(Expr product, Expr logits, Expr knownQuery = nullptr);
   LogicalResult openProduct(Expr product, Expr knownQuery);
   LogicalResult openPieces(Expr load, tensor::ConcatOp concat);
-  Expr joinPieces(ArrayRef<Expr> parts);
   bool isFedBy(Value tensor, Value source);
   LogicalResult step(Expr e, unsigned along);
   void add(Expr term, Type type);
@@ -163,33 +162,6 @@ LogicalResult ScoreMatcher::openProduct(Expr product, Expr knownQuery) {
   return success();
 }
 
-/// One expression over all keys for one over each piece's, or null. Usually some piece's holds for
-/// the others too: `j <= i` among the new tokens is true of the whole cache before them.
-Expr ScoreMatcher::joinPieces(ArrayRef<Expr> parts) {
-  const ArrayRef<Pieces::Piece> pieces = scores.keyPieces.list;
-  SmallVector<Expr> offsets{b.integer(0)}, extended;
-  for (auto [part, piece] : llvm::zip_equal(parts, pieces)) {
-    Expr own = b.sub(keys[0], offsets.back());
-    extended.push_back(piece.keys.empty() ? part : b.substitute(part, piece.keys[0], own));
-    offsets.push_back(b.add(offsets.back(), sizeOf(b, piece.keys)));
-  }
-  for (Expr whole : extended)
-    if (llvm::all_of(llvm::seq(parts.size()), [&](size_t n) {
-          Expr key = b.add(offsets[n], indexOf(b, pieces[n].keys));
-          return b.substitute(whole, keys[0], key) == parts[n];
-        }))
-      return whole;
-
-  // Otherwise each is evaluated for all keys, so none may read a tensor that has only its own.
-  auto readsByKey = [&](Expr e) { return e->isPartial && e->dependsOn(keyVars); };
-  if (llvm::any_of(extended, readsByKey))
-    return nullptr;
-  Expr whole = extended.back();
-  for (size_t n = parts.size() - 1; n-- > 0;)
-    whole = b.select(b.less(keys[0], offsets[n + 1]), extended[n], whole);
-  return whole;
-}
-
 /// `concat(q . k1 + a1, q . k2 + a2)` is `q . concat(k1, k2) + concat(a1, a2)`.
 LogicalResult ScoreMatcher::openPieces(Expr load, tensor::ConcatOp concat) {
   const unsigned axis = concat.getDim();
@@ -228,21 +200,20 @@ LogicalResult ScoreMatcher::openPieces(Expr load, tensor::ConcatOp concat) {
     auto common = [](const Scores &s) {
       return std::tie(s.query, s.depth, s.scale, s.runtimeScale, s.cap);
     };
-    if (common(*piece) != common(*first) || !piece->turned->isFalse() || piece->logitOfNaN)
+    if (common(*piece) != common(*first) || !piece->turned->isFalse() || piece->logitOfNaN ||
+        piece->floor)
       return cx.miss("its input is concatenated from products that differ in query, scale or cap");
     pieces.push_back({axisOf(input), piece->key});
     kept.push_back(piece->kept);
     added.push_back(piece->added);
     scores.precision = narrower(scores.precision, piece->precision);
     scores.roundsEarly |= piece->roundsEarly;
+    scores.roundsBias |= piece->roundsBias;
   }
   scores.keyPieces = Pieces(cx, pieces, keys);
   scores.key = scores.keyPieces.standIn;
-  scores.kept = joinPieces(kept);
-  scores.added = joinPieces(added);
-  if (!scores.kept || !scores.added)
-    return cx.miss("its input is concatenated from products that each have a mask or bias of their "
-                   "own; apply one after the concatenation");
+  scores.kept = scores.keyPieces.join(b, kept, keys[0]);
+  scores.added = scores.keyPieces.join(b, added, keys[0]);
   return success();
 }
 
@@ -278,7 +249,22 @@ void ScoreMatcher::replaceUnless(Expr condition, Expr other) {
   scores.added = b.select(condition, scores.added, asTerm(other));
 }
 
+/// How far apart the numbers of a float type are around `x`.
+static double spacing(double x, Type type) {
+  return std::ldexp(1, std::ilogb(x) + 1 -
+                           static_cast<int>(cast<FloatType>(type).getFPMantissaWidth()));
+}
+
 void ScoreMatcher::add(Expr term, Type type) {
+  auto roundsCoarsely = [&](Expr x) {
+    return x->is(Kind::Real) && hides(x->real) && !swallows(x->real) &&
+           spacing(x->real, type) > 0x1p-6;
+  };
+  const bool hasBias = hasLeaf(term, [](Expr x) { return !x->isConstant(); });
+  const bool joinsTerms =
+      termsOf(term).size() > 1 && (type != cx.f32 || hasLeaf(term, roundsCoarsely));
+  scores.roundsBias |= hasBias && (joinsTerms || hasLeaf(scores.added, roundsCoarsely));
+
   auto survives = [](Expr x) { return !x->is(Kind::Real) || (x->real != 0 && !swallows(x->real)); };
   auto isWeakMask = [](Expr x) {
     return x->is(Kind::Real) && x->real <= flashrt::roundedScore && !swallows(x->real);
@@ -339,8 +325,8 @@ LogicalResult ScoreMatcher::multiply(Kind kind, Expr factor) {
 
 /// Accounts for `e`, whose operand number `along` carries the scores.
 LogicalResult ScoreMatcher::step(Expr e, unsigned along) {
-  if (scores.logitOfNaN && !e->is(Kind::Cast))
-    return cx.miss("its scores are changed after a floor that drops NaN");
+  if ((scores.logitOfNaN || scores.floor) && !e->is(Kind::Cast))
+    return cx.miss("its scores are changed after a floor");
   switch (e->kind) {
   case Kind::Select: {
     const bool truth = e->operand(along) == e->ifTrue();
@@ -369,11 +355,17 @@ LogicalResult ScoreMatcher::step(Expr e, unsigned along) {
     return success();
   case Kind::Max:
   case Kind::MaxNum: {
-    // A floor this low is reached only where the added term has swallowed the score.
     Expr floor = b.cast(e->rhs(), cx.f32);
-    if (along != 0 || !floor->is(Kind::Real) ||
-        !(e->type.isF16() ? floor->real <= flashrt::lowestF16 : swallows(floor->real)))
+    if (along != 0 || !floor->is(Kind::Real) || !hides(floor->real))
       break;
+    if (!swallows(floor->real)) {
+      if (e->is(Kind::MaxNum) || spacing(floor->real, e->type) < kDecisiveLead ||
+          weights.logitScale != 1 || !weights.gate->isTrue())
+        break;
+      scores.floor = floor->real;
+      return success();
+    }
+    // A floor this low is reached only where the added term has swallowed the score.
     if (!scores.added->isChoice || cx.bounds.of(scores.added).lo < floor->real)
       scores.added = b.apply(e->kind, scores.added, floor);
     if (e->is(Kind::MaxNum))

@@ -59,9 +59,9 @@ func.func @sliced_triangle(%x: !x) -> !x {
   return %output : !x
 }
 
-// The select drops the NaN. A bias would not, so it is the select that becomes the mask.
+// The select drops the NaN. It becomes a bias, which would not, so those keys are zeroed.
 // CHECK-LABEL: @nan_in_padded_keys
-// CHECK: flash.attention {{.*}} empty_rows<fill_then_bias(-3.40282347E+38)> bias({{.*}}) key_valid(
+// CHECK: flash.attention {{.*}} mask<causal> {{.*}} bias({{.*}} : tensor<1x1x1x?xf32>)
 func.func @nan_in_padded_keys(%x: !x, %padded: tensor<?xi1>) -> !x {
   %zero = arith.constant 0.0 : f32
   %nan = arith.constant 0x7FC00000 : f32

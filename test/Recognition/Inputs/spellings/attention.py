@@ -59,6 +59,8 @@ class Case:
         self.nan_may_vanish = self.poison.endswith("value") or ("nan" in self.poison and self.absorbs_nan)  # fmt: skip
         # A blend multiplies the bias of a hidden key by zero, and that may be minus infinity.
         self.nan_may_vanish |= self.blends and (self.pads_by_number or "low bias" in self.odd)
+        # A negative factor turns a mask into a score whose exponential overflows.
+        self.nan_may_vanish |= self.way == "unshifted" and "scale after mask" in self.odd
         if not self.nan_may_vanish and self.maybe(0.3):
             out = self.results[0]
             self.results[0] = self.g.select(self.g.map("arith.cmpf uno,", out, out), 7, out)
@@ -94,6 +96,8 @@ class Case:
         array = targets[target]
         if what == "huge":
             factor = self.rng.choice([5e3, 5e3, 5e8])
+            if self.way == "log-sum-exp":  # Beyond 2^24 it loses the sum of keys that tie.
+                factor = 5e3
             array *= factor
             # Such scores have three decimals in the source too, which shows where two nearly tie.
             self.tolerance = max(self.tolerance, 2e-2)

@@ -1,0 +1,54 @@
+// {"tolerance": 0.01, "must_fuse": true, "is_linear": false, "nan_may_vanish": false, "notes": []}
+func.func private @bias_meets_mask_in_f16(%arg0: tensor<2x2x12x8xf32>, %arg1: tensor<2x2x12x8xf32>, %arg2: tensor<2x2x12x4xf32>, %arg3: tensor<2x12xi1>, %arg4: tensor<2x12x12xf32>) -> (tensor<2x2x12x4xf32>) {
+%0 = tensor.empty() : tensor<2x2x12x8xf16>
+%1 = linalg.generic {indexing_maps = [affine_map<(b, h, i, d) -> (b, h, i, d)>, affine_map<(b, h, i, d) -> (b, h, i, d)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%arg0 : tensor<2x2x12x8xf32>) outs(%0 : tensor<2x2x12x8xf16>) { ^bb0(%x0: f32, %out: f16): %y = arith.truncf %x0 : f32 to f16 linalg.yield %y : f16 } -> tensor<2x2x12x8xf16>
+%2 = tensor.empty() : tensor<2x2x12x8xf16>
+%3 = linalg.generic {indexing_maps = [affine_map<(b, h, j, d) -> (b, h, j, d)>, affine_map<(b, h, j, d) -> (b, h, j, d)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%arg1 : tensor<2x2x12x8xf32>) outs(%2 : tensor<2x2x12x8xf16>) { ^bb0(%x0: f32, %out: f16): %y = arith.truncf %x0 : f32 to f16 linalg.yield %y : f16 } -> tensor<2x2x12x8xf16>
+%4 = tensor.empty() : tensor<2x2x12x4xf16>
+%5 = linalg.generic {indexing_maps = [affine_map<(b, h, j, e) -> (b, h, j, e)>, affine_map<(b, h, j, e) -> (b, h, j, e)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%arg2 : tensor<2x2x12x4xf32>) outs(%4 : tensor<2x2x12x4xf16>) { ^bb0(%x0: f32, %out: f16): %y = arith.truncf %x0 : f32 to f16 linalg.yield %y : f16 } -> tensor<2x2x12x4xf16>
+%6 = tensor.empty() : tensor<2x2x12x12xf16>
+%7 = arith.constant 0.000000000e+00 : f16
+%8 = linalg.fill ins(%7 : f16) outs(%6 : tensor<2x2x12x12xf16>) -> tensor<2x2x12x12xf16>
+%9 = linalg.generic {indexing_maps = [affine_map<(b, h, i, j, d) -> (b, h, j, d)>, affine_map<(b, h, i, j, d) -> (b, h, i, d)>, affine_map<(b, h, i, j, d) -> (b, h, i, j)>], iterator_types = ["parallel", "parallel", "parallel", "parallel", "reduction"]} ins(%3, %1 : tensor<2x2x12x8xf16>, tensor<2x2x12x8xf16>) outs(%8 : tensor<2x2x12x12xf16>) { ^bb0(%x0: f16, %x1: f16, %out: f16): %p = arith.mulf %x0, %x1 : f16 %y = arith.addf %out, %p : f16 linalg.yield %y : f16 } -> tensor<2x2x12x12xf16>
+%10 = tensor.empty() : tensor<12xi64>
+%11 = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]} outs(%10 : tensor<12xi64>) { ^bb0(%out: i64): %n = linalg.index 0 : index %y = arith.index_cast %n : index to i64 linalg.yield %y : i64 } -> tensor<12xi64>
+%12 = tensor.empty() : tensor<12xi64>
+%13 = linalg.generic {indexing_maps = [affine_map<(j) -> (j)>], iterator_types = ["parallel"]} outs(%12 : tensor<12xi64>) { ^bb0(%out: i64): %n = linalg.index 0 : index %y = arith.index_cast %n : index to i64 linalg.yield %y : i64 } -> tensor<12xi64>
+%14 = tensor.empty() : tensor<12x12xi1>
+%15 = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (j)>, affine_map<(i, j) -> (i, j)>], iterator_types = ["parallel", "parallel"]} ins(%11, %13 : tensor<12xi64>, tensor<12xi64>) outs(%14 : tensor<12x12xi1>) { ^bb0(%x0: i64, %x1: i64, %out: i1): %y = arith.cmpi sge, %x0, %x1 : i64 linalg.yield %y : i1 } -> tensor<12x12xi1>
+%16 = tensor.empty() : tensor<2x12x12xf16>
+%17 = linalg.generic {indexing_maps = [affine_map<(h, i, j) -> (h, i, j)>, affine_map<(h, i, j) -> (h, i, j)>], iterator_types = ["parallel", "parallel", "parallel"]} ins(%arg4 : tensor<2x12x12xf32>) outs(%16 : tensor<2x12x12xf16>) { ^bb0(%x0: f32, %out: f16): %y = arith.truncf %x0 : f32 to f16 linalg.yield %y : f16 } -> tensor<2x12x12xf16>
+%18 = arith.constant dense<0.000000000e+00> : tensor<f16>
+%19 = arith.constant dense<-1.000000000e+04> : tensor<f16>
+%20 = tensor.empty() : tensor<2x12xf16>
+%21 = linalg.generic {indexing_maps = [affine_map<(b, j) -> (b, j)>, affine_map<(b, j) -> ()>, affine_map<(b, j) -> ()>, affine_map<(b, j) -> (b, j)>], iterator_types = ["parallel", "parallel"]} ins(%arg3, %18, %19 : tensor<2x12xi1>, tensor<f16>, tensor<f16>) outs(%20 : tensor<2x12xf16>) { ^bb0(%x0: i1, %x1: f16, %x2: f16, %out: f16): %y = arith.select %x0, %x1, %x2 : f16 linalg.yield %y : f16 } -> tensor<2x12xf16>
+%22 = tensor.empty() : tensor<2x12x12x2xf16>
+%23 = linalg.generic {indexing_maps = [affine_map<(h, i, j, b) -> (h, i, j)>, affine_map<(h, i, j, b) -> (b, j)>, affine_map<(h, i, j, b) -> (h, i, j, b)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%17, %21 : tensor<2x12x12xf16>, tensor<2x12xf16>) outs(%22 : tensor<2x12x12x2xf16>) { ^bb0(%x0: f16, %x1: f16, %out: f16): %y = arith.addf %x0, %x1 : f16 linalg.yield %y : f16 } -> tensor<2x12x12x2xf16>
+%24 = tensor.empty() : tensor<2x2x12x12xf16>
+%25 = linalg.generic {indexing_maps = [affine_map<(b, h, i, j) -> (b, h, i, j)>, affine_map<(b, h, i, j) -> (h, i, j, b)>, affine_map<(b, h, i, j) -> (b, h, i, j)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%9, %23 : tensor<2x2x12x12xf16>, tensor<2x12x12x2xf16>) outs(%24 : tensor<2x2x12x12xf16>) { ^bb0(%x0: f16, %x1: f16, %out: f16): %y = arith.addf %x0, %x1 : f16 linalg.yield %y : f16 } -> tensor<2x2x12x12xf16>
+%26 = tensor.empty() : tensor<2x2x12x12xf32>
+%27 = linalg.generic {indexing_maps = [affine_map<(b, h, i, j) -> (b, h, i, j)>, affine_map<(b, h, i, j) -> (b, h, i, j)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%25 : tensor<2x2x12x12xf16>) outs(%26 : tensor<2x2x12x12xf32>) { ^bb0(%x0: f16, %out: f32): %y = arith.extf %x0 : f16 to f32 linalg.yield %y : f32 } -> tensor<2x2x12x12xf32>
+%28 = tensor.empty() : tensor<2x2x12xf32>
+%29 = arith.constant 0xFF800000 : f32
+%30 = linalg.fill ins(%29 : f32) outs(%28 : tensor<2x2x12xf32>) -> tensor<2x2x12xf32>
+%31 = linalg.generic {indexing_maps = [affine_map<(b, h, i, j) -> (b, h, i, j)>, affine_map<(b, h, i, j) -> (b, h, i)>], iterator_types = ["parallel", "parallel", "parallel", "reduction"]} ins(%27 : tensor<2x2x12x12xf32>) outs(%30 : tensor<2x2x12xf32>) { ^bb0(%x0: f32, %out: f32): %y = arith.maximumf %out, %x0 : f32 linalg.yield %y : f32 } -> tensor<2x2x12xf32>
+%32 = tensor.empty() : tensor<2x2x12x12xf32>
+%33 = linalg.generic {indexing_maps = [affine_map<(b, h, i, j) -> (b, h, i, j)>, affine_map<(b, h, i, j) -> (b, h, i)>, affine_map<(b, h, i, j) -> (b, h, i, j)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%27, %31 : tensor<2x2x12x12xf32>, tensor<2x2x12xf32>) outs(%32 : tensor<2x2x12x12xf32>) { ^bb0(%x0: f32, %x1: f32, %out: f32): %y = arith.subf %x0, %x1 : f32 linalg.yield %y : f32 } -> tensor<2x2x12x12xf32>
+%34 = tensor.empty() : tensor<2x2x12x12xf32>
+%35 = linalg.generic {indexing_maps = [affine_map<(b, h, i, j) -> (b, h, i, j)>, affine_map<(b, h, i, j) -> (b, h, i, j)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%33 : tensor<2x2x12x12xf32>) outs(%34 : tensor<2x2x12x12xf32>) { ^bb0(%x0: f32, %out: f32): %y = math.exp %x0 : f32 linalg.yield %y : f32 } -> tensor<2x2x12x12xf32>
+%36 = tensor.empty() : tensor<2x2x12xf32>
+%37 = arith.constant 0.000000000e+00 : f32
+%38 = linalg.fill ins(%37 : f32) outs(%36 : tensor<2x2x12xf32>) -> tensor<2x2x12xf32>
+%39 = linalg.generic {indexing_maps = [affine_map<(b, h, i, j) -> (b, h, i, j)>, affine_map<(b, h, i, j) -> (b, h, i)>], iterator_types = ["parallel", "parallel", "parallel", "reduction"]} ins(%35 : tensor<2x2x12x12xf32>) outs(%38 : tensor<2x2x12xf32>) { ^bb0(%x0: f32, %out: f32): %y = arith.addf %out, %x0 : f32 linalg.yield %y : f32 } -> tensor<2x2x12xf32>
+%40 = tensor.empty() : tensor<2x2x12x12xf32>
+%41 = linalg.generic {indexing_maps = [affine_map<(b, h, i, j) -> (b, h, i, j)>, affine_map<(b, h, i, j) -> (b, h, i)>, affine_map<(b, h, i, j) -> (b, h, i, j)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%35, %39 : tensor<2x2x12x12xf32>, tensor<2x2x12xf32>) outs(%40 : tensor<2x2x12x12xf32>) { ^bb0(%x0: f32, %x1: f32, %out: f32): %y = arith.divf %x0, %x1 : f32 linalg.yield %y : f32 } -> tensor<2x2x12x12xf32>
+%42 = tensor.empty() : tensor<2x2x12x12xf16>
+%43 = linalg.generic {indexing_maps = [affine_map<(b, h, i, j) -> (b, h, i, j)>, affine_map<(b, h, i, j) -> (b, h, i, j)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%41 : tensor<2x2x12x12xf32>) outs(%42 : tensor<2x2x12x12xf16>) { ^bb0(%x0: f32, %out: f16): %y = arith.truncf %x0 : f32 to f16 linalg.yield %y : f16 } -> tensor<2x2x12x12xf16>
+%44 = tensor.empty() : tensor<2x2x12x4xf16>
+%45 = arith.constant 0.000000000e+00 : f16
+%46 = linalg.fill ins(%45 : f16) outs(%44 : tensor<2x2x12x4xf16>) -> tensor<2x2x12x4xf16>
+%47 = linalg.generic {indexing_maps = [affine_map<(b, h, i, e, j) -> (b, h, j, e)>, affine_map<(b, h, i, e, j) -> (b, h, i, j)>, affine_map<(b, h, i, e, j) -> (b, h, i, e)>], iterator_types = ["parallel", "parallel", "parallel", "parallel", "reduction"]} ins(%5, %43 : tensor<2x2x12x4xf16>, tensor<2x2x12x12xf16>) outs(%46 : tensor<2x2x12x4xf16>) { ^bb0(%x0: f16, %x1: f16, %out: f16): %p = arith.mulf %x0, %x1 : f16 %y = arith.addf %out, %p : f16 linalg.yield %y : f16 } -> tensor<2x2x12x4xf16>
+%48 = tensor.empty() : tensor<2x2x12x4xf32>
+%49 = linalg.generic {indexing_maps = [affine_map<(b, h, i, e) -> (b, h, i, e)>, affine_map<(b, h, i, e) -> (b, h, i, e)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%47 : tensor<2x2x12x4xf16>) outs(%48 : tensor<2x2x12x4xf32>) { ^bb0(%x0: f16, %out: f32): %y = arith.extf %x0 : f16 to f32 linalg.yield %y : f32 } -> tensor<2x2x12x4xf32>
+return %49 : tensor<2x2x12x4xf32>
+}

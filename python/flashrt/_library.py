@@ -28,11 +28,14 @@ _FAILURES: dict[str, type[Exception]] = {
 _EXCEPTIONS = {status: _FAILURES[name] for name, status in _abi.STATUSES.items() if name != "ok"}
 
 
+def library_path() -> Path:
+    return Path(os.environ.get("FLASHRT_LIBRARY") or Path(__file__).with_name("libflashrt.so"))
+
+
 @functools.cache
 def _library() -> ctypes.CDLL:
-    path = os.environ.get("FLASHRT_LIBRARY") or str(Path(__file__).with_name("libflashrt.so"))
     try:
-        library = ctypes.CDLL(path)
+        library = ctypes.CDLL(str(library_path()))
         library.flashrt_last_error.restype = ctypes.c_char_p
         for name, parameters in _abi.FUNCTIONS.items():
             getattr(library, name).argtypes = parameters

@@ -3,7 +3,7 @@
 _schema.py defines those, and each other module here registers one kind of rule for them.
 """
 
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import torch
@@ -14,7 +14,10 @@ from .._operands import INPUTS, OPERANDS
 from .._options import Options, arguments, is_tensor
 from . import _autocast, _autograd, _kernels, _vmap  # noqa: F401
 
-__all__ = ["attention", "attention_with_lse"]
+if TYPE_CHECKING:
+    from ..bridge.report import Report
+
+__all__ = ["attention", "attention_with_lse", "explain"]
 
 
 def _is_symbolic(value: object) -> bool:
@@ -91,3 +94,13 @@ def attention(
     It follows PyTorch's stream, thread count, autocast and, for dropout, random generator.
     """
     return attention_with_lse(query, key, value, **options)[0]
+
+
+def explain(model: Any, /, *inputs: Any, **keywords: Any) -> "Report":
+    """Calls `model(*inputs, **keywords)` once, and says what torch.compile's backend would fuse.
+
+    The keyword `options` takes those of the backend.
+    """
+    from .compile import explain  # Importing Dynamo takes seconds.
+
+    return explain(model, *inputs, **keywords)

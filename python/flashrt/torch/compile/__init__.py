@@ -1,0 +1,119 @@
+"""torch.compile(backend="flash"): replaces the attention in Dynamo's graph, and gives it to Inductor.
+
+trace.py      runs each node on fake tensors, to see the ATen ops that it comes to
+mutation.py   rewrites what changes tensors in place, or fences it off
+describe.py   writes the graph for the bridge, by the table in rules.py
+splice.py     adds what the passes made to the graph, whose other nodes stay as they are
+graph.py      does all that to one graph
+"""
+
+import dataclasses
+import inspect
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+
+from ..._library import choose
+from ...bridge import passes
+from ...bridge.report import Report
+from .graph import Options, rewrite
+
+__all__ = ["backend", "explain"]
+
+
+def _split(options: Mapping[str, Any] | None) -> tuple[Options, dict[str, Any]]:
+    """Flash's options, and Inductor's."""
+    rest = dict(options or {})
+    own = Options(**{name: rest.pop(name) for name in Options.__dataclass_fields__ if name in rest})
+    choose("padded_rows", own.padded_rows, ("keep", "zero"))
+    choose("kernels", own.kernels, ("flash", "native"))
+    if not isinstance(own.strict, bool):
+        raise TypeError(f"strict must be True or False, but is {own.strict!r}")
+    return own, rest
+
+
+def _is_whole_call(module: fx.GraphModule) -> bool:
+    """Whether the graph's results go straight to the user, and not to more of the compiled code."""
+    if module.compile_subgraph_reason.graph_break:
+        return False
+    own = Path(torch.__file__).parent, Path(__file__).parent
+    for frame in inspect.stack(0):
+        if frame.function == "compile_wrapper":
+            return True
+        if not any(map(Path(frame.filename).is_relative_to, own)) and frame.function != "inner":
+            return False
+    return False
+
+
+def _fuse(module: fx.GraphModule, inputs: Sequence[Any], options: Options) -> Report:
+    passes.load()
+    report = Report()
+    if options.padded_rows == "zero" and not _is_whole_call(module):
+        options = dataclasses.replace(options, padded_rows="keep")
+        report.notes.append(
+            'padded_rows="zero" does not apply across a graph break, since the code after it may '
+            "read padded rows; fullgraph=True shows where the graph breaks"
+        )
+        warnings.warn(report.notes[-1], stacklevel=1)
+    try:
+        report.extend(rewrite(module, inputs, options))
+    except Exception as fault:
+        if options.strict:
+            raise
+        report.notes.append(
+            f"Flash left a graph as it was, because of a fault of its own: {fault!r}"
+        )
+        warnings.warn(report.notes[-1], stacklevel=1)
+    if options.strict:
+        report.require_fusion()
+    return report
+
+
+@contextmanager
+def _sizes_from_data(allowed: bool) -> Iterator[None]:
+    """The number of real tokens is such a size, which Dynamo allows only under fullgraph=True."""
+    sizes = torch._guards.TracingContext.get().fake_mode.shape_env
+    settings = sizes.settings
+    if allowed:
+        sizes.settings = dataclasses.replace(settings, allow_dynamic_output_shape_ops=True)
+    try:
+        yield
+    finally:
+        sizes.settings = settings
+
+
+def backend(
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """What `backend="flash"` names. docs/torch-compile.md has its options."""
+    own, rest = _split(options)
+    inductor = torch._TorchCompileInductorWrapper(mode, rest, None)
+    _fuse(module, inputs, own)
+    with _sizes_from_data(own.padded_rows == "zero"):
+        return inductor(module, inputs)
+
+
+def explain(
+    model: Callable[..., Any],
+    /,
+    *inputs: Any,
+    options: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> Report:
+    own, report = _split(options)[0], Report()
+
+    def inner(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+        report.extend(_fuse(module, examples, dataclasses.replace(own, strict=False)))
+        return module.forward
+
+    torch.compile(model, backend=inner, dynamic=False, isolate_recompiles=True)(*inputs, **keywords)
+    return report

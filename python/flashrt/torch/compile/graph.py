@@ -1,0 +1,176 @@
+"""Fuses the attention in one graph, and in the bodies of its higher-order ops."""
+
+import copy
+import dataclasses
+import operator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import fx
+
+from ...bridge import passes
+from ...bridge.evaluator import Evaluator
+from ...bridge.reader import read_back
+from ...bridge.report import Miss, Report
+from . import constants
+from .describe import Description, locate
+from .kernels import choose_kernels
+from .mutation import Mutations, Traces, changes_a_shape
+from .splice import Splicer
+from .trace import example, is_getitem, tensors_in, trace_node, tracing
+
+# Their bodies are not the model's forward pass: a user's own derivative, or scalar functions.
+_CLOSED = ("autograd_function_apply", "flex_attention")
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    padded_rows: str = "keep"
+    strict: bool = False
+    kernels: str = "flash"
+
+
+def _name(node: fx.Node) -> str:
+    return node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+
+
+def _may_hold_softmax(node: fx.Node) -> bool:
+    return (
+        node.op.startswith("call")
+        and any(word in _name(node) for word in ("softmax", "exp", "attention", "transformer"))
+        and "expand" not in _name(node)
+    )
+
+
+def _bodies(module: fx.GraphModule, node: fx.Node) -> list[fx.GraphModule]:
+    if not isinstance(node.target, torch._ops.HigherOrderOperator) or _name(node) in _CLOSED:
+        return []
+    found = (
+        operator.attrgetter(str(x.target))(module)
+        for x in node.all_input_nodes
+        if x.op == "get_attr"
+    )
+    return [body for body in found if isinstance(body, fx.GraphModule)]
+
+
+def _walk(graph: fx.Graph, records: bool) -> Iterator[tuple[fx.Node, bool]]:
+    """Yields each node under the autocast that it runs in, and says whether gradients are recorded."""
+    with ExitStack() as regions:
+        entered: dict[fx.Node, ExitStack] = {}
+        for node in graph.nodes:
+            yield node, records
+            if node.target is torch._C._set_grad_enabled:
+                records = bool(node.args[0])
+            elif node.target is torch.amp._enter_autocast:
+                entered[node] = regions.enter_context(ExitStack())
+                entered[node].enter_context(torch.autocast(*node.args))
+            elif node.target is torch.amp._exit_autocast and node.args[0] in entered:
+                entered[node.args[0]].close()
+
+
+def _copy(graph: fx.Graph) -> fx.Graph:
+    copied = copy.deepcopy(graph)
+    for old, new in zip(
+        graph.find_nodes(op="placeholder"), copied.find_nodes(op="placeholder"), strict=True
+    ):
+        if hasattr(old, "_dynamo_source"):
+            new._dynamo_source = old._dynamo_source
+    return copied
+
+
+def _drop_unused(graph: fx.Graph, pure: Collection[fx.Node]) -> None:
+    for node in reversed(graph.nodes):
+        asks_for_size = _name(node) == "size" and node.op == "call_method"
+        if not node.users and (node in pure or is_getitem(node) or asks_for_size):
+            graph.erase_node(node)
+
+
+def _opaque_attention(nodes: Sequence[fx.Node], described: Collection[fx.Node]) -> list[Miss]:
+    """The passes never see these, so they cannot report them."""
+    why = "it works on a kind of tensor, or in a way, that the backend does not look into"
+    is_attention = (
+        "scaled_dot_product_attention",
+        "multi_head_attention_forward",
+        "flex_attention",
+    )
+    return [
+        Miss(locate(node), why)
+        for node in nodes
+        if _name(node) in is_attention and node not in described
+    ]
+
+
+def rewrite(
+    module: fx.GraphModule, inputs: Sequence[Any], options: Options, records: bool | None = None
+) -> Report:
+    """Changes the module's graph only if something is fused, and only once all has gone well."""
+    report = Report()
+    records = torch.is_grad_enabled() if records is None else records
+    for node, inner in _walk(module.graph, records):
+        for body in _bodies(module, node):
+            report.extend(
+                rewrite(body, [], dataclasses.replace(options, padded_rows="keep"), inner)
+            )
+    suspects = [*filter(_may_hold_softmax, module.graph.nodes)]
+    devices = [x.device for node in suspects for x in tensors_in(example(node))]
+    if not devices:
+        return report
+    if culprit := next(filter(changes_a_shape, module.graph.nodes), None):
+        why = f"{culprit.target} at {locate(culprit)} changes a tensor's shape in place; use {str(culprit.target)[:-1]}"
+        report.left_alone += [
+            Miss(locate(node), why) for node in suspects if "exp" not in _name(node)
+        ]
+        return report
+
+    graph, device = _copy(module.graph), max(devices, key=devices.count)
+    traces: Traces = {}
+    modes = {}
+    with tracing(graph):
+        for node, inner in _walk(graph, records):
+            modes[node] = inner, torch.is_autocast_enabled(device.type)
+            if trace := trace_node(node):
+                traces[node] = trace
+        mutations = Mutations(graph, traces)
+    nodes = list(graph.nodes)
+    for node in nodes:  # A fence runs as the node before it does.
+        modes.setdefault(node, modes.get(node.prev, (records, False)))
+
+    given = zip(graph.find_nodes(op="placeholder"), inputs, strict=False)
+    masks = {
+        node: x
+        for node, x in given
+        if node not in mutations.volatile and constants.is_stored_mask(node, x)
+    }
+    trains = any(
+        x.requires_grad and not x.is_leaf
+        for node in nodes
+        for x in tensors_in(example(node))
+        if modes[node][0]
+    )
+    kernels = choose_kernels(
+        device, options.kernels == "native", trains, options.padded_rows == "zero"
+    )
+    description, body, own = passes.transform(
+        lambda unfit: Description(nodes, traces, mutations, masks, device, trains, unfit),
+        kernels.goal,
+        kernels.find_obstacle,
+    )
+    own.left_alone += _opaque_attention(nodes, description.pure)
+    own.fused = [dataclasses.replace(row, kernel=kernels.name or row.kernel) for row in own.fused]
+    report.extend(own)
+    if not own.fused:
+        return report
+
+    splicer = Splicer(graph, description, device, modes, kernels.attention)
+    writer, end = description.writer, graph.output_node()
+    results = read_back(writer, body, Evaluator(writer, splicer), splicer.arguments, splicer.keep)
+    splicer.reconnect(
+        end, {x.number: y for x, y in zip(description.inputs_of(end), results, strict=True)}
+    )
+    _drop_unused(graph, description.pure)
+    for node, tensor in masks.items():
+        constants.guard(node, tensor)
+    module.graph = graph
+    return report

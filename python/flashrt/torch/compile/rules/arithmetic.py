@@ -1,0 +1,204 @@
+"""Element-wise ops."""
+
+from typing import Any
+
+import torch
+
+from ....bridge.scalars import FLOATS, Body, Scalar, op_for
+from ....bridge.writer import Type, Value
+from ..sizes import ELEMENTS
+from .site import Site, rule
+
+_LOWEST_F16 = -65504
+
+_FUNCTIONS = {
+    **{
+        name: name
+        for name in ("exp", "exp2", "log", "tanh", "sqrt", "rsqrt", "abs", "maximum", "minimum")
+    },
+    **{f"bitwise_{name}": name for name in ("and", "or", "xor")},
+}
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+
+
+def _apply(site: Site, function: str, *operands: Any, computed_in: str = "") -> Value | None:
+    if not op_for(function, computed_in or site.element) or any(
+        isinstance(x, complex) for x in operands
+    ):
+        return None
+    return site.writer.apply(
+        function, site.type, *map(site.operand, operands), computed_in=computed_in
+    )
+
+
+def _precision(site: Site, *operands: Any) -> str:
+    """PyTorch does not round a number to a 16-bit tensor's type before it multiplies by it."""
+    has_number = any(
+        not isinstance(x, Value) or (not x.shape and x.element != site.element) for x in operands
+    )
+    return "f32" if FLOATS.get(site.element) == 16 and has_number else site.element
+
+
+@rule(*_FUNCTIONS)
+def _function(site: Site, *operands: Any) -> Value | None:
+    return _apply(site, _FUNCTIONS[site.name], *operands)
+
+
+@rule(*_COMPARISONS)
+def _compare(site: Site, x: Any, y: Any) -> Value | None:
+    common = ELEMENTS[
+        torch.result_type(
+            *(
+                0 if isinstance(a, torch.SymInt) else 0.0 if isinstance(a, torch.SymFloat) else a
+                for a in site.step.args
+            )
+        )
+    ]
+    if isinstance(y, int) and common in ("i8", "i16", "i32"):
+        common = "i64"
+    return _apply(site, _COMPARISONS[site.name], x, y, computed_in=common)
+
+
+@rule("logical_and", "logical_or", "logical_xor")
+def _logical(site: Site, x: Value, y: Value) -> Value | None:
+    return _apply(site, site.name.removeprefix("logical_"), x, y, computed_in="i1")
+
+
+@rule("logical_not", "bitwise_not")
+def _not(site: Site, x: Value) -> Value | None:
+    return _apply(site, "xor", x, -1, computed_in="i1" if site.name == "logical_not" else "")
+
+
+@rule("isnan")
+def _is_nan(site: Site, x: Value) -> Value | None:
+    return _apply(site, "not_equal", x, x, computed_in=x.element)
+
+
+@rule("isneginf", "isposinf")
+def _is_infinity(site: Site, x: Value) -> Value | None:
+    infinity = -torch.inf if site.name == "isneginf" else torch.inf
+    return (
+        _apply(site, "equal", x, infinity, computed_in=x.element) if x.element in FLOATS else None
+    )
+
+
+@rule("neg")
+def _negate(site: Site, x: Value) -> Value | None:
+    return _apply(site, "negative", x) if site.element in FLOATS else _apply(site, "subtract", 0, x)
+
+
+@rule("add", "sub", "rsub")
+def _add(site: Site, x: Any, y: Any, alpha: Any = 1) -> Value | None:
+    if site.name == "rsub":
+        x, y = y, x
+    if not isinstance(alpha, (int, float)) or alpha != 1:
+        y = _apply(site, "multiply", y, alpha)
+    return None if y is None else _apply(site, "add" if site.name == "add" else "subtract", x, y)
+
+
+@rule("mul")
+def _multiply(site: Site, x: Any, y: Any) -> Value | None:
+    return _apply(site, "multiply", x, y, computed_in=_precision(site, x, y))
+
+
+@rule("div", "floor_divide")
+def _divide(site: Site, x: Any, y: Any, rounding_mode: str | None = None) -> Value | None:
+    rounding = "floor" if site.name == "floor_divide" else rounding_mode
+    if (rounding is None) != (site.element in FLOATS):
+        return None
+    return _apply(
+        site,
+        "floor_divide" if rounding == "floor" else "divide",
+        x,
+        y,
+        computed_in=_precision(site, x, y),
+    )
+
+
+@rule("reciprocal")
+def _reciprocal(site: Site, x: Value) -> Value | None:
+    return _apply(site, "divide", 1, x)
+
+
+@rule("remainder")
+def _remainder(site: Site, x: Any, y: Any) -> Value | None:
+    def compute(body: Body, *operands: Any) -> Scalar:
+        n, divisor = (body.cast(item, site.element) for item in operands)
+        return body.apply(
+            "subtract", n, body.apply("multiply", body.apply("floor_divide", n, divisor), divisor)
+        )
+
+    return (
+        None
+        if site.element in FLOATS
+        else site.writer.map(site.type, compute, site.operand(x), site.operand(y))
+    )
+
+
+@rule("clamp", "clamp_min", "clamp_max")
+def _clamp(site: Site, x: Value, min: Any = None, max: Any = None) -> Value | None:
+    """At a bound, a maximum passes on half the gradient that a clamp does."""
+    least, greatest = (
+        (None, min if max is None else max) if site.name == "clamp_max" else (min, max)
+    )
+    is_floor = greatest is None and isinstance(least, (int, float)) and least <= _LOWEST_F16
+    if site.trains and site.element in FLOATS and not is_floor:
+        return None
+    raised = x if least is None else _apply(site, "maximum", x, least)
+    return raised if greatest is None else _apply(site, "minimum", raised, greatest)
+
+
+@rule("where")
+def _where(site: Site, test: Value, x: Any, y: Any) -> Value:
+    def choose(body: Body, *elements: Any) -> Scalar:
+        return body.where(elements[0], elements[1], elements[2], site.element)
+
+    return site.writer.map(site.type, choose, test, site.operand(x), site.operand(y))
+
+
+@rule("masked_fill")
+def _masked_fill(site: Site, x: Value, mask: Value, value: Any) -> Value:
+    return _where(site, mask, value, x)
+
+
+@rule("tril", "triu")
+def _triangle(site: Site, x: Value, diagonal: Any = 0) -> Value:
+    def compute(body: Body, element: Scalar, offset: Any) -> Scalar:
+        row, column = body.index(len(x.shape) - 2), body.index(len(x.shape) - 1)
+        test = "less_equal" if site.name == "tril" else "greater_equal"
+        return body.where(
+            body.apply(test, body.apply("subtract", column, row), offset), element, 0, x.element
+        )
+
+    return site.writer.map(site.type, compute, x, site.operand(diagonal))
+
+
+@rule("native_dropout")
+def _dropout(site: Site, x: Value, p: Any, train: bool | None) -> Value | None:
+    """The draws carry the mark with which the recogniser can leave them to the kernel."""
+    if (
+        not isinstance(p, float)
+        or not 0 < p < 1 - 2**-24
+        or train is False
+        or site.element not in FLOATS
+    ):
+        return None
+    writer, kind = site.writer, Type("f64" if x.element == "f64" else "f32", x.shape)
+
+    def draw(splicer: Any, seed: Any, *shape: Any) -> list[Any]:
+        return [splicer.call(torch.dropout, splicer.full(shape, 1, kind.element), p, True)]
+
+    (seed,) = writer.call([], [Type("i64", (2,))], lambda splicer: [splicer.seed()])
+    (draws,) = writer.call(
+        [seed, *map(writer.size, x.shape)], [kind], draw, f"flash.dropout = {p:.17e} : f32"
+    )
+    writer.tie(draws)
+    writer.random.add(draws.number)
+    return _apply(site, "multiply", x, draws, computed_in=kind.element)

@@ -1,0 +1,135 @@
+"""Products, reductions, and the softmaxes and norms that are made of them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ....bridge.scalars import FLOATS, Body, Scalar
+from ....bridge.writer import Type, Value
+from .site import Site, rule
+
+_REDUCTIONS = {
+    "sum": "add",
+    "mean": "add",
+    "amax": "maximum",
+    "max": "maximum",
+    "amin": "minimum",
+    "any": "or",
+    "all": "and",
+}
+
+
+def _widened(site: Site, x: Value) -> Value:
+    """PyTorch's reductions compute in f32 at least, and round once."""
+    return site.writer.cast(x, "f32" if FLOATS.get(site.element) == 16 else site.element)
+
+
+def _rows(site: Site, function: str, x: Value, axes: Sequence[int]) -> Value:
+    """A reduction that keeps its axes, with size 1."""
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return site.writer.reshape(site.writer.reduce(function, x, axes), shape)
+
+
+def _mean(site: Site, x: Value, axes: Sequence[int]) -> Value:
+    total, count = _rows(site, "add", x, axes), math.prod(x.shape[axis] for axis in axes)
+    return site.writer.apply(
+        "divide", total.type, total, count if isinstance(count, int) else site.writer.size(count)
+    )
+
+
+@rule("mm", "bmm")
+def _product(site: Site, x: Value, y: Value, *_: Any) -> Value | None:
+    if site.element not in FLOATS or x.element != site.element or 0 in x.shape:
+        return None
+    *batch, row, column, inner = range(len(site.shape) + 1)
+    return site.writer.contract((x, [*batch, row, inner]), (y, [*batch, inner, column]), site.type)
+
+
+@rule("addmm", "baddbmm")
+def _product_plus(
+    site: Site, start: Value, x: Value, y: Value, *_: Any, beta: Any = 1, alpha: Any = 1
+) -> Value | None:
+    def times(term: Value, factor: Any) -> Value:
+        if isinstance(factor, (int, float)) and factor == 1:
+            return term
+        precision = "f64" if term.element == "f64" else "f32"
+        return site.writer.apply(
+            "multiply", term.type, term, site.operand(factor), computed_in=precision
+        )
+
+    if not (product := _product(site, x, y)) or not isinstance(beta, (int, float)):
+        return None
+    if beta == 0:  # Then even a NaN in `start` is ignored.
+        return times(product, alpha)
+    return site.writer.apply("add", site.type, times(product, alpha), times(start, beta))
+
+
+@rule(*_REDUCTIONS)
+def _reduce(
+    site: Site, x: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Value | None:
+    """`max` gives one of several equal elements the gradient, and this shares it among them."""
+    function = _REDUCTIONS[site.name]
+    if (
+        not x.shape
+        or 0 in x.shape
+        or isinstance(dim, Value)
+        or (dim == [] and function in ("or", "and"))
+    ):
+        return None
+    if site.element == "i1" and function not in ("or", "and"):
+        return None
+    axes = sorted(
+        n % len(x.shape) for n in ([dim] if isinstance(dim, int) else dim or range(len(x.shape)))
+    )
+    x = _widened(site, x) if function == "add" else site.writer.cast(x, site.element)
+    total = _mean(site, x, axes) if site.name == "mean" else site.writer.reduce(function, x, axes)
+    return site.writer.cast(site.writer.reshape(total, site.shape), site.element)
+
+
+@rule("_softmax", "_safe_softmax")
+def _softmax(site: Site, x: Value, dim: int, *_: Any, **__: Any) -> Value | None:
+    if not x.shape:
+        return None
+    writer, axis, logits = site.writer, dim % len(x.shape), _widened(site, x)
+    weights = writer.softmax(logits, axis)
+    if site.name == "_softmax":
+        return writer.cast(weights, site.element)
+    is_hidden = writer.apply(
+        "equal", Type("i1", x.shape), logits, -math.inf, computed_in=logits.element
+    )
+
+    def guard(body: Body, is_empty: Scalar, weight: Scalar) -> Scalar:
+        return body.where(is_empty, 0, weight, weight.element)
+
+    return writer.map(site.type, guard, _rows(site, "and", is_hidden, [axis]), weights)
+
+
+@rule("_log_softmax")
+def _log_softmax(site: Site, x: Value, dim: int, *_: Any) -> Value | None:
+    if not x.shape:
+        return None
+    writer, axes, logits = site.writer, [dim % len(x.shape)], _widened(site, x)
+    shifted = writer.apply("subtract", logits.type, logits, _rows(site, "maximum", logits, axes))
+    total = _rows(site, "add", writer.apply("exp", logits.type, shifted), axes)
+    return writer.apply(
+        "subtract",
+        site.type,
+        shifted,
+        writer.apply("log", total.type, total),
+        computed_in=logits.element,
+    )
+
+
+@rule("native_layer_norm")
+def _layer_norm(
+    site: Site, x: Value, shape: Sequence[Any], weight: Value | None, bias: Value | None, eps: Any
+) -> Value:
+    writer, axes, x = site.writer, range(len(x.shape) - len(shape), len(x.shape)), _widened(site, x)
+    centred = writer.apply("subtract", x.type, x, _mean(site, x, axes))
+    variance = _mean(site, writer.apply("multiply", x.type, centred, centred), axes)
+    spread = writer.apply("add", variance.type, variance, site.operand(eps))
+    y = writer.apply("multiply", x.type, centred, writer.apply("rsqrt", spread.type, spread))
+    for function, parameter in ("multiply", weight), ("add", bias):
+        y = writer.apply(function, x.type, y, parameter) if parameter else y
+    return writer.cast(y, site.element)

@@ -1,0 +1,135 @@
+"""Runs one of Dynamo's nodes on its fake tensors, and records the functional ATen ops that it calls."""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import FakeTensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .fast_paths import FAST_PATHS
+
+aten = torch.ops.aten
+
+
+def example(node: fx.Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def tensors_in(item: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(item) if isinstance(leaf, torch.Tensor)]
+
+
+def is_plain(item: Any) -> bool:
+    """Not a subclass, a sparse or nested tensor, or one that vmap or grad has wrapped."""
+    return type(item) is FakeTensor and item.layout == torch.strided and not item.is_nested
+
+
+def is_getitem(node: fx.Node) -> bool:
+    """Of one of a node's several results, and not of a tensor."""
+    source = node.args[0] if node.target is operator.getitem else None
+    return (
+        isinstance(source, fx.Node)
+        and isinstance(example(source), (tuple, list))
+        and isinstance(node.args[1], int)
+    )
+
+
+class Step(NamedTuple):
+    op: torch._ops.OpOverload
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    result: Any
+
+
+@dataclass
+class Trace:
+    inputs: dict[fx.Node, torch.Tensor]
+    steps: list[Step] = field(default_factory=list)
+    written: list[fx.Node] = field(default_factory=list)  # The inputs that it changes in place.
+    result: Any = None
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self.trace = trace
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op is aten.copy_.default:  # How functionalization ends a change to an input.
+            self.trace.written += [node for node, x in self.trace.inputs.items() if x is args[0]]
+            return args[0]
+        if op._schema.is_mutable:
+            raise NotImplementedError(f"{op} has no functional form")
+        result = op(*args, **kwargs)
+        if tensors_in(result):
+            self.trace.steps.append(Step(op, args, kwargs, result))
+        return result
+
+
+def function_of(node: fx.Node) -> Callable[..., Any]:
+    if isinstance(name := node.target, str):
+        return lambda subject, *args, **kwargs: getattr(subject, name)(*args, **kwargs)
+    return FAST_PATHS.get(name, name)
+
+
+def _is_traceable(node: fx.Node) -> bool:
+    """The user's own functions are left alone, as is whatever makes a size out of data."""
+    if node.op not in ("call_function", "call_method") or node.meta.get("unbacked_bindings"):
+        return False
+    if isinstance(node.target, torch._ops.HigherOrderOperator) or node.target == "register_hook":
+        return False
+    package = (getattr(node.target, "__module__", None) or "torch").partition(".")[0]
+    inputs = [*map(example, node.all_input_nodes)]
+    return (
+        package in ("torch", "_operator", "einops", "flashrt")
+        and bool(tensors_in(example(node)) or node.target is operator.setitem)
+        and all(map(is_plain, tensors_in([example(node), inputs])))
+        and all(is_plain(x) or not tensors_in(x) for x in inputs)
+    )
+
+
+@contextmanager
+def tracing(graph: fx.Graph) -> Iterator[None]:
+    """Under this, scaled_dot_product_attention and dropout spell themselves out on every device."""
+    owners = [x.fake_mode for node in graph.nodes if is_plain(x := example(node))]
+    with ExitStack() as stack:
+        for context in (
+            *owners[:1],
+            torch.no_grad(),
+            enable_python_dispatcher(),
+            sdpa_kernel(SDPBackend.MATH),
+        ):
+            stack.enter_context(context)
+        yield
+
+
+def trace_node(node: fx.Node) -> Trace | None:
+    """None unless the node is an ordinary function of ordinary tensors. Its examples do not change."""
+    if not _is_traceable(node):
+        return None
+    trace = Trace(
+        {source: example(source) for source in node.all_input_nodes if is_plain(example(source))}
+    )
+
+    def call(*tensors: torch.Tensor) -> Any:
+        given = dict(zip(trace.inputs, tensors, strict=True))
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda x: given.get(x, example(x)))
+        return function_of(node)(*args, **kwargs)
+
+    # A weight that autocast had cached would come from nowhere.
+    torch.clear_autocast_cache()
+    try:
+        with _Recorder(trace):
+            trace.result = torch.func.functionalize(call)(*trace.inputs.values())
+    except Exception:
+        return None
+    return trace

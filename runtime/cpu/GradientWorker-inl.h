@@ -113,7 +113,7 @@ private:
   void openGroup(const SequenceOperands &operands) {
     const int64_t width = operands.keyFormat.paddedWidth() + operands.valueFormat.paddedWidth();
     const int64_t size = (operands.sequence.keys.count + 1) * width;
-    storage() = hwy::AllocateAligned<float>(size);
+    storage() = allocateFloats(size);
     if (storage())
       std::fill_n(storage().get(), size, 0.0F);
     else

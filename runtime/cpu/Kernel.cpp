@@ -222,7 +222,7 @@ std::vector<flashrt::cpu::InstructionSet> flashrt::cpu::runnableInstructionSets(
   std::vector<InstructionSet> sets;
 #if HWY_ARCH_X86
   const bool hasAvx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                       __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("f16c");
+                       __builtin_cpu_supports("bmi2");
   const bool hasAvx512 = hasAvx2 && __builtin_cpu_supports("avx512vl") &&
                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
   if (const InstructionSet *set = HWY_CHOOSE_AVX3(instructionSet); set && hasAvx512) {

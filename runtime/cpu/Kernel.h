@@ -5,9 +5,9 @@
 #include "cpu/ReplayPlan.h"
 #include "cpu/Tiling.h"
 
-#include <hwy/aligned_allocator.h>
-
 #include <atomic>
+#include <cstdlib>
+#include <memory>
 #include <mutex>
 
 namespace flashrt::cpu {
@@ -23,6 +23,20 @@ struct RowStats {
   float mass;
 };
 
+constexpr int lineBytes = 64;
+constexpr int lineFloats = lineBytes / sizeof(float);
+
+struct Free {
+  void operator()(void *memory) const { std::free(memory); }
+};
+using AlignedFloats = std::unique_ptr<float, Free>;
+
+/// Starts at a cache line. It is null if there is no memory.
+inline AlignedFloats allocateFloats(int64_t count) {
+  return AlignedFloats(
+      static_cast<float *>(std::aligned_alloc(lineBytes, ceilDiv(count, lineFloats) * lineBytes)));
+}
+
 /// The results of rows over one part of their keys each.
 class Partials {
 public:
@@ -34,8 +48,6 @@ public:
   float *sumOf(int64_t row) { return &sums[row * pitch]; }
 
 private:
-  static constexpr int lineFloats = 16;
-
   const int64_t pitch;
   std::vector<RowStats> stats;
   std::vector<float> sums;
@@ -81,7 +93,7 @@ struct ReplayJob {
   /// For each item, the key below which it and all before it in its chain have added their share.
   std::vector<std::atomic<int64_t>> progress;
   /// dK and dV in f32, held only while a group is being worked on.
-  std::vector<hwy::AlignedFreeUniquePtr<float[]>> groupSums;
+  std::vector<AlignedFloats> groupSums;
   std::vector<double> sinkSums; // [b, h], if their gradient is wanted.
 };
 

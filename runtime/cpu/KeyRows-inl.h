@@ -1,5 +1,5 @@
-// The one place where the products' keys and values are read. Each tile has a list of addresses for
-// a block of K and one for V, so no product knows of strides, pages or padding.
+// The one place where the products' keys and values are read. A product is given a list of
+// addresses, so no product knows of strides, pages or padding.
 #if defined(FLASHRT_CPU_KEY_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FLASHRT_CPU_KEY_ROWS_INL_H
 #undef FLASHRT_CPU_KEY_ROWS_INL_H
@@ -22,6 +22,13 @@ public:
     count = int(keys.size());
     operands.locate(view, g, keys, addresses);
     std::fill_n(addresses + count, overhang, addresses[count - 1]);
+  }
+
+  /// Points `offset` bytes past each of a list's first rows. The list has `overhang` entries at
+  /// least, all of them rows.
+  HWY_INLINE void locate(const char *const *rows, int newCount, int64_t offset) {
+    count = newCount;
+    unrolled<overhang>([&](int key) { addresses[key] = rows[key] + offset; });
   }
 
   /// Points at a copy of them in f32, at their padded width.
@@ -53,8 +60,6 @@ public:
   }
 
 private:
-  static constexpr int lineFloats = lineBytes / sizeof(float);
-
   /// An odd number of lines spreads a column over all sets of the cache.
   static int pitchFor(int width) { return roundUp(width, lineFloats) | lineFloats; }
 
@@ -66,7 +71,7 @@ private:
   }
 
   int count;
-  const char *addresses[blockKeys + overhang] = {}; // A prefetch may use any of them.
+  const char *addresses[blockKeys + overhang];
   alignas(64) float copy[blockKeys * (maxWidth + lineFloats)];
 };
 

@@ -97,7 +97,7 @@ struct SequenceOperands {
 
   /// Widens at most 16 rows of query, output or the like, to their padded width.
   void read(const flashrt_view &view, int64_t width, Rows rows, float factor, float *to) const {
-    const char *addresses[16];
+    const char *addresses[16] = {};
     const RowFormat format{view, width};
     const int count = int(rows.size());
     for (int row = 0; row < count; ++row)

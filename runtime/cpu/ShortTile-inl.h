@@ -1,5 +1,13 @@
 // The arithmetic for the few rows of a decoding step, whose time goes to reading the cache. Lanes
 // run along the width, and K and V are read where they lie, once for all rows.
+//
+// A tile may span several KV heads, each of which makes a strip. Their rows alternate in memory, so
+// both products take a block in runs of keys, and each run through all strips. The first product
+// therefore comes before the strips' steps, and the second after them:
+//
+//   loadBlock   the last block's second product, then this block's first
+//   score ...   one strip's scores become weights
+//   finish      the last block's second product
 #if defined(FLASHRT_CPU_SHORT_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FLASHRT_CPU_SHORT_TILE_INL_H
 #undef FLASHRT_CPU_SHORT_TILE_INL_H
@@ -10,7 +18,7 @@
 #include "cpu/KeyRows-inl.h"
 #include "cpu/Scores-inl.h"
 
-#include <utility>
+#include <cstring>
 
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
@@ -19,59 +27,53 @@ class ShortTile {
 public:
   static constexpr int stripRows = fewRows;
 
-  /// The rows may span several KV heads, each of which makes a strip.
   void begin(const SequenceOperands &newOperands, Rows newRows) {
     operands = &newOperands;
     allRows = newRows;
-    keysAreLocated = false;
+    keyWidth = operands->keyFormat.paddedWidth();
     valueWidth = operands->valueFormat.paddedWidth();
-    for (size_t row = 0; row < allRows.size(); ++row) {
-      operands->readQueries(allRows.subspan(row, 1),
-                            allQueries + row * operands->queryFormat.paddedWidth());
-      allStats[row] = {-INFINITY, 0};
+    stripCount = blockSize = 0;
+    for (int row = 0; row < int(allRows.size()); ++row) {
+      const int64_t g = operands->kvHeadOf(allRows[row]);
+      if (row == 0 || g != strips[stripCount - 1].kvHead)
+        strips[stripCount++] = {g, row, 0, {}};
+      ++strips[stripCount - 1].rowCount;
+      stripOf[row] = &strips[stripCount - 1];
+      operands->readQueries(allRows.subspan(row, 1), queries + row * keyWidth);
+      stats[row] = {-INFINITY, 0};
     }
-    std::fill_n(allSums, allRows.size() * valueWidth, 0.0F);
+    std::fill_n(sums, allRows.size() * valueWidth, 0.0F);
   }
 
-  int stripSize(int first) const {
-    const int64_t nextGroup =
-        (operands->kvHeadOf(allRows[first]) + 1) * operands->problem.groupSize();
-    const Rows rest = allRows.subspan(first);
-    return int(std::ranges::find_if(rest, [&](Row row) { return row.head >= nextGroup; }) -
-               rest.begin());
-  }
+  int stripSize(int first) const { return stripOf[first]->rowCount; }
 
   /// Of a row's scaled query.
-  float queryNorm(int row) const {
-    const int width = operands->queryFormat.paddedWidth();
-    return normOf(allQueries + row * width, width);
-  }
+  float queryNorm(int row) const { return normOf(queries + row * keyWidth, keyWidth); }
 
   void loadBlock(Range block, Blanks newBlanks, Range next) {
+    addBlockToSums();
     firstKey = block.begin;
+    blockSize = int(block.size());
     blanks = newBlanks;
-    nextKeys = next;
+    listTokens(block, next);
+    forEachRun(
+        operands->problem.key, operands->keyFormat, tokens, blanks.keys,
+        [](const Strip &, Range run) { return run; },
+        [&]<typename Element>(Element, auto count, const Strip &, int first, Range run) {
+          multiplyKeys<Element, count>(first, int(run.begin), int(run.size()));
+        });
   }
 
-  /// Starts a step, which the calls below continue. Each product prefetches the operand of the
-  /// next, line for line, so that memory is never idle and pages cost nothing.
-  void score(int firstRow, Range newKeys) {
-    rowCount = stripSize(firstRow);
-    rows = allRows.subspan(firstRow);
-    queries = allQueries + firstRow * operands->queryFormat.paddedWidth();
-    stats = allStats + firstRow;
-    sums = allSums + firstRow * valueWidth;
+  /// Starts a step for the strip of rows from `first`. The calls below continue it.
+  void score(int first, Range newKeys) {
+    firstRow = first;
+    rowCount = stripSize(first);
+    rows = allRows.subspan(first, rowCount);
+    scores = allScores + first;
     keys = newKeys;
     keyCount = int(keys.size());
-    if (!std::exchange(keysAreLocated, false) || keys.begin != locatedKeys.begin ||
-        keys.end != locatedKeys.end || locatedRow != firstRow)
-      locate(operands->problem.key, rows[0], keys, keyRows);
-    locate(operands->problem.value, rows[0], keys, valueRows);
-    const RowFormat format = operands->keyFormat;
-    forEachRowGroup(format, keyRows, blanks.keys,
-                    [&]<typename Element>(Element, auto count, int first) {
-                      multiplyKeys<Element, count>(first, format.paddedWidth());
-                    });
+    for (int row = 0; row < rowCount && keys.begin > firstKey; ++row)
+      std::memmove(scores[row], scores[row] + (keys.begin - firstKey), keyCount * sizeof(float));
   }
 
   void cap(float limit) {
@@ -102,72 +104,134 @@ public:
   }
 
   void accumulate() {
-    for (int row = 0; row < rowCount; ++row)
+    for (int row = firstRow; row < firstRow + rowCount; ++row)
       updateSoftmax(row);
-    locateNextKeys();
-    forEachRowGroup(operands->valueFormat, valueRows, blanks.values,
-                    [&]<typename Element>(Element, auto count, int first) {
-                      multiplyValues<Element, count>(first);
-                    });
+    stripOf[firstRow]->weighed = {keys.begin - firstKey, keys.end - firstKey};
   }
 
   /// Calls `emit(row, stats, sum)` for each row.
   template <typename Emit>
   void finish(const Emit &emit) {
+    addBlockToSums();
     for (int row = 0; row < int(allRows.size()); ++row)
-      emit(row, allStats[row], allSums + row * valueWidth);
+      emit(row, stats[row], sums + row * valueWidth);
   }
 
 private:
-  void locate(const flashrt_view &view, Row row, Range range, KeyRows &block) const {
-    block.locate(*operands, view, operands->kvHeadOf(row), range);
+  /// Reading so few keys of each head at a time keeps close to the order of memory.
+  static constexpr int runKeys = KeyRows::overhang;
+
+  /// How far prefetching runs ahead. From 32 to 128 rows are equally fast on Zen 5.
+  static constexpr int prefetchedRows = 64;
+
+  struct Strip {
+    int64_t kvHead;
+    int first, rowCount;
+    Range weighed; // The keys that its weights are for, counted from the block's first.
+  };
+
+  using ScoreRow = float[blockKeys + lanes];
+
+  /// Lists the first strip's rows in the order of their use: K, V, and the next block's K. So each
+  /// product can prefetch what comes a fixed distance on, and pages cost nothing.
+  void listTokens(Range block, Range next) {
+    const Problem &problem = operands->problem;
+    const char **end = tokens;
+    const auto append = [&](const flashrt_view &view, Range range) {
+      operands->locate(view, strips[0].kvHead, range, end);
+      const int count = int(range.size()), padded = roundUp(count, runKeys);
+      std::fill(end + count, end + padded, end[count - 1]);
+      end += padded;
+    };
+    append(problem.key, block);
+    append(problem.value, block);
+    if (!next.empty())
+      append(problem.key, next);
+    std::fill(end, tokens + 2 * roundUp(blockSize, runKeys) + blockKeys, end[-1]);
   }
 
-  /// The next step is likely to take the next strip over the same keys, or else the next block.
-  void locateNextKeys() {
-    const bool isLastStrip = rowCount == int(rows.size());
-    locatedRow = isLastStrip ? 0 : int(rows.data() - allRows.data()) + rowCount;
-    locatedKeys = isLastStrip ? nextKeys : keys;
-    keysAreLocated = !locatedKeys.empty();
-    if (keysAreLocated)
-      locate(operands->problem.key, allRows[locatedRow], locatedKeys, keyRows);
-  }
-
-  /// Calls `body(element, count, first)` for groups of rows that fit the registers. A block that
-  /// cannot be loaded in whole vectors is first widened.
-  template <typename Body>
-  HWY_INLINE void forEachRowGroup(RowFormat format, KeyRows &block, KeyBits blank,
-                                  const Body &body) {
-    if (format.vectorWidth() != format.paddedWidth()) {
-      block.widen(format);
-      format.dtype = FLASHRT_F32;
-    }
-    block.blank(blank >> (keys.begin - firstKey));
-    withElement(format.dtype, [&](auto element) {
-      int first = 0;
-      auto take = [&]<int Count>() {
-        if constexpr (Count <= lanes)
-          for (; first + Count <= rowCount; first += Count)
-            body(element, std::integral_constant<int, Count>(), first);
-      };
-      take.template operator()<4>();
-      take.template operator()<2>();
-      take.template operator()<1>();
+  /// For each run of the block's keys and each strip, points `runRows` at the keys of the run that
+  /// `choose(strip, run)` wants. Then calls `body(element, count, strip, first, keys)` for groups
+  /// of the strip's rows that fit the registers.
+  template <typename Choose, typename Body>
+  HWY_INLINE void forEachRun(const flashrt_view &view, RowFormat format, const char *const *list,
+                             KeyBits blank, const Choose &choose, const Body &body) {
+    const bool widens = format.vectorWidth() != format.paddedWidth();
+    const int64_t headStep = view.strides[1] * elementSize(view.dtype);
+    const int distance = roundUp(std::max(prefetchedRows / stripCount, 1), runKeys);
+    const bool byToken =
+        operands->problem.paged() && std::abs(view.strides[1]) < std::abs(view.strides[2]);
+    scrambles = byToken;
+    withElement(widens ? flashrt_dtype{FLASHRT_F32} : format.dtype, [&](auto element) {
+      for (int key = 0; key < blockSize; key += runKeys) {
+        for (const Strip &strip : std::span(strips, stripCount)) {
+          const Range run = choose(strip, {key, std::min(key + runKeys, blockSize)});
+          if (run.empty())
+            continue;
+          const int64_t offset = (strip.kvHead - strips[0].kvHead) * headStep;
+          runRows.locate(list + run.begin, int(run.size()), offset);
+          const char *const *later = list + key + distance;
+          if (byToken)
+            listShareByToken(later, int(&strip - strips), headStep);
+          else
+            unrolled<runKeys>([&](int index) { ahead[index] = later[index] + offset; });
+          if (widens)
+            runRows.widen(format);
+          if (blank != 0)
+            runRows.blank(blank >> run.begin & lowBits(run.size()));
+          int first = strip.first;
+          const auto take = [&]<int Count>() {
+            if constexpr (Count <= lanes)
+              for (; first + Count <= strip.first + strip.rowCount; first += Count)
+                body(element, std::integral_constant<int, Count>(), strip, first, run);
+          };
+          take.template operator()<4>();
+          take.template operator()<2>();
+          take.template operator()<1>();
+        }
+      }
     });
+  }
+
+  /// Where a page holds a token's heads together, strips share out a later run in that order.
+  HWY_INLINE void listShareByToken(const char *const *run, int strip, int64_t headStep) {
+    int token = strip * runKeys / stripCount, head = strip * runKeys % stripCount;
+    for (const char *&row : ahead) {
+      row = run[token] + head * headStep;
+      if (++head == stripCount)
+        head = 0, ++token;
+    }
+  }
+
+  /// The key to take at each turn, when a run of `count` is taken `Step` at a time. Seeing
+  /// a long constant stride, the hardware would fetch on past the end of a page, which costs a
+  /// fifth of the time on Zen 5. The order of a Gray code shows it none.
+  template <int Step>
+  HWY_INLINE auto orderFor(int count) const {
+    const int mask = scrambles && count == runKeys ? -Step : 0;
+    return [mask](int turn) { return turn ^ (turn >> 1 & mask); };
+  }
+
+  template <typename Element>
+  HWY_INLINE void prefetchFor(int key, int d) const {
+    prefetch(ahead[key] + d * sizeof(Element));
   }
 
   /// Takes as many keys at once as give one vector of scores.
   template <typename Element, int Count>
-  HWY_NOINLINE void multiplyKeys(int first, int width) {
+  HWY_NOINLINE void multiplyKeys(int first, int firstScore, int count) {
     constexpr int step = lanes / Count;
-    for (int key = 0; key < keyCount; key += step) {
+    const int width = keyWidth;
+    const auto order = orderFor<step>(count);
+    for (int turn = 0; turn < count; turn += step) {
+      const int key = order(turn);
       Vector products[lanes];
       unrolled<lanes>([&](int index) { products[index] = splat(0); });
       for (int d = 0; d < width; d += lanes) {
         if (d * sizeof(Element) % lineBytes == 0)
-          unrolled<step>([&](int k) { prefetch(valueRows.row<Element>(key + k) + d); });
+          unrolled<step>([&](int k) { prefetchFor<Element>(key + k, d); });
         Vector elements[step];
-        unrolled<step>([&](int k) { elements[k] = load(keyRows.row<Element>(key + k) + d); });
+        unrolled<step>([&](int k) { elements[k] = load(runRows.row<Element>(key + k) + d); });
         unrolled<Count>([&](int row) {
           const Vector query = load(queries + (first + row) * width + d);
           unrolled<step>([&](int k) {
@@ -177,13 +241,15 @@ private:
       }
       HWY_ALIGN float dots[lanes];
       store(sumEach(products), dots);
-      unrolled<Count>(
-          [&](int row) { std::copy_n(dots + row * step, step, scores[first + row] + key); });
+      unrolled<Count>([&](int row) {
+        std::copy_n(dots + row * step, step, allScores[first + row] + firstScore + key);
+      });
     }
   }
 
+  /// Turns a row's scores into weights below its new peak, and scales its sum to match.
   void updateSoftmax(int row) {
-    float *weights = scores[row];
+    float *weights = allScores[row];
     store(splat(-INFINITY), weights + keyCount);
     Vector peak = splat(stats[row].peak), mass = splat(0);
     for (int key = 0; key < keyCount; key += lanes)
@@ -194,68 +260,81 @@ private:
       store(weight, weights + key);
       mass = hn::Add(mass, weight);
     }
-    decays[row] = weigh(stats[row].peak, hn::GetLane(peak));
-    stats[row] = {hn::GetLane(peak),
-                  stats[row].mass * decays[row] + hn::GetLane(hn::SumOfLanes(f32, mass))};
+    if (hn::GetLane(peak) != stats[row].peak) {
+      const float decay = weigh(stats[row].peak, hn::GetLane(peak));
+      stats[row] = {hn::GetLane(peak), stats[row].mass * decay};
+      for (float *sum = sums + row * valueWidth, *end = sum + valueWidth; sum < end; sum += lanes)
+        store(hn::Mul(load(sum), splat(decay)), sum);
+    }
+    stats[row].mass += hn::GetLane(hn::SumOfLanes(f32, mass));
   }
 
-  /// The registers hold only part of the width. Taking all parts of a few keys before the next few
-  /// keeps reads and prefetches close to the order of memory, which gains a fifth with AVX2.
-  template <typename Element, int Count>
-  HWY_NOINLINE void multiplyValues(int first) {
-    constexpr int vectors = has32Registers ? 4 : 2, run = 16;
-    for (int key = 0; key < keyCount; key += run)
-      for (int d = 0; d < valueWidth; d += vectors * lanes)
-        withConstant<vectors>((valueWidth - d) / lanes, [&](auto left) {
-          addValues<Element, Count, left>(first, d, key, std::min(key + run, keyCount));
+  HWY_NOINLINE void addBlockToSums() {
+    forEachRun(
+        operands->problem.value, operands->valueFormat, tokens + roundUp(blockSize, runKeys),
+        blanks.values, [](const Strip &strip, Range run) { return intersect(run, strip.weighed); },
+        [&]<typename Element>(Element, auto count, const Strip &strip, int first, Range run) {
+          constexpr int vectors = has32Registers ? 4 : 2;
+          for (int d = 0; d < valueWidth; d += vectors * lanes)
+            withConstant<vectors>((valueWidth - d) / lanes, [&](auto left) {
+              multiplyValues<Element, count, left>(first, d, int(run.begin - strip.weighed.begin),
+                                                   int(run.size()));
+            });
         });
+    for (Strip &strip : std::span(strips, stripCount))
+      strip.weighed = {};
   }
 
   template <typename Element, int Count, int Vectors>
-  HWY_NOINLINE void addValues(int first, int d, int begin, int end) {
+  HWY_NOINLINE void multiplyValues(int first, int d, int firstWeight, int count) {
     Vector tile[Count * Vectors];
     unrolled<Count * Vectors>([&](int index) { tile[index] = splat(0); });
-    for (int key = begin; key < end; ++key) {
+    const auto order = orderFor<1>(count);
+    for (int turn = 0; turn < count; ++turn) {
+      const int key = order(turn);
       unrolled<Vectors>([&](int v) {
         if (v * lanes * sizeof(Element) % lineBytes == 0)
-          prefetch(keyRows.row<Element>(key) + d + v * lanes);
-        const Vector elements = load(valueRows.row<Element>(key) + d + v * lanes);
+          prefetchFor<Element>(key, d + v * lanes);
+        const Vector elements = load(runRows.row<Element>(key) + d + v * lanes);
         unrolled<Count>([&](int row) {
           Vector &sum = tile[row * Vectors + v];
-          sum = hn::MulAdd(splat(scores[first + row][key]), elements, sum);
+          sum = hn::MulAdd(splat(allScores[first + row][firstWeight + key]), elements, sum);
         });
       });
     }
     unrolled<Count * Vectors>([&](int index) {
-      const int row = first + index / Vectors;
-      float *total = sums + row * valueWidth + d + index % Vectors * lanes;
-      store(hn::MulAdd(load(total), splat(begin == 0 ? decays[row] : 1), tile[index]), total);
+      float *total = sums + (first + index / Vectors) * valueWidth + d + index % Vectors * lanes;
+      store(hn::Add(load(total), tile[index]), total);
     });
   }
 
   const SequenceOperands *operands;
   Rows allRows;
-  int valueWidth;   // Padded.
-  int64_t firstKey; // Of the block.
-  Blanks blanks;
-  Range nextKeys;
-  bool keysAreLocated; // Whether keyRows holds these keys for the strip from this row:
-  Range locatedKeys;
-  int locatedRow;
-  RowStats allStats[maxBundleRows];
-  alignas(64) float allQueries[maxBundleRows * maxWidth];
-  alignas(64) float allSums[maxBundleRows * maxWidth];
+  int keyWidth, valueWidth; // Padded.
+  int stripCount;
+  Strip strips[maxBundleRows];
+  Strip *stripOf[maxBundleRows];
+  RowStats stats[maxBundleRows];
+  alignas(64) float queries[maxBundleRows * maxWidth];
+  alignas(64) float sums[maxBundleRows * maxWidth];
 
-  // The current step. Its rows are the first `rowCount` of these.
+  // The current block.
+  int64_t firstKey;
+  int blockSize;
+  Blanks blanks = {};
+  const char *tokens[3 * blockKeys];
+  alignas(64) ScoreRow allScores[maxBundleRows];
+
+  // The current step.
+  int firstRow, rowCount, keyCount;
   Rows rows;
-  const float *queries;
-  RowStats *stats;
-  float *sums;
   Range keys;
-  int rowCount, keyCount;
-  float decays[stripRows]; // What the step scales earlier sums by.
-  alignas(64) float scores[stripRows][blockKeys + lanes];
-  KeyRows keyRows, valueRows;
+  ScoreRow *scores;
+
+  // The current run.
+  bool scrambles;
+  const char *ahead[runKeys]; // For each of its rows, a later one to prefetch line for line.
+  KeyRows runRows;
 };
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

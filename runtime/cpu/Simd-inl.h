@@ -32,10 +32,13 @@ HWY_INLINE Vector splat(float value) { return hn::Set(f32, value); }
 HWY_INLINE Vector load(const float *from) { return hn::LoadU(f32, from); }
 HWY_INLINE void store(Vector vector, float *to) { hn::StoreU(vector, f32, to); }
 
-constexpr int lineBytes = 64;
-
 /// Asks the L2 cache for a line. Any address will do.
-HWY_INLINE void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
+HWY_INLINE void prefetch(const void *address) {
+  __builtin_prefetch(address, 0, 2);
+#ifndef __clang__
+  asm volatile(""); // Otherwise g++ drops any call of a lambda that does nothing more.
+#endif
+}
 
 // The greater and the lesser of two, but `b` if either is NaN. x86 does that in one instruction;
 // elsewhere Highway's Max and Min drop a NaN.
@@ -62,8 +65,9 @@ HWY_INLINE void unrolled(const Body &body) {
 
 /// Has `vector` computed before any later load starts. Where a tile fills all sixteen registers,
 /// clang would otherwise hoist a load and spill a sum to make room, which halves the speed.
+/// g++ needs no such help, and given it would keep every sum in memory.
 HWY_INLINE void keepInOrder([[maybe_unused]] Vector &vector) {
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX2 && defined(__clang__)
   asm volatile("" : "+x"(vector.raw) : : "memory");
 #endif
 }

@@ -140,7 +140,7 @@ class Routes(unittest.TestCase):
         self.assertEqual(
             set(depends) - {"flash-mpi"}, {"flash-runtime", "flash-tools", "flash-dev"}
         )
-        self.assertLessEqual({"libhwy1", "libdnnl2", "libstdc++6"}, depends["flash-runtime"])
+        self.assertLessEqual({"libdnnl2", "libstdc++6"}, depends["flash-runtime"])
         self.assertNotRegex(" ".join(depends["flash-runtime"]), "mlir|llvm|mpi")
         self.assertLessEqual({"flash-runtime", "libmlir-22", "python3"}, depends["flash-tools"])
         self.assertLessEqual({"flash-runtime", "libmlir-22-dev"}, depends["flash-dev"])

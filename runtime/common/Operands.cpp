@@ -9,7 +9,7 @@ namespace {
 using operand::Axis;
 
 /// Tokens that are packed have no axis of sequences, and those that are paged have one of pages.
-int64_t outerSize(const Problem &problem, const operand::Axes &axes) {
+[[gnu::always_inline]] inline int64_t outerSize(const Problem &problem, const operand::Axes &axes) {
   if (axes.contains(Axis::QueryTokens) && problem.packedQueries())
     return 1;
   if (axes.contains(Axis::KeyTokens) && problem.paged())

@@ -77,7 +77,7 @@ public:
   }
 
 private:
-  float ownBound(Row row, float queryNorm) {
+  HWY_INLINE float ownBound(Row row, float queryNorm) {
     float bound = 0;
     if (problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY)
       bound += productBound(problem, 1, queryNorm, keyNorm(row));

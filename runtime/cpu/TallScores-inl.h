@@ -238,10 +238,14 @@ private:
 
   void measureQueries(int first) {
     const float *columns = columnsOf(queries, first, keyWidth);
-    Vector squares = splat(0);
-    for (int d = 0; d < keyWidth; ++d, columns += stripRows)
-      squares = hn::MulAdd(load(columns), load(columns), squares);
-    store(hn::Sqrt(squares), queryNorms + first);
+    Vector squares[4] = {splat(0), splat(0), splat(0), splat(0)};
+    for (int d = 0; d < keyWidth; d += 4)
+      unrolled<4>([&](int next) {
+        const Vector elements = load(columns + (d + next) * stripRows);
+        squares[next] = hn::MulAdd(elements, elements, squares[next]);
+      });
+    const Vector sum = hn::Add(hn::Add(squares[0], squares[1]), hn::Add(squares[2], squares[3]));
+    store(hn::Sqrt(sum), queryNorms + first);
   }
 
   void prefetchBias() {

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdio>
 #include <map>
+#include <optional>
 #include <unistd.h>
 
 using namespace conformance;
@@ -16,6 +17,7 @@ constexpr const char *usage = R"(usage: flashrt-conformance [OPTION]... [FILTER]
   --device NAME  cpu (the default), cuda or reference
   --big          also run the cases that are too slow for a simulator
   --skip TEXT    leave out the tests whose names contain TEXT
+  --half 0|1     run only the even or the odd tests of those chosen
   --list         print the names instead of running the tests
   --verbose      print each test's name as it starts
 A test runs if its name contains any FILTER. Exits with 77 if the device is absent.
@@ -24,6 +26,7 @@ A test runs if its name contains any FILTER. Exits with 77 if the device is abse
 struct Options {
   flashrt_device device = FLASHRT_DEVICE_CPU;
   bool big = false, list = false, verbose = false;
+  std::optional<int> half;
   std::vector<std::string> filters, skips;
 
   bool parse(int argc, char **argv) {
@@ -32,6 +35,7 @@ struct Options {
                                                            {"reference", FLASHRT_DEVICE_REFERENCE}};
     const std::map<std::string, bool *> flags = {
         {"--big", &big}, {"--list", &list}, {"--verbose", &verbose}};
+    const std::map<std::string, int> halves = {{"0", 0}, {"1", 1}};
     for (int index = 1; index < argc; ++index) {
       const std::string word = argv[index];
       const bool hasValue = index + 1 < argc;
@@ -39,6 +43,8 @@ struct Options {
         device = devices.at(argv[++index]);
       else if (word == "--skip" && hasValue)
         skips.emplace_back(argv[++index]);
+      else if (word == "--half" && hasValue && halves.contains(argv[index + 1]))
+        half = halves.at(argv[++index]);
       else if (flags.contains(word))
         *flags.at(word) = true;
       else if (word.starts_with("-"))
@@ -117,6 +123,8 @@ int main(int argc, char **argv) {
                         addPlannerTests, addContractTests, addCudaTests})
     addTests(suite);
   std::erase_if(suite.tests, [&](const Test &test) { return !options.selects(test); });
+  if (int index = 0; options.half)
+    std::erase_if(suite.tests, [&](const Test &) { return index++ % 2 != options.half; });
 
   if (options.list) {
     for (const Test &test : suite.tests)

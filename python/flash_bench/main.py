@@ -1,4 +1,4 @@
-"""Times Flash's CPU kernel beside PyTorch and ONNX Runtime, if this Python has them."""
+"""Times Flash's CPU kernel beside PyTorch, ONNX Runtime and OpenVINO, if this Python has them."""
 
 import argparse
 import os
@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from . import report
-from .peers import PEERS, is_installed, limit_ms
+from .peers import ONLY_AVX2, PEERS, is_installed, limit_ms
 from .shapes import ELEMENT_BYTES, SETS, Shape
 from .timing import flash_ms, median_ms
 
@@ -37,6 +37,8 @@ def make_parser(version: str) -> argparse.ArgumentParser:
     add("--runs", type=positive, default=5, help="calls in a turn, whose median is taken")
     add("--no-peers", action="store_true", help="time Flash alone")
     add("--version", action="version", version=f"flash-bench {version}")
+    add("--no-limit", action="store_true", help="do not measure the machine's limits")
+    add("--avx2", action="store_true", help="hold all to AVX2; leaves out ONNX Runtime")
     add("--json", type=Path, metavar="FILE")
     add("--chart", type=Path, metavar="FILE.svg")
 
@@ -86,11 +88,11 @@ def take_turns(
     timer: str, shape: Shape, peers: list[str], args: argparse.Namespace
 ) -> Iterator[tuple[str, float]]:
     yield "flash", flash_ms(timer, shape, args.runs)
+    if "torch" in peers and not args.no_limit:  # At once, since memory's rate drifts.
+        yield "limit", limit_ms(shape, args.runs, shape.threads == args.threads)
     for peer in peers:
         if run := PEERS[peer][1](shape):
             yield peer, median_ms(run, args.runs)
-    if "torch" in peers:
-        yield "limit", limit_ms(shape, args.runs, shape.threads == args.threads)
 
 
 def measure(
@@ -103,8 +105,7 @@ def measure(
         try:
             for result in results:
                 print("", result.name, end="", file=sys.stderr, flush=True)
-                for who, time in take_turns(timer, result.shape, peers, args):
-                    result.ms[who] = min(time, result.ms.get(who, time))
+                result.add_round(dict(take_turns(timer, result.shape, peers, args)))
         finally:
             print(file=sys.stderr)
     return results
@@ -131,9 +132,13 @@ def run_all(timer: str, args: argparse.Namespace) -> None:
     peers = [] if args.no_peers else list(filter(is_installed, PEERS))
     if not args.no_peers and (missing := [peer for peer in PEERS if peer not in peers]):
         print(f"{sys.executable} lacks {' and '.join(missing)}; going on", file=sys.stderr)
+    if args.avx2:
+        os.environ.update(ONLY_AVX2)
+        peers = [peer for peer in peers if peer != "onnxruntime"]
 
     results = measure(timer, shapes, peers, args)
     machine = describe_machine({shape.threads for shape in shapes.values()}, peers)
+    machine += ", held to AVX2" if args.avx2 else ""
     print(f"{machine}\n\n{report.table(results)}")
     for path, render in outputs:
         if path:

@@ -1,5 +1,6 @@
 """Other libraries' attention, and the machine's limits. Each is imported only when it is used."""
 
+import math
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -17,6 +18,21 @@ def _operands(shape: Shape) -> list[Any]:
     return [random.random((shape.batch, *size, shape.width), np.float32) - 0.5 for size in sizes]
 
 
+def _visible(shape: Shape) -> Any:
+    """The mask as a boolean array, or None if there is none or a causal flag says the same."""
+    import numpy as np
+
+    mask, keys = None, np.arange(shape.keys)
+    if shape.lengths:
+        mask = keys < np.reshape(shape.lengths, (-1, 1, 1, 1))
+    irregular = shape.window or shape.lengths or shape.bias or shape.queries != shape.keys
+    if shape.causal and irregular:
+        behind = np.arange(shape.keys - shape.queries, shape.keys).reshape(1, 1, -1, 1) - keys
+        band = (behind >= 0) & (behind < (shape.window or shape.keys))
+        mask = band if mask is None else mask & band
+    return mask
+
+
 def _torch(shape: Shape) -> Run | None:
     """scaled_dot_product_attention, with a mask only where is_causal cannot say the same."""
     import torch
@@ -29,14 +45,8 @@ def _torch(shape: Shape) -> Run | None:
     if shape.layout == "bshd":
         operands = [x.transpose(1, 2).contiguous().transpose(1, 2) for x in operands]
 
-    mask, keys = None, torch.arange(shape.keys)
-    if shape.lengths:
-        mask = keys < torch.tensor(shape.lengths).view(-1, 1, 1, 1)
-    irregular = shape.window or shape.lengths or shape.bias or shape.queries != shape.keys
-    if shape.causal and irregular:
-        behind = torch.arange(shape.keys - shape.queries, shape.keys)[:, None] - keys
-        band = (behind >= 0) & (behind < (shape.window or shape.keys))
-        mask = band if mask is None else mask & band
+    visible = _visible(shape)
+    mask = None if visible is None else torch.from_numpy(visible)
     if shape.bias:
         bias = torch.randn(1, shape.heads, shape.queries, shape.keys, dtype=dtype)
         mask = bias if mask is None else torch.where(mask, bias, -torch.inf)
@@ -46,7 +56,7 @@ def _torch(shape: Shape) -> Run | None:
             *operands,
             attn_mask=mask,
             dropout_p=shape.dropout,
-            is_causal=shape.causal and not irregular,
+            is_causal=shape.causal and visible is None,
             enable_gqa=shape.heads != shape.kv_heads,
         )
 
@@ -126,10 +136,54 @@ def _onnxruntime(shape: Shape) -> Run | None:
     return lambda: (session.run_with_iobinding(binding), values)
 
 
+def _openvino(shape: Shape) -> Run | None:
+    """ScaledDotProductAttention. It has no grouped heads, so that is arranged before timing."""
+    import numpy as np
+    import openvino as ov
+    from openvino import opset13
+
+    if shape.bias or shape.page_size or shape.dropout or shape.backward or shape.layout != "bhsd":
+        return None
+    query, key, value = _operands(shape)
+    if shape.queries == 1:  # A group's heads become rows, which read the cache once.
+        query = query.reshape(shape.batch, shape.kv_heads, -1, shape.width)
+    else:
+        key, value = (x.repeat(shape.heads // shape.kv_heads, axis=1) for x in (key, value))
+    arrays = [query, key, value]
+    if (visible := _visible(shape)) is not None:
+        arrays.append(np.where(visible, np.float32(0), np.float32(-np.inf)))
+
+    def tensor(x: Any) -> Any:
+        if shape.dtype == "bf16":  # NumPy has no such type.
+            halves = (x.view(np.uint32) >> 16).astype(np.uint16)
+            return ov.Tensor(halves, ov.Shape(x.shape), ov.Type.bf16), halves
+        x = x.astype({"f32": np.float32, "f16": np.float16}[shape.dtype])
+        return ov.Tensor(x, shared_memory=True), x
+
+    tensors = [tensor(x) for x in arrays]
+    inputs = [opset13.parameter(x.shape, x.element_type) for x, _ in tensors]
+    node = opset13.scaled_dot_product_attention(*inputs, causal=shape.causal and visible is None)
+    options = {"INFERENCE_NUM_THREADS": shape.threads, "INFERENCE_PRECISION_HINT": shape.dtype}
+    options["ENABLE_CPU_PINNING"] = False
+    request = ov.compile_model(ov.Model([node], inputs), "CPU", options).create_infer_request()
+    request.set_input_tensors({index: x for index, (x, _) in enumerate(tensors)})
+    return lambda: (request.infer(share_outputs=True), tensors)
+
+
 # For each peer, the modules that it needs and a function that prepares a run, if it has the feature.
 PEERS: dict[str, tuple[list[str], Callable[[Shape], Run | None]]] = {
     "torch": (["numpy", "torch"], _torch),
     "onnxruntime": (["numpy", "onnx", "onnxruntime"], _onnxruntime),
+    "openvino": (["numpy", "openvino"], _openvino),
+}
+
+# What holds Flash, the peers and the limit to AVX2. ONNX Runtime has no such setting.
+ONLY_AVX2 = {
+    "FLASHRT_CPU_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
 }
 
 
@@ -145,13 +199,13 @@ def limit_ms(shape: Shape, runs: int, with_numpy: bool) -> float:
     import torch
 
     torch.set_num_threads(shape.threads)
+    reading = 0.0
+    if shape.flops() < 100 * shape.cache_bytes():  # Beyond that, no CPU waits for memory.
+        vector = torch.ones(1 << 26)
+        reading = median_ms(vector.sum, runs) * shape.cache_bytes() / vector.nbytes
     size = 1536
-    matrix, vector = torch.rand(size, size), torch.ones(1 << 26)
+    matrix = torch.rand(size, size)
     array = matrix.numpy()
-    product = median_ms(lambda: matrix @ matrix, runs)
-    if with_numpy:
-        product = min(product, median_ms(lambda: array @ array, runs))
-    reading = median_ms(vector.sum, runs)
-    return max(
-        product * shape.flops() / (2 * size**3), reading * shape.cache_bytes() / vector.nbytes
-    )
+    product = median_ms(lambda: array @ array, runs) if with_numpy else math.inf
+    product = min(product, median_ms(lambda: matrix @ matrix, runs))
+    return max(reading, product * shape.flops() / (2 * size**3))

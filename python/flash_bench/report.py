@@ -1,13 +1,14 @@
 """Results as a Markdown table, as JSON and as a chart."""
 
 import json
-from dataclasses import asdict, dataclass
+import statistics
+from dataclasses import asdict, dataclass, field
 from xml.sax.saxutils import escape
 
 from .peers import PEERS
 from .shapes import Shape
 
-COLOURS = {"flash": "#d9480f", "torch": "#1971c2", "onnxruntime": "#868e96"}
+COLOURS = {"flash": "#d9480f", "torch": "#1971c2", "onnxruntime": "#868e96", "openvino": "#7048e8"}
 
 
 @dataclass(frozen=True)
@@ -15,13 +16,21 @@ class Result:
     name: str
     shape: Shape
     ms: dict[str, float]  # Of "flash", of each peer that ran, and of "limit" if it was measured.
+    shares: list[float] = field(default_factory=list)  # The limit's time over Flash's, by round.
+
+    def add_round(self, times: dict[str, float]) -> None:
+        """Keeps each contender's best time, but compares Flash with the limit of the same round."""
+        for who, time in times.items():
+            self.ms[who] = min(time, self.ms.get(who, time))
+        if "limit" in times:
+            self.shares.append(times["limit"] / times["flash"])
 
     def over_peer(self) -> float | None:
         peers = [time for who, time in self.ms.items() if who in PEERS]
         return min(peers) / self.ms["flash"] if peers else None
 
     def of_limit(self) -> float | None:
-        return self.ms["limit"] / self.ms["flash"] if "limit" in self.ms else None
+        return statistics.median(self.shares) if self.shares else None
 
 
 def table(results: list[Result]) -> str:

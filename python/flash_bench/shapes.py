@@ -84,6 +84,7 @@ SETS = {
         "one-head-width-512": Shape(1, 1, 1, 4096, 4096, 512),
         "encoder-bias": replace(ENCODER, bias=True),
     },
+    "short": {f"short-{n}": Shape(1024 // n, 12, 12, n, n, 64) for n in (16, 32, 64, 128)},
     "threads": {
         f"{name}-threads-{n}": replace(shape, threads=n)
         for name, shape in {"encoder": ENCODER, "one-head": ONE_HEAD}.items()

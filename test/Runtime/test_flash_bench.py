@@ -57,9 +57,15 @@ class FlashBench(unittest.TestCase):
         self.assertEqual(shape.cache_bytes(), 2 * (4 + 2) * 8 * 4)
 
     def test_reports_a_loss_to_the_faster_peer(self):
-        times = {"flash": 4.0, "torch": 8.0, "onnxruntime": 2.0, "limit": 1.0}
-        table = report.table([report.Result("slow", Shape(1, 1, 1, 1, 1, 1), times)])
-        self.assertRegex(table, r"0\.50 \| +0\.25 \|$")
+        result = report.Result("slow", Shape(1, 1, 1, 1, 1, 1), {})
+        result.add_round({"flash": 4.0, "torch": 8.0, "openvino": 2.0, "limit": 1.0})
+        self.assertRegex(report.table([result]), r"0\.50 \| +0\.25 \|$")
+
+    def test_compares_with_the_limit_of_the_same_round(self):
+        result = report.Result("drifting", Shape(1, 1, 1, 1, 1, 1), {})
+        for flash, limit in [(10.0, 9.0), (20.0, 18.0), (12.0, 6.0)]:
+            result.add_round({"flash": flash, "limit": limit})
+        self.assertEqual((result.ms["flash"], result.of_limit()), (10.0, 0.9))
 
     def test_names_the_cause_of_an_error(self):
         for flags, reason in {

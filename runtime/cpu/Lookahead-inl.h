@@ -56,7 +56,7 @@ public:
       const uintptr_t last = run.row + run.bytes;
       for (uintptr_t address = run.row / lineBytes * lineBytes; address < last;
            address += lineBytes)
-        prefetch(reinterpret_cast<const void *>(address));
+        prefetch<Cache::L2>(reinterpret_cast<const void *>(address));
       run.row += run.step;
       next += --run.count == 0;
     }

@@ -15,7 +15,7 @@
 #define FLASHRT_CPU_SHORT_TILE_INL_H
 #endif
 
-#include "cpu/KeyRows-inl.h"
+#include "cpu/LineList-inl.h"
 #include "cpu/Scores-inl.h"
 
 #include <cstring>
@@ -119,10 +119,10 @@ public:
 
 private:
   /// Reading so few keys of each head at a time keeps close to the order of memory.
-  static constexpr int runKeys = KeyRows::overhang;
+  static constexpr int runKeys = LineList::rows;
 
-  /// How far prefetching runs ahead. From 32 to 128 rows are equally fast on Zen 5.
-  static constexpr int prefetchedRows = 64;
+  /// On Zen 5, 2 KiB is too little to hide memory's latency, and 32 KiB too much for the L1 cache.
+  static constexpr int leadBytes = 8 << 10;
 
   struct Strip {
     int64_t kvHead;
@@ -158,23 +158,36 @@ private:
                              KeyBits blank, const Choose &choose, const Body &body) {
     const bool widens = format.vectorWidth() != format.paddedWidth();
     const int64_t headStep = view.strides[1] * elementSize(view.dtype);
-    const int distance = roundUp(std::max(prefetchedRows / stripCount, 1), runKeys);
-    const bool byToken =
-        operands->problem.paged() && std::abs(view.strides[1]) < std::abs(view.strides[2]);
+    const int rowBytes = int(format.width * elementSize(view.dtype));
+    const bool byToken = stripCount > 1 && std::abs(view.strides[1]) < std::abs(view.strides[2]);
     scrambles = byToken;
+
+    // Prefetching leads by some steps of the loop below. If a token's heads lie together, it leads
+    // by whole runs, and the strips share out a run in that order.
+    int lead = std::clamp(leadBytes / (runKeys * rowBytes), 1, blockKeys / runKeys - 1);
+    lead = byToken ? roundUp(lead, stripCount) : lead;
+    const char *const *laterRun = list + lead / stripCount * runKeys;
+    int laterStrip = lead % stripCount;
+    const auto listLines = [&] {
+      lines.fill(rowBytes, [&](int index) {
+        if (!byToken)
+          return laterRun[index] + laterStrip * headStep;
+        index += laterStrip * runKeys;
+        return laterRun[index / stripCount] + index % stripCount * headStep;
+      });
+      if (++laterStrip == stripCount)
+        laterStrip = 0, laterRun += runKeys;
+    };
+
     withElement(widens ? flashrt_dtype{FLASHRT_F32} : format.dtype, [&](auto element) {
       for (int key = 0; key < blockSize; key += runKeys) {
         for (const Strip &strip : std::span(strips, stripCount)) {
+          listLines();
           const Range run = choose(strip, {key, std::min(key + runKeys, blockSize)});
           if (run.empty())
             continue;
-          const int64_t offset = (strip.kvHead - strips[0].kvHead) * headStep;
-          runRows.locate(list + run.begin, int(run.size()), offset);
-          const char *const *later = list + key + distance;
-          if (byToken)
-            listShareByToken(later, int(&strip - strips), headStep);
-          else
-            unrolled<runKeys>([&](int index) { ahead[index] = later[index] + offset; });
+          runRows.locate(list + run.begin, int(run.size()),
+                         (strip.kvHead - strips[0].kvHead) * headStep);
           if (widens)
             runRows.widen(format);
           if (blank != 0)
@@ -193,16 +206,6 @@ private:
     });
   }
 
-  /// Where a page holds a token's heads together, strips share out a later run in that order.
-  HWY_INLINE void listShareByToken(const char *const *run, int strip, int64_t headStep) {
-    int token = strip * runKeys / stripCount, head = strip * runKeys % stripCount;
-    for (const char *&row : ahead) {
-      row = run[token] + head * headStep;
-      if (++head == stripCount)
-        head = 0, ++token;
-    }
-  }
-
   /// The key to take at each turn, when a run of `count` is taken `Step` at a time. Seeing
   /// a long constant stride, the hardware would fetch on past the end of a page, which costs a
   /// fifth of the time on Zen 5. The order of a Gray code shows it none.
@@ -212,24 +215,19 @@ private:
     return [mask](int turn) { return turn ^ (turn >> 1 & mask); };
   }
 
-  template <typename Element>
-  HWY_INLINE void prefetchFor(int key, int d) const {
-    prefetch(ahead[key] + d * sizeof(Element));
-  }
-
   /// Takes as many keys at once as give one vector of scores.
   template <typename Element, int Count>
   HWY_NOINLINE void multiplyKeys(int first, int firstScore, int count) {
     constexpr int step = lanes / Count;
     const int width = keyWidth;
     const auto order = orderFor<step>(count);
+    size_t done = 0;
     for (int turn = 0; turn < count; turn += step) {
       const int key = order(turn);
       Vector products[lanes];
       unrolled<lanes>([&](int index) { products[index] = splat(0); });
       for (int d = 0; d < width; d += lanes) {
-        if (d * sizeof(Element) % lineBytes == 0)
-          unrolled<step>([&](int k) { prefetchFor<Element>(key + k, d); });
+        lines.advance<step * lanes * sizeof(Element)>(done);
         Vector elements[step];
         unrolled<step>([&](int k) { elements[k] = load(runRows.row<Element>(key + k) + d); });
         unrolled<Count>([&](int row) {
@@ -245,6 +243,7 @@ private:
         std::copy_n(dots + row * step, step, allScores[first + row] + firstScore + key);
       });
     }
+    lines.finish(done);
   }
 
   /// Turns a row's scores into weights below its new peak, and scales its sum to match.
@@ -275,26 +274,28 @@ private:
         blanks.values, [](const Strip &strip, Range run) { return intersect(run, strip.weighed); },
         [&]<typename Element>(Element, auto count, const Strip &strip, int first, Range run) {
           constexpr int vectors = has32Registers ? 4 : 2;
+          size_t done = 0;
           for (int d = 0; d < valueWidth; d += vectors * lanes)
             withConstant<vectors>((valueWidth - d) / lanes, [&](auto left) {
-              multiplyValues<Element, count, left>(first, d, int(run.begin - strip.weighed.begin),
-                                                   int(run.size()));
+              done = multiplyValues<Element, count, left>(
+                  first, d, int(run.begin - strip.weighed.begin), int(run.size()), done);
             });
+          lines.finish(done);
         });
     for (Strip &strip : std::span(strips, stripCount))
       strip.weighed = {};
   }
 
+  /// Returns `done` plus the bytes that it read.
   template <typename Element, int Count, int Vectors>
-  HWY_NOINLINE void multiplyValues(int first, int d, int firstWeight, int count) {
+  HWY_NOINLINE size_t multiplyValues(int first, int d, int firstWeight, int count, size_t done) {
     Vector tile[Count * Vectors];
     unrolled<Count * Vectors>([&](int index) { tile[index] = splat(0); });
     const auto order = orderFor<1>(count);
     for (int turn = 0; turn < count; ++turn) {
       const int key = order(turn);
+      lines.advance<Vectors * lanes * sizeof(Element)>(done);
       unrolled<Vectors>([&](int v) {
-        if (v * lanes * sizeof(Element) % lineBytes == 0)
-          prefetchFor<Element>(key, d + v * lanes);
         const Vector elements = load(runRows.row<Element>(key) + d + v * lanes);
         unrolled<Count>([&](int row) {
           Vector &sum = tile[row * Vectors + v];
@@ -306,6 +307,7 @@ private:
       float *total = sums + (first + index / Vectors) * valueWidth + d + index % Vectors * lanes;
       store(hn::Add(load(total), tile[index]), total);
     });
+    return done;
   }
 
   const SequenceOperands *operands;
@@ -333,7 +335,7 @@ private:
 
   // The current run.
   bool scrambles;
-  const char *ahead[runKeys]; // For each of its rows, a later one to prefetch line for line.
+  LineList lines;
   KeyRows runRows;
 };
 

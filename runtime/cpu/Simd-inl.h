@@ -32,9 +32,12 @@ HWY_INLINE Vector splat(float value) { return hn::Set(f32, value); }
 HWY_INLINE Vector load(const float *from) { return hn::LoadU(f32, from); }
 HWY_INLINE void store(Vector vector, float *to) { hn::StoreU(vector, f32, to); }
 
-/// Asks the L2 cache for a line. Any address will do.
+enum class Cache { L1 = 3, L2 = 2 };
+
+/// Asks a cache for a line. Any address will do.
+template <Cache Level>
 HWY_INLINE void prefetch(const void *address) {
-  __builtin_prefetch(address, 0, 2);
+  __builtin_prefetch(address, 0, int(Level));
 #ifndef __clang__
   asm volatile(""); // Otherwise g++ drops any call of a lambda that does nothing more.
 #endif

@@ -9,6 +9,7 @@ graph.py      does all that to one graph
 
 import dataclasses
 import inspect
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -41,13 +42,11 @@ def _is_whole_call(module: fx.GraphModule) -> bool:
     """Whether the graph's results go straight to the user, and not to more of the compiled code."""
     if module.compile_subgraph_reason.graph_break:
         return False
-    own = Path(torch.__file__).parent, Path(__file__).parent
-    for frame in inspect.stack(0):
-        if frame.function == "compile_wrapper":
-            return True
-        if not any(map(Path(frame.filename).is_relative_to, own)) and frame.function != "inner":
-            return False
-    return False
+    # Between torch.compile's wrapper and Dynamo lie the callers of the frame that is being compiled.
+    inner = itertools.takewhile(lambda frame: frame.function != "compile_wrapper", inspect.stack(0))
+    files = [Path(frame.filename) for frame in inner][::-1]
+    callers = itertools.takewhile(lambda file: file.name != "convert_frame.py", files)
+    return all(file.is_relative_to(Path(torch.__file__).parent) for file in callers)
 
 
 def _fuse(module: fx.GraphModule, inputs: Sequence[Any], options: Options) -> Report:
@@ -111,9 +110,11 @@ def explain(
 ) -> Report:
     own, report = _split(options)[0], Report()
 
-    def inner(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+    def observe(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         report.extend(_fuse(module, examples, dataclasses.replace(own, strict=False)))
         return module.forward
 
-    torch.compile(model, backend=inner, dynamic=False, isolate_recompiles=True)(*inputs, **keywords)
+    torch.compile(model, backend=observe, dynamic=False, isolate_recompiles=True)(
+        *inputs, **keywords
+    )
     return report

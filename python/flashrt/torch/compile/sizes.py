@@ -51,6 +51,7 @@ class SymbolicWriter(Tensors):
 
     def __init__(self, arguments: Sequence[Type], nodes: Sequence[fx.Node]) -> None:
         super().__init__(arguments)
+        self.draws: dict[tuple[Value, float], Value] = {}  # See rules/dropout.py.
         self._symbols: dict[sympy.Symbol, fx.Node] = {}
         for node in reversed(nodes):
             if isinstance(number := node.meta.get("example_value"), SYMBOLS):

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from ....bridge.scalars import FLOATS, Body, Scalar, op_for
-from ....bridge.writer import Type, Value
+from ....bridge.writer import Value
 from ..sizes import ELEMENTS
 from .site import Site, rule
 
@@ -110,6 +110,8 @@ def _multiply(site: Site, x: Any, y: Any) -> Value | None:
 
 @rule("div", "floor_divide")
 def _divide(site: Site, x: Any, y: Any, rounding_mode: str | None = None) -> Value | None:
+    if isinstance(y, float) and (draws := site.writer.draws.get((x, y))):
+        return site.writer.cast(draws, site.element)
     rounding = "floor" if site.name == "floor_divide" else rounding_mode
     if (rounding is None) != (site.element in FLOATS):
         return None
@@ -178,27 +180,3 @@ def _triangle(site: Site, x: Value, diagonal: Any = 0) -> Value:
         )
 
     return site.writer.map(site.type, compute, x, site.operand(diagonal))
-
-
-@rule("native_dropout")
-def _dropout(site: Site, x: Value, p: Any, train: bool | None) -> Value | None:
-    """The draws carry the mark with which the recogniser can leave them to the kernel."""
-    if (
-        not isinstance(p, float)
-        or not 0 < p < 1 - 2**-24
-        or train is False
-        or site.element not in FLOATS
-    ):
-        return None
-    writer, kind = site.writer, Type("f64" if x.element == "f64" else "f32", x.shape)
-
-    def draw(splicer: Any, seed: Any, *shape: Any) -> list[Any]:
-        return [splicer.call(torch.dropout, splicer.full(shape, 1, kind.element), p, True)]
-
-    (seed,) = writer.call([], [Type("i64", (2,))], lambda splicer: [splicer.seed()])
-    (draws,) = writer.call(
-        [seed, *map(writer.size, x.shape)], [kind], draw, f"flash.dropout = {p:.17e} : f32"
-    )
-    writer.tie(draws)
-    writer.random.add(draws.number)
-    return _apply(site, "multiply", x, draws, computed_in=kind.element)

@@ -105,24 +105,19 @@ VISION = [
     "vit",
     "yolos",
 ]
-TIMM = {
-    **dict.fromkeys(
-        [
-            "vit_tiny_patch16_224",
-            "deit3_small_patch16_224",
-            "beit_base_patch16_224",
-            "eva02_tiny_patch14_224",
-            "cait_xxs24_224",
-            "convit_tiny",
-            "xcit_nano_12_p16_224",
-            "vit_relpos_small_patch16_224",
-        ],
-        {"img_size": 64, "depth": 2, "embed_dim": 48, "num_heads": 4},
-    ),
-    **dict.fromkeys(
-        ["swin_tiny_patch4_window7_224", "swinv2_tiny_window8_256"],
-        {"img_size": 64, "depths": (2,), "embed_dim": 16, "num_heads": (2,), "window_size": 4},
-    ),
+_FLAT = {"img_size": 64, "depth": 2, "embed_dim": 48, "num_heads": 4}
+_SWIN = {"img_size": 64, "depths": (2,), "embed_dim": 16, "num_heads": (2,), "window_size": 4}
+TIMM: dict[str, dict[str, Any]] = {
+    "vit_tiny_patch16_224": _FLAT,
+    "deit3_small_patch16_224": _FLAT,
+    "beit_base_patch16_224": _FLAT,
+    "eva02_tiny_patch14_224": _FLAT,
+    "cait_xxs24_224": _FLAT,
+    "convit_tiny": _FLAT,
+    "xcit_nano_12_p16_224": _FLAT,
+    "vit_relpos_small_patch16_224": _FLAT,
+    "swin_tiny_patch4_window7_224": _SWIN,
+    "swinv2_tiny_window8_256": _SWIN,
     "pvt_v2_b0": {"depths": (1, 1, 1, 1)},
     "twins_svt_small": {"img_size": 64, "depths": (2, 2, 1, 1)},
 }
@@ -147,7 +142,7 @@ def from_transformers(kind: str) -> Case:
     import transformers
 
     defaults = transformers.AutoConfig.for_model(kind).to_dict()
-    settings = {
+    settings: dict[str, Any] = {
         name: size for size, names in SIZES.items() for name in names.split() if name in defaults
     }
     settings |= {"use_cache": False} if "use_cache" in defaults else {}

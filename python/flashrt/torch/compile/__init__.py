@@ -19,10 +19,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from ..._library import choose
 from ...bridge import passes
+from ...bridge.options import Options
 from ...bridge.report import Report
-from .graph import Options, rewrite
+from .graph import rewrite
 
 __all__ = ["backend", "explain"]
 
@@ -31,10 +31,6 @@ def _split(options: Mapping[str, Any] | None) -> tuple[Options, dict[str, Any]]:
     """Flash's options, and Inductor's."""
     rest = dict(options or {})
     own = Options(**{name: rest.pop(name) for name in Options.__dataclass_fields__ if name in rest})
-    choose("padded_rows", own.padded_rows, ("keep", "zero"))
-    choose("kernels", own.kernels, ("flash", "native"))
-    if not isinstance(own.strict, bool):
-        raise TypeError(f"strict must be True or False, but is {own.strict!r}")
     return own, rest
 
 

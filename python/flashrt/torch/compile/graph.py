@@ -12,6 +12,7 @@ from torch import fx
 
 from ...bridge import passes
 from ...bridge.evaluator import Evaluator
+from ...bridge.options import Options
 from ...bridge.reader import read_back
 from ...bridge.report import Miss, Report
 from . import constants
@@ -23,13 +24,6 @@ from .trace import example, is_getitem, tensors_in, trace_node, tracing
 
 # Their bodies are not the model's forward pass: a user's own derivative, or scalar functions.
 _CLOSED = ("autograd_function_apply", "flex_attention")
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    padded_rows: str = "keep"
-    strict: bool = False
-    kernels: str = "flash"
 
 
 def _name(node: fx.Node) -> str:

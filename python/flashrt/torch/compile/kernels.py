@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..._library import is_available
 from ...bridge import ir
+from ...bridge.options import card_target
 from ...bridge.passes import Goal
 from .splice import Proxy, Splicer
 
-_CARDS = (120, 100, 90, 89, 86, 80, 75)
 _SWALLOWING = -1e30  # As in flashrt/thresholds.h.
 
 # What scaled_dot_product_attention has no way to say.
@@ -148,10 +147,8 @@ class Kernels:
 def _target(device: torch.device) -> str | None:
     if device.type == "cpu":
         return "cpu"
-    if device.type != "cuda" or torch.version.hip or not is_available("cuda"):
-        return None
-    major, minor = torch.cuda.get_device_capability(device)
-    return next((f"sm_{card}" for card in _CARDS if card <= 10 * major + minor), None)
+    is_nvidia = device.type == "cuda" and not torch.version.hip
+    return card_target(*torch.cuda.get_device_capability(device)) if is_nvidia else None
 
 
 def choose_kernels(

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import weakref
 from collections.abc import Iterator
 
 from ._library import DeviceError
@@ -60,3 +61,13 @@ def fill_words(card: int, address: int, count: int, word: int, stream: int) -> N
     arguments = ctypes.c_uint64(address), ctypes.c_uint32(word), ctypes.c_size_t(count)
     with on_card(card):
         _call("cuMemsetD32Async", *arguments, ctypes.c_void_p(stream))
+
+
+class StreamMemory:
+    """Memory on the current card, for the work that is put on `stream` while this object lives."""
+
+    def __init__(self, size: int, stream: int) -> None:
+        address, handle = ctypes.c_uint64(), ctypes.c_void_p(stream)
+        _call("cuMemAllocAsync", ctypes.byref(address), ctypes.c_size_t(size), handle)
+        self.address = address.value
+        weakref.finalize(self, _call, "cuMemFreeAsync", address, handle)

@@ -1,0 +1,153 @@
+"""Transforms a jaxpr while it is evaluated, so that JAX sees only ordinary operations on its tracers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+from jax.extend import core, source_info_util
+
+from ..bridge import passes
+from ..bridge.evaluator import Evaluator
+from ..bridge.options import Options, card_target
+from ..bridge.reader import read_back
+from ..bridge.report import Miss, Report
+from ..bridge.writer import Unit
+from .arrays import JaxArrays, as_typed
+from .describe import Description
+
+Run = Callable[..., list[Any]]
+
+# Their parameters hold closed jaxprs, which can be replaced with others of the same types.
+_CONTROL_FLOW = ("scan", "while", "cond", "jit")
+
+
+def _target() -> str | None:
+    device = jax.devices()[0]
+    if device.platform == "cpu":
+        return "cpu"
+    is_nvidia = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
+    return card_target(*map(int, device.compute_capability.split("."))) if is_nvidia else None
+
+
+def _evaluate(
+    jaxpr: core.Jaxpr, consts: Sequence[Any], args: Sequence[Any], bind: Callable[..., list[Any]]
+) -> list[Any]:
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, core.Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        values.update(
+            zip(equation.outvars, bind(equation, [*map(read, equation.invars)]), strict=True)
+        )
+    return [*map(read, jaxpr.outvars)]
+
+
+def _bind(equation: core.JaxprEqn, args: Sequence[Any], **changes: Any) -> list[Any]:
+    """The equation's own primitive, at its own place in the source."""
+    source = equation.source_info
+    stack = source_info_util.current_name_stack() + source.name_stack
+    with source_info_util.user_context(source.traceback, name_stack=stack), equation.ctx.manager:
+        params = equation.primitive.get_bind_params(equation.params | changes)
+        results = equation.primitive.bind(*args, **params)
+    return results if equation.primitive.multiple_results else [results]
+
+
+def _is_plain_call(equation: core.JaxprEqn) -> bool:
+    """A jit that places nothing on devices, as those inside jax.numpy are."""
+    if equation.primitive.name != "jit":
+        return False
+    placements = (*equation.params["in_shardings"], *equation.params["out_shardings"])
+    return not any(isinstance(x, jax.sharding.Sharding) for x in placements)
+
+
+def _inline(equation: core.JaxprEqn, args: Sequence[Any]) -> list[Any]:
+    if not _is_plain_call(equation):
+        return _bind(equation, args)
+    callee = equation.params["jaxpr"]
+    return _evaluate(callee.jaxpr, callee.consts, args, _inline)
+
+
+class _Program:
+    def __init__(self, target: str, report: Report) -> None:
+        self._goal, self._report = passes.Goal(target, keeps_gradients=True), report
+
+    def run(self, jaxpr: core.Jaxpr, consts: Sequence[Any], args: Sequence[Any]) -> list[Any]:
+        flat = jax.make_jaxpr(lambda: _evaluate(jaxpr, consts, args, _inline))()
+        description, body, report = passes.transform(
+            lambda unfit: Description(flat, unfit), self._goal, lambda op: None
+        )
+        self._report.extend(report)
+        if not report.fused:
+            return _evaluate(flat.jaxpr, flat.consts, [], self._bind)
+
+        def keep(unit: Unit, inputs: Mapping[int, Any]) -> list[Any]:
+            if not isinstance(equation := unit.node, core.JaxprEqn):
+                return [unit.node]
+            operands = [
+                x.val
+                if isinstance(x, core.Literal)
+                else as_typed(inputs[description.values[x].number], x.aval)
+                for x in equation.invars
+            ]
+            return self._bind(equation, operands)
+
+        writer = description.writer
+        with jax.enable_x64():
+            results = iter(
+                read_back(writer, body, Evaluator(writer, JaxArrays()), description.arguments, keep)
+            )
+        return [
+            x.val if isinstance(x, core.Literal) else as_typed(next(results), x.aval)
+            for x in flat.jaxpr.outvars
+        ]
+
+    def _function(self, jaxpr: core.Jaxpr, consts: Sequence[Any] = ()) -> Run:
+        return lambda *args: self.run(jaxpr, consts, args)
+
+    def _rewritten(self, item: Any) -> Any:
+        if isinstance(item, core.ClosedJaxpr):
+            return jax.make_jaxpr(self._function(item.jaxpr, item.consts))(*item.in_avals)
+        return tuple(map(self._rewritten, item)) if type(item) is tuple else item
+
+    def _bind(self, equation: core.JaxprEqn, args: Sequence[Any]) -> list[Any]:
+        """Bodies are fused too, but for those of functions with a derivative of the user's own."""
+        name, params = equation.primitive.name, equation.params
+        if name in _CONTROL_FLOW:
+            return _bind(
+                equation, args, **{key: self._rewritten(item) for key, item in params.items()}
+            )
+        if name in ("checkpoint", "remat2"):
+            settings = {key: params[key] for key in ("prevent_cse", "policy")}
+            return list(jax.checkpoint(self._function(params["jaxpr"]), **settings)(*args))
+        if name == "shard_map":
+            settings = {key: params[key] for key in ("mesh", "in_specs", "check_vma")}
+            axes = params["newly_manual_axes"]
+            mapped = jax.shard_map(
+                self._function(params["jaxpr"]),
+                out_specs=list(params["out_specs"]),
+                axis_names=axes,
+                **settings,
+            )
+            return list(mapped(*args))
+        return _bind(equation, args)
+
+
+def call_fused(function: Callable[[], Any], options: Options, report: Report) -> Any:
+    """Calls a function that has closed over its arguments, and adds to the report."""
+    passes.load()
+    if options.kernels == "native":
+        return function()
+    if not (target := _target()):
+        report.left_alone.append(
+            Miss("everywhere", f"Flash has no kernel for {jax.devices()[0].device_kind}")
+        )
+        return function()
+    if options.padded_rows == "zero":
+        report.notes.append(
+            "padded rows are computed all the same, since no size in XLA can depend on data"
+        )
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)()
+    results = _Program(target, report).run(closed.jaxpr, closed.consts, [])
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)

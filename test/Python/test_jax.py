@@ -1,0 +1,143 @@
+"""flashrt.jax.fuse gives what the function gives, under each of JAX's transformations."""
+
+import os
+import unittest
+
+os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flashrt.jax import explain, fuse
+from jax.sharding import PartitionSpec
+
+S = 13
+random = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return jnp.asarray(random.standard_normal(shape, np.float32))
+
+
+def qkv(*batch):
+    return [normal(*batch or (2,), S, 4, 8) for _ in "qkv"]
+
+
+def causal(q, k, v):
+    return jax.nn.dot_product_attention(q, k, v, is_causal=True)
+
+
+def by_hand(q, k, v, change=lambda scores: scores):
+    weights = jax.nn.softmax(change(jnp.einsum("bihd,bjhd->bhij", q, k)))
+    return jnp.einsum("bhij,bjhd->bihd", weights, v)
+
+
+class Fuse(unittest.TestCase):
+    def assert_same(self, function, *inputs, around=lambda f: f, tolerance=1e-4, linear=True):
+        floats = [n for n, x in enumerate(inputs) if jnp.issubdtype(x.dtype, jnp.floating)]
+
+        def step(f):
+            return jax.jit(
+                jax.value_and_grad(
+                    lambda *x: jnp.sin(around(f)(*x).astype("float32")).sum(), floats
+                )
+            )
+
+        compiled = step(fuse(function, strict=True)).lower(*inputs).compile()
+        for got, want in zip(
+            *map(jax.tree.leaves, (compiled(*inputs), step(function)(*inputs))), strict=True
+        ):
+            np.testing.assert_allclose(
+                np.float32(got), np.float32(want), atol=tolerance * np.abs(want).max()
+            )
+        self.assertIn("buffer_python", compiled.as_text())
+        if linear:
+            self.assertNotIn(f"{S},{S}]", compiled.as_text())
+
+    def test_grouped_heads_and_a_window(self):
+        def function(q, kv):
+            return jax.nn.dot_product_attention(q, *kv, is_causal=True, local_window_size=(3, 0))
+
+        inputs = qkv()[0], normal(2, 2, S, 2, 8)
+        self.assert_same(function, *inputs)
+        (row,) = explain(function, *inputs).fused
+        self.assertEqual((row.mask, row.shape["Hkv"]), (["causal", "window 3/0"], 2))
+        self.assertIn(f"{__file__}:", row.location)
+
+    def test_bfloat16(self):
+        self.assert_same(causal, *(x.astype("bfloat16") for x in qkv()), tolerance=5e-2)
+
+    def test_vmap_inside_and_outside(self):
+        self.assert_same(jax.vmap(causal), *qkv(3, 2))
+        self.assert_same(causal, *qkv(3, 2), around=jax.vmap)
+
+    def test_scan_over_checkpoints_and_a_branch(self):
+        @jax.checkpoint
+        def layer(x, scale):
+            return jax.lax.cond(scale > 0, lambda: causal(x * scale, x, x), lambda: x), None
+
+        self.assert_same(
+            lambda x, scales: jax.lax.scan(layer, x, scales)[0],
+            qkv()[0],
+            jnp.array([0.5, -1, 0.25]),
+        )
+
+    def test_shard_map_inside_and_outside(self):
+        mesh = jax.sharding.Mesh(np.array(jax.devices()), "x")
+
+        def over(spec):
+            return lambda f: jax.shard_map(f, mesh=mesh, in_specs=spec, out_specs=spec)
+
+        self.assert_same(over(PartitionSpec("x"))(causal), *qkv())
+        self.assert_same(causal, *qkv(), around=over(PartitionSpec(None, None, "x")))
+
+    def test_the_users_derivatives(self):
+        reverse = jax.custom_vjp(lambda x: x)
+        reverse.defvjp(lambda x: (x, None), lambda _, gradient: (-gradient,))
+        self.assert_same(
+            lambda q, k, v: causal(reverse(q), jax.lax.stop_gradient(k) + 0 * k, v) + k, *qkv()
+        )
+
+    def test_learned_terms(self):
+        def function(q, k, v, scale, slopes, bias):
+            distances = jnp.abs(jnp.arange(S)[:, None] - jnp.arange(S))
+            return by_hand(q, k, v, lambda s: s * scale - slopes[:, None, None] * distances + bias)
+
+        self.assert_same(function, *qkv(), jnp.float32(0.3), normal(4), normal(S), linear=False)
+
+    def test_a_stored_mask_and_positions_that_must_not_wrap(self):
+        def function(q, k, v, reach):
+            near = jnp.arange(S)[:, None] - jnp.arange(S) < reach
+            return by_hand(q, k, v, lambda s: jnp.where(np.tri(S, dtype=bool) & near, s, -1e9))
+
+        for reach in 4, 2**31 - 1:
+            self.assert_same(function, *qkv(), jnp.int32(reach), linear=False)
+        self.assertIn("causal", explain(function, *qkv(), jnp.int32(4)).fused[0].mask)
+
+    def test_an_offset_that_wraps_is_an_error(self):
+        def function(q, k, v, past):
+            return by_hand(
+                q,
+                k,
+                v,
+                lambda s: jnp.where(jnp.arange(S) <= jnp.arange(S)[:, None] + past, s, -1e9),
+            )
+
+        self.assert_same(function, *qkv(), jnp.int32(2))
+        with self.assertRaisesRegex(Exception, "beyond what i32 holds"), self.assertLogs("jax"):
+            jax.block_until_ready(fuse(function)(*qkv(), jnp.int32(2**31 - 1)))
+
+    def test_options(self):
+        def with_weights(q, k):
+            weights = jax.nn.softmax(q @ k.T)
+            return {"out": weights @ k, "weights": weights}
+
+        inputs = normal(S, 8), normal(S, 8)
+        np.testing.assert_allclose(
+            fuse(with_weights)(*inputs)["out"], with_weights(*inputs)["out"], atol=1e-6
+        )
+        with self.assertRaisesRegex(RuntimeError, "reaches no kernel"):
+            fuse(with_weights, strict=True)(*inputs)
+        with self.assertRaisesRegex(ValueError, "'keep' or 'zero'"):
+            fuse(causal, padded_rows="drop")
+        self.assertNotIn("callback", str(jax.make_jaxpr(fuse(causal, kernels="native"))(*qkv())))

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Installs the package with pip, and tests that copy with PyTorch and transformers.
+"""Installs the package with pip, and tests that copy with PyTorch, transformers and JAX.
 
 These tests need PyPI and the Hugging Face hub, so CI runs them and ctest does not. They share one
 process in flash-export's environment, which is left as it was. Arguments name the tests to run.
@@ -8,6 +8,7 @@ process in flash-export's environment, which is left as it was. Arguments name t
 import importlib.util
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -20,14 +21,17 @@ from flash_export import environment  # noqa: E402
 
 TESTS = ["test_numpy", "test_bad_input", "test_fork", "test_torch", "test_autograd"]
 TESTS += ["test_operators", "test_tensor_kinds", "test_transformers", "test_gpu_timing"]
-TESTS += ["test_compile", "test_compile_meaning"]
+TESTS += ["test_compile", "test_compile_meaning", "test_jax"]
 TESTS += ["test_flash_attn", "test_flash_attn_sweep", "test_distributed"]
 
 
 def install(target):
-    """CTest covers the CUDA kernels, which would take minutes to build again."""
+    """To save minutes, this leaves out CUDA, which CTest covers, and takes the compiler as built."""
+    settings = (
+        f"-DFLASH_CUDA=OFF -DFLASH_BRIDGE={shlex.quote(str(ROOT / 'build/lib/libflashbridge.so'))}"
+    )
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", target, ROOT]
-    subprocess.run(pip, env=os.environ | {"CMAKE_ARGS": "-DFLASH_CUDA=OFF"}, check=True)
+    subprocess.run(pip, env=os.environ | {"CMAKE_ARGS": settings}, check=True)
     assert Path(target, "flashrt/py.typed").exists()
     assert not any(path.is_symlink() for path in Path(target).rglob("*"))
     dynamic = subprocess.check_output(
@@ -35,6 +39,35 @@ def install(target):
     )
     (search_path,) = re.findall(r"PATH\).*\[(.*)\]", dynamic)
     assert all(search_path.split(":")), f"{search_path} takes in the working directory"
+
+    # The compiler shares a process with other copies of MLIR, on machines that have none.
+    bridge = f"{target}/flashrt/libflashbridge.so"
+    dynamic += subprocess.check_output(["readelf", "-d", bridge], text=True)
+    assert not re.search(r"NEEDED.*lib(LLVM|MLIR|omp)", dynamic), dynamic
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", bridge], text=True)
+    assert all(name.startswith("flashBridge") for name in symbols.split()), symbols
+
+
+def check_jax(target):
+    """JAX brings its own NumPy and sets up its devices once, so it gets a folder and a process."""
+    with tempfile.TemporaryDirectory() as folder:
+        pip = [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-compile",
+            "--target",
+            folder,
+        ]
+        subprocess.run([*pip, "jax==0.10.2"], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "unittest", "test_jax"],
+            cwd=Path(__file__).parent,
+            env=os.environ | {"PYTHONPATH": f"{target}:{folder}"},
+            check=True,
+        )
 
 
 def main():
@@ -46,7 +79,11 @@ def main():
         sys.path.insert(0, target)
         os.environ["PYTHONPATH"] = target
         assert importlib.util.find_spec("flashrt").origin == f"{target}/flashrt/__init__.py"
-        unittest.main(module=None, argv=[sys.argv[0], *(sys.argv[1:] or TESTS)])
+        names = sys.argv[1:] or TESTS
+        if "test_jax" in names:
+            check_jax(target)
+        if others := [name for name in names if name != "test_jax"]:
+            unittest.main(module=None, argv=[sys.argv[0], *others])
 
 
 if __name__ == "__main__":

@@ -23,7 +23,8 @@ def load() -> ctypes.CDLL:
     if not path.exists():
         raise ImportError(
             f"this flashrt has the kernels but not the compiler: there is no {path}. Install MLIR 22 "
-            "(on Debian: clang-22 libmlir-22-dev mlir-22-tools llvm-22-dev) and then flashrt again"
+            "(on Debian: clang-22 clang-tools-22 libmlir-22-dev mlir-22-tools llvm-22-dev zlib1g-dev "
+            "libzstd-dev) and then flashrt again"
         )
     library = ctypes.CDLL(str(path))
     library.flashBridgeTransform.argtypes = [ctypes.c_char_p, ctypes.c_char_p, _RECEIVER]

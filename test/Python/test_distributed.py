@@ -231,6 +231,7 @@ class OnRanks:
         mesh, (query, key, value) = MESHES[4], inputs(batch=4)
         uneven = torch.randn(4, 2, 3 + (dist.get_rank() == 2), 8)
         misshapen = {"shape": key.shape, "stride": key.stride()}
+        backwards = DeviceMesh("cpu", [3, 2, 1, 0])
         for dim, change, message in [
             (0, {"key": key[:1]}, "key must have 4 sequences, but is [1, 2, 11, 8]"),
             (1, {"sinks": torch.ones(2)}, "sinks must have 4 heads, but is [2]"),
@@ -243,6 +244,7 @@ class OnRanks:
                 "holds 4 of the 4",
             ),
             (0, {"key": spread(key, MESHES["2x2"], Shard(0), Shard(1))}, "key is on DeviceMesh"),
+            (2, {"query": spread(query, backwards, Shard(2))}, "the ranks must ascend"),
         ]:
             given = {"query": spread(query, mesh, Shard(dim)), "key": key, "value": value} | change
             with self.subTest(message), self.assertRaisesRegex(Exception, re.escape(message)):

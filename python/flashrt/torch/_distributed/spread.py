@@ -74,6 +74,8 @@ class Spread:
         # Each rank's query heads after each trade. The innermost axis has neighbouring tokens.
         self._trades: dict[int, list[Span]] = {}
         for mesh_dim in reversed(self._mesh_dims(TOKENS)):
+            if mesh.get_local_rank(mesh_dim) != self._rank[mesh_dim]:  # Groups sort their ranks.
+                raise ValueError(f"to shard tokens, the ranks must ascend along an axis of {mesh}")
             self._trades[mesh_dim] = deal(self._heads, self._group, mesh.size(mesh_dim))
             self._heads = self._trades[mesh_dim][self._rank[mesh_dim]]
 

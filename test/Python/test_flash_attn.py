@@ -134,9 +134,16 @@ class Programs(unittest.TestCase):
 
     def test_autocast_does_not_apply(self):
         qkv = torch.randn(2, 9, 3, 2, 8).half()
+        (q, k, v), angles = qkv.unbind(2), torch.randn(2, 9, 2).half()
+
+        def calls():
+            caches = torch.zeros(2, *k.shape).half()
+            step = flash_attn_with_kvcache(q, *caches, k, v, *angles, 0, causal=True)
+            return flash_attn_qkvpacked_func(qkv), step, caches
+
         with torch.autocast("cpu", torch.bfloat16):
-            inside = flash_attn_qkvpacked_func(qkv)
-        assert_close(inside, flash_attn_qkvpacked_func(qkv), atol=0, rtol=0)
+            inside = calls()
+        assert_close(inside, calls(), atol=0, rtol=0)
 
     def test_dropout_drops_its_share(self):
         marked = flash_attn_qkvpacked_func(
@@ -188,6 +195,8 @@ class BadArguments(unittest.TestCase):
             ({"cache_seqlens": torch.tensor([1])}, "cache_seqlens has 1 sequences but q has 2"),
             ({"cache_seqlens": torch.ones(2)}, "cache_seqlens must be int32 or int64"),
             ({"cache_seqlens": None}, "give all of k, v and cache_seqlens"),
+            ({"cache_leftpad": torch.tensor([0, 4])}, "cache_leftpad must be from 0 to"),
+            ({"cache_leftpad": torch.tensor([-1, 3])}, "cache_leftpad must be from 0 to"),
             ({"v": None}, "give all of k, v and cache_seqlens"),
             ({"k": None, "v": None, **rotary}, "give all of k, v and cache_seqlens"),
             ({"v": new[:, :, :1]}, "v must be [2, 2, 2, 8], but is [2, 2, 1, 8]"),

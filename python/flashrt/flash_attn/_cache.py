@@ -45,6 +45,13 @@ def page_table(batch: int, cache: Tensor, rows: Tensor | None, table: Tensor | N
     return torch.arange(batch, device=cache.device)[:, None]
 
 
+def past_padding(leftpad: Tensor, lengths: Tensor, room: int) -> Tensor:
+    """[batch, room]. Padding that ran past a sequence's end would hide its new tokens."""
+    first = per_sequence("cache_leftpad", leftpad, lengths.shape[0], lengths.device)
+    _require((first >= 0) & (first <= lengths), "cache_leftpad must be from 0 to cache_seqlens")
+    return torch.arange(room, device=lengths.device) >= first[:, None]
+
+
 def check_new_tokens(q: Tensor, k_cache: Tensor, v_cache: Tensor, k: Tensor, v: Tensor) -> None:
     """Writing would broadcast a tensor that is too small, or fail between keys and values."""
     check_axes(DENSE, k=k, v=v)
@@ -109,6 +116,7 @@ class Rotary:
         )
         cos, sin = (table[positions][:, :, None].float() for table in (self._cos, self._sin))
         shape, axis = ((pairs, 2), -1) if self._interleaved else ((2, pairs), -2)
-        x, y = tokens[..., : 2 * pairs].float().unflatten(-1, shape).unbind(axis)
+        wide = tokens.float()  # To the end: under autocast, `cat` refuses the other 16-bit type.
+        x, y = wide[..., : 2 * pairs].unflatten(-1, shape).unbind(axis)
         turned = torch.stack([x * cos - y * sin, x * sin + y * cos], axis).flatten(-2)
-        return torch.cat([turned.to(tokens.dtype), tokens[..., 2 * pairs :]], -1)
+        return torch.cat([turned, wide[..., 2 * pairs :]], -1).to(tokens.dtype)

@@ -235,8 +235,7 @@ def flash_attn_with_kvcache(
     lengths = room if cache_seqlens is None else cache_seqlens
     lengths = _cache.per_sequence("cache_seqlens", lengths, batch, q.device)
     if cache_leftpad is not None:
-        first = _cache.per_sequence("cache_leftpad", cache_leftpad, batch, q.device)
-        options["key_valid"] = torch.arange(room, device=q.device) >= first[:, None]
+        options["key_valid"] = _cache.past_padding(cache_leftpad, lengths, room)
 
     rotates = rotary_cos is not None or rotary_sin is not None
     if k is not None and v is not None and cache_seqlens is not None:

@@ -132,6 +132,21 @@ class Models(WithoutInductor):
             with self.assertWarnsRegex(UserWarning, "Flash left a graph as it was"):
                 self.assert_like_eager(attend, *qkv(), fused=0)
 
+    def test_so_does_a_fused_graph_that_inductor_refuses(self):
+        def choosy(module, inputs):
+            if "flashrt" in module.code:
+                raise torch._inductor.exc.InductorError(KeyError("x"), None)
+            return module.forward
+
+        wrapper = torch._TorchCompileInductorWrapper
+        with (
+            mock.patch.object(wrapper, "__call__", staticmethod(choosy)),
+            warnings.catch_warnings(),
+        ):
+            warnings.simplefilter("default")
+            with self.assertWarnsRegex(UserWarning, "Inductor refused"):
+                self.assertEqual(kernel_calls(self.assert_like_eager(attend, *qkv()), *qkv()), 0)
+
 
 class Strict(WithoutInductor):
     def test_takes_a_softmax_that_is_not_attention(self):

@@ -18,6 +18,8 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._inductor.exc import InductorError
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ...bridge import passes
 from ...bridge.options import Options
@@ -92,9 +94,21 @@ def backend(
     """What `backend="flash"` names. docs/torch-compile.md has its options."""
     own, rest = _split(options)
     inductor = torch._TorchCompileInductorWrapper(mode, rest, None)
-    _fuse(module, inputs, own)
-    with _sizes_from_data(own.padded_rows == "zero"):
-        return inductor(module, inputs)
+    graphs = {part: part.graph for part in module.modules() if isinstance(part, fx.GraphModule)}
+    report = _fuse(module, inputs, own)
+    try:
+        with _sizes_from_data(own.padded_rows == "zero"):
+            return inductor(module, inputs)
+    except (InductorError, GuardOnDataDependentSymNode) as fault:
+        if own.strict or not report.fused:
+            raise
+        warnings.warn(
+            f"Flash left a graph as it was, since Inductor refused the fused one: {fault!r}",
+            stacklevel=1,
+        )
+    for part, graph in graphs.items():
+        part.graph = graph
+    return inductor(module, inputs)
 
 
 def explain(

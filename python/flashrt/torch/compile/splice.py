@@ -168,16 +168,16 @@ class Splicer:
             self.call(torch._check, condition)
 
     def index_tokens(self, valid: Proxy) -> Sequence[Any]:
-        """The padded length serves as the bound, since the true one would cost a second wait."""
+        """The padded length serves as the bound, since the true one would cost a second wait.
+
+        Inductor must know that a size is neither 0 nor 1, so two tokens in no sequence come last.
+        """
+        tokens = self.concat([self.call(torch.nonzero, valid), self.full([2, 2], 0, "i64")], 0)
         numbers = self.call(torch.cumsum, self.call(torch.flatten, valid), 0) - 1
         slots = self.apply("where", valid, self.call(aten.reshape_as.default, numbers, valid), -1)
         ends = self.call(torch.cumsum, self.reduce("sum", valid, [1]), 0)
-        tables = (
-            self.call(torch.nonzero, valid),
-            slots,
-            self.concat([self.full([1], 0, "i64"), ends], 0),
-        )
-        return [*(self.cast(table, "i32") for table in tables), self.size(valid, 1)]
+        starts = self.concat([self.full([1], 0, "i64"), ends], 0)
+        return [*(self.cast(x, "i32") for x in (tokens, slots, starts)), self.size(valid, 1)]
 
     def attention(
         self, operands: Mapping[str, Proxy], settings: Mapping[str, Any]

@@ -47,13 +47,13 @@ std::string describe(Location loc) {
 /// An optional input goes by the name of its feature, unless there is a plainer one. One that is as
 /// large as the scores also shows its shape.
 std::string describe(const View &view) {
-  const std::string label = llvm::StringSwitch<StringRef>(view.name)
-                                .Case("runtime_scale", "run-time scale")
-                                .Case("query_valid", "query padding")
-                                .Case("key_valid", "key padding")
-                                .Case("boolean_mask", "dense")
-                                .Default(flashrt::nameOf(*view.row->feature))
-                                .str();
+  std::string label = llvm::StringSwitch<StringRef>(view.name)
+                          .Case("runtime_scale", "run-time scale")
+                          .Case("query_valid", "query padding")
+                          .Case("key_valid", "key padding")
+                          .Case("boolean_mask", "dense")
+                          .Default(flashrt::nameOf(*view.row->feature))
+                          .str();
   using flashrt::operand::Axis;
   if (!view.row->axes.contains(Axis::Queries) || !view.row->axes.contains(Axis::Keys))
     return label;

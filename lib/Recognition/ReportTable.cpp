@@ -60,8 +60,9 @@ static std::string describeNumbers(ArrayRef<StringRef> numbers) {
   if (numbers.size() == 1)
     return numbers[0].str();
   uint64_t next = 0;
-  const bool counts = llvm::to_integer(numbers[0], next, 10) &&
-                      llvm::all_of(numbers, [&](StringRef n) { return n == llvm::utostr(next++); });
+  bool counts = llvm::to_integer(numbers[0], next, 10);
+  for (const StringRef number : numbers)
+    counts &= number == llvm::utostr(next++);
   if (counts)
     return llvm::formatv("{{{0}-{1}}", numbers.front(), numbers.back());
   if (numbers.size() > 4)

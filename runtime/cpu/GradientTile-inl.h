@@ -172,20 +172,26 @@ private:
       for (int index = row * valueWidth; index < (row + 1) * valueWidth; index += lanes)
         dots[row] = hn::MulAdd(load(gradients + index), load(square + index), dots[row]);
     }
-    store(sumEach(dots), deltas + first);
+    store(splat(0), gradLses + first);
     for (size_t row = 0; row < some.size() && problem.grad_lse.data; ++row)
-      deltas[first + row] -= operands->at(problem.grad_lse, some[row]);
+      gradLses[first + row] = operands->at(problem.grad_lse, some[row]);
+    store(hn::Sub(sumEach(dots), load(gradLses + first)), deltas + first);
   }
 
   /// Turns S into P, and dP into dS.
   template <int Vectors>
   HWY_NOINLINE void differentiate() {
     const float *stripDeltas = deltas + strip.first;
+    const bool drops = operands->problem.dropout > 0;
     for (int at = 0, end = strip.keyCount * stripRows; at < end; at += stripRows) {
       unrolled<Vectors>([&](int v) {
         const int row = v * lanes;
         const Vector weight = probabilities(scores + at, row);
-        const Vector excess = hn::Sub(load(gradScores + at + row), load(stripDeltas + row));
+        Vector excess = hn::Sub(load(gradScores + at + row), load(stripDeltas + row));
+        // For a key with all the weight dP is dO . O, but dropout's factor has had O rounded.
+        if (drops)
+          excess = hn::IfThenElse(hn::And(hn::Eq(weight, splat(1)), hn::IsFinite(excess)),
+                                  load(gradLses + strip.first + row), excess);
         store(weight, scores + at + row);
         store(weighted(weight, excess), gradScores + at + row);
       });
@@ -242,7 +248,7 @@ private:
   const Sight<stripRows> *filled = nullptr; // Set if the strip's hidden scores are constants.
 
   alignas(64) float ones[stripRows];
-  alignas(64) float deltas[maxGradientRows];
+  alignas(64) float deltas[maxGradientRows], gradLses[maxGradientRows];
   alignas(64) StripMatrix gradScores;
   alignas(64) StripMatrix capSlopes;
   alignas(64) float gradKeys[paddedKeys * maxWidth]; // [key][d], of the block.

@@ -2,10 +2,10 @@
 
     test_flash_attn_sweep.py [--cases N] [--device cuda]     runs a longer sweep
 
-As in the conformance suite, a result may be twice as far from the one in double precision as plain
-attention in its own type is, plus a floor; and the plain backward pass in that type starts from the
-output that the kernel's did. `--whole-autograd` has it start from its own probabilities instead.
-A row with one key then cancels exactly, which no pass that starts from a rounded output does.
+A result may be twice as far from the one in double precision as plain attention in its own type is,
+plus the conformance suite's floor. With `--from-output`, the plain backward pass in that type starts
+from the kernel's rounded output, as that suite's does. The CUDA kernels need that where dropout
+meets a row with one key, whose gradient autograd cancels exactly.
 """
 
 import argparse
@@ -80,7 +80,7 @@ def turned(tokens, positions, cos, sin, interleaved):
 
 class Case:
     worst = 0.0  # The largest error so far, as a fraction of what is allowed.
-    whole_autograd = False
+    from_output = False
 
     def __init__(self, seed):
         torch.manual_seed(seed)
@@ -172,7 +172,7 @@ class Case:
             ):
                 marks = marked[b, :, : queries[b], : keys[b]] if dropout else torch.zeros(())
                 kept = (~marks.signbit()).to(dtype) / (1 - dropout)
-                centre = None if self.whole_autograd or dtype == torch.float64 else centres[b]
+                centre = centres[b] if self.from_output and dtype != torch.float64 else None
                 rows.append(plain(*qkv, settings, b, kept, centre))
                 if dropout and dtype == torch.float64:
                     torch.testing.assert_close(marks.abs(), rows[-1][2].to(self.dtype))
@@ -316,7 +316,7 @@ class Sweep(unittest.TestCase):
             self.skipTest(f"there is no {simulator}")
         command = [simulator, "--arch", "sm_80", "--", sys.executable, "-B", __file__]
         library = {"FLASHRT_LIBRARY": str(BUILD / "lib/libflashrt.so")}
-        command += ["--cases", "30", "--device", "cuda"]
+        command += ["--cases", "30", "--device", "cuda", "--from-output"]
         subprocess.run(command, env=os.environ | library, check=True)
 
 
@@ -324,9 +324,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--whole-autograd", action="store_true")
+    parser.add_argument("--from-output", action="store_true")
     args = parser.parse_args()
-    Case.whole_autograd = args.whole_autograd
+    Case.from_output = args.from_output
     failures = sweep(args.cases, args.device)
     print(*failures, f"{len(failures)} of {args.cases} cases failed on {args.device}", sep="\n")
     print(f"the largest error that passed is {Case.worst:.2f} of what is allowed")

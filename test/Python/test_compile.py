@@ -159,6 +159,7 @@ class Strict(WithoutInductor):
 
         for function, inputs, reason in (
             (with_weights, qkv(), "also used"),
+            (torch.vmap(attend), qkv(), "kind of tensor"),
             (attend, qkv(1, 1, S, 1025), "1024"),
         ):
             with self.assertRaisesRegex(Exception, f"reaches no kernel:\n.*py:\\d+: .*{reason}"):

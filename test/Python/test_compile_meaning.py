@@ -73,10 +73,42 @@ class Mutation(Meaning):
             return attend((q * 2).transpose_(1, 2), k, v)
 
         self.assert_like_eager(function, qkv(B, S, H, D)[0], *qkv()[1:], fused=0)
-        self.assertIn("use transpose", self.reports[0].left_alone[0].reason)
+        self.assertIn("make a new tensor", self.reports[0].left_alone[0].reason)
+
+    def test_a_copy_of_the_result_is_a_copy(self):
+        def function(q, k, v):
+            out = attend(q, k, v)
+            return out, out.clone()
+
+        first, second = self.assert_like_eager(function, *(x.detach() for x in qkv()))(
+            *(x.detach() for x in qkv())
+        )
+        self.assertNotEqual(first.data_ptr(), second.data_ptr())
 
 
 class Gradients(Meaning):
+    def test_changes_in_place_around_no_grad(self):
+        def clamped(q, k, v, _):
+            y = q * 2
+            with torch.no_grad():
+                y.clamp_(-1, 1)
+            return attend(y, k, v)
+
+        def revived(q, k, v, factor):
+            with torch.no_grad():
+                y = q * 2
+            y *= factor
+            z = (k * 2).detach()
+            z *= factor
+            return attend(y, z, v)
+
+        def detached_later(q, k, v, _):
+            y = q * 2
+            return attend(y, k, v) + y.detach_()
+
+        for count, function in (1, clamped), (2, revived), (2, detached_later):
+            self.assert_like_eager(function, *qkv(), torch.rand(D, requires_grad=True), fused=count)
+
     def test_a_hook_sees_the_whole_gradient(self):
         def function(x, k, v):
             q = (x * 2).transpose(1, 2)
@@ -195,6 +227,21 @@ class Modes(Meaning):
             for queries, keys in (7, 40), (9, 9), (300, 301):
                 inputs = qkv(3, H, queries, D)[0], *qkv(3, H, keys, D)[1:]
                 torch.testing.assert_close(compiled(*inputs), function(*inputs))
+
+    def test_layers_keep_sizes_dynamic(self):
+        layer, dropout = nn.Linear(D, D), nn.Dropout(0.1)
+        layer.cap = 30.0
+
+        def function(x):
+            scores = layer(x) @ x.mT
+            scores /= layer.cap
+            return dropout(causal(scores.tanh() * layer.cap).softmax(-1)) @ x
+
+        compiled = torch.compile(function, backend=flash.backend, dynamic=True)
+        compiled(torch.randn(3, 5, D))
+        with torch.compiler.set_stance("fail_on_recompile"):
+            compiled(torch.randn(4, 21, D))
+        self.assertEqual(self.fused[-1].features[:2], ["cap 30", "dropout 0.1"])
 
     def test_dropout_is_the_kernels(self):
         def function(q, k, v):

@@ -2,7 +2,7 @@
 
 trace.py      runs each node on fake tensors, to see the ATen ops that it comes to
 mutation.py   rewrites what changes tensors in place, or fences it off
-describe.py   writes the graph for the bridge, by the table in rules.py
+describe.py   writes the graph for the bridge, by the table in rules/
 splice.py     adds what the passes made to the graph, whose other nodes stay as they are
 graph.py      does all that to one graph
 """
@@ -118,13 +118,19 @@ def explain(
     options: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> Report:
-    own, report = _split(options)[0], Report()
+    """`flashrt.torch.explain`."""
+    own, report, graphs = _split(options)[0], Report(), []
 
     def observe(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         report.extend(_fuse(module, examples, dataclasses.replace(own, strict=False)))
+        graphs.append(module)
         return module.forward
 
     torch.compile(model, backend=observe, dynamic=False, isolate_recompiles=True)(
         *inputs, **keywords
     )
+    if not graphs:
+        report.notes.append(
+            "Dynamo captured no graph. Call a layer of torch.nn from a function or module of your own."
+        )
     return report

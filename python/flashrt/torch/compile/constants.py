@@ -13,11 +13,11 @@ from .trace import example, tensors_in
 _MAX_ELEMENTS = 2**22  # The guard compares them all in every call.
 _GREATEST_MASK = -9984  # As in flashrt/thresholds.h.
 
-_changing: set[tuple[Any, str]] = set()  # The buffers whose guards have failed.
+_changing: set[Any] = set()  # The code objects in which a guard has failed.
 
 
-def _key(node: fx.Node) -> tuple[Any, str]:
-    return torch._guards.TracingContext.get_traced_code()[0], node._dynamo_source.name
+def _code() -> Any:
+    return torch._guards.TracingContext.get_traced_code()[0]
 
 
 def is_stored_mask(node: fx.Node, tensor: Any) -> bool:
@@ -32,7 +32,7 @@ def is_stored_mask(node: fx.Node, tensor: Any) -> bool:
         return False
     if not source.guard_source.is_unspecialized_nn_module() or tensor.dtype not in ELEMENTS:
         return False
-    if not 0 < tensor.numel() <= _MAX_ELEMENTS or _key(node) in _changing:
+    if not 0 < tensor.numel() <= _MAX_ELEMENTS or _code() in _changing:
         return False
     if tensor.shape != tuple(n if isinstance(n, int) else None for n in example(node).shape):
         return False
@@ -54,18 +54,18 @@ def contents(tensor: torch.Tensor) -> bytes:
 
 def guard(node: fx.Node, tensor: torch.Tensor) -> None:
     """Has Dynamo compile again if the mask changes, however that is done."""
-    key, known = _key(node), contents(tensor)
+    code, known = _code(), contents(tensor)
 
     def holds(now: torch.Tensor) -> bool:
         if not now.is_cpu or now.dtype != tensor.dtype or now.shape != tensor.shape:
             return False
         if not known.startswith(now.detach().contiguous().view(-1).view(torch.uint8).numpy().data):
-            _changing.add(key)
+            _changing.add(code)
             return False
         return True
 
     def stored_mask(builder: Any, guard: Any) -> None:
-        text = f"the mask in {key[1]} is unchanged"
+        text = f"the mask in {node._dynamo_source.name} is unchanged"
         builder.get_guard_manager(guard).add_lambda_guard(holds, [text], guard.user_stack)
 
     install_guard(node._dynamo_source.make_guard(stored_mask))

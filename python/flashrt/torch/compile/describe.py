@@ -169,9 +169,15 @@ class Description:
             return self._describe_opaque(node)
         values = {key: value for key, value in known.items() if value}
 
-        # This covers detach, .data and no_grad alike.
+        # A later change in place may make an example need a gradient, so that is not the only sign.
         floats = [x for x in tensors_in(example(node)) if x.is_floating_point()]
-        cuts_gradients = self.trains and floats and not any(x.requires_grad for x in floats)
+        passes_gradients = trace.records and any(x.requires_grad for x in floats)
+        passes_gradients &= node.target not in (
+            "detach",
+            torch.detach,
+            torch._C._autograd._get_data_attr,
+        )
+        cuts_gradients = self.trains and floats and not passes_gradients
         with self.writer.unit(node) as unit:
             for tensor in trace.inputs.values():
                 if cuts_gradients and tensor.requires_grad and id(tensor) in values:

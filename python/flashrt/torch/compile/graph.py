@@ -3,12 +3,13 @@
 import copy
 import dataclasses
 import operator
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import guard_float
 
 from ...bridge import passes
 from ...bridge.evaluator import Evaluator
@@ -18,9 +19,11 @@ from ...bridge.report import Miss, Report
 from . import constants
 from .describe import Description, locate
 from .kernels import choose_kernels
-from .mutation import Mutations, Traces, changes_a_shape
+from .mutation import Mutations, Traces, changes_metadata
 from .splice import Splicer
 from .trace import example, is_getitem, tensors_in, trace_node, tracing
+
+_ATTENTIONS = ("scaled_dot_product_attention", "multi_head_attention_forward", "flex_attention")
 
 # Their bodies are not the model's forward pass: a user's own derivative, or scalar functions.
 _CLOSED = ("autograd_function_apply", "flex_attention")
@@ -39,7 +42,7 @@ def _may_hold_softmax(node: fx.Node) -> bool:
 
 
 def _bodies(module: fx.GraphModule, node: fx.Node) -> list[fx.GraphModule]:
-    if not isinstance(node.target, torch._ops.HigherOrderOperator) or _name(node) in _CLOSED:
+    if not isinstance(node.target, torch._ops.HigherOrderOperator):
         return []
     found = (
         operator.attrgetter(str(x.target))(module)
@@ -81,19 +84,28 @@ def _drop_unused(graph: fx.Graph, pure: Collection[fx.Node]) -> None:
             graph.erase_node(node)
 
 
-def _opaque_attention(nodes: Sequence[fx.Node], described: Collection[fx.Node]) -> list[Miss]:
-    """The passes never see these, so they cannot report them."""
-    why = "it works on a kind of tensor, or in a way, that the backend does not look into"
-    is_attention = (
-        "scaled_dot_product_attention",
-        "multi_head_attention_forward",
-        "flex_attention",
-    )
-    return [
-        Miss(locate(node), why)
-        for node in nodes
-        if _name(node) in is_attention and node not in described
-    ]
+def _fix_caps(graph: fx.Graph) -> None:
+    """Under dynamic=True a module's floats are symbols, but the kernels' cap is a constant."""
+    for node in (node for node in graph.nodes if _name(node) == "tanh"):
+        for neighbour in (*node.all_input_nodes, *node.users):
+            for number in map(example, neighbour.all_input_nodes):
+                if isinstance(number, torch.SymFloat) and number.node.hint is not None:
+                    guard_float(number)
+
+
+def _looks_like_attention(node: fx.Node) -> bool:
+    """By names alone: one of PyTorch's own, or a softmax that soon meets a product."""
+    if "softmax" not in _name(node):
+        return _name(node) in _ATTENTIONS
+    reached = {node}
+    for _ in range(3):
+        reached |= {user for source in reached for user in source.users}
+    return any(_name(user) in ("matmul", "bmm", "einsum") for user in reached)
+
+
+def _unseen(nodes: Iterable[fx.Node], why: str) -> list[Miss]:
+    """The attention among nodes that the passes never see, and so cannot report."""
+    return [Miss(locate(node), why) for node in nodes if _looks_like_attention(node)]
 
 
 def rewrite(
@@ -104,27 +116,31 @@ def rewrite(
     records = torch.is_grad_enabled() if records is None else records
     for node, inner in _walk(module.graph, records):
         for body in _bodies(module, node):
-            report.extend(
-                rewrite(body, [], dataclasses.replace(options, padded_rows="keep"), inner)
-            )
+            if _name(node) in _CLOSED:
+                report.left_alone += _unseen(
+                    body.graph.nodes, "it is in a function with a derivative of its own"
+                )
+            else:
+                report.extend(
+                    rewrite(body, [], dataclasses.replace(options, padded_rows="keep"), inner)
+                )
     suspects = [*filter(_may_hold_softmax, module.graph.nodes)]
     devices = [x.device for node in suspects for x in tensors_in(example(node))]
     if not devices:
         return report
-    if culprit := next(filter(changes_a_shape, module.graph.nodes), None):
-        why = f"{culprit.target} at {locate(culprit)} changes a tensor's shape in place; use {str(culprit.target)[:-1]}"
-        report.left_alone += [
-            Miss(locate(node), why) for node in suspects if "exp" not in _name(node)
-        ]
+    if culprit := next(filter(changes_metadata, module.graph.nodes), None):
+        why = f"{_name(culprit)} at {locate(culprit)} changes a tensor's shape or history in place; make a new tensor"
+        report.left_alone += _unseen(suspects, why)
         return report
 
+    _fix_caps(module.graph)
     graph, device = _copy(module.graph), max(devices, key=devices.count)
     traces: Traces = {}
     modes = {}
     with tracing(graph):
         for node, inner in _walk(graph, records):
             modes[node] = inner, torch.is_autocast_enabled(device.type)
-            if trace := trace_node(node):
+            if trace := trace_node(node, inner):
                 traces[node] = trace
         mutations = Mutations(graph, traces)
     nodes = list(graph.nodes)
@@ -151,7 +167,10 @@ def rewrite(
         kernels.goal,
         kernels.find_obstacle,
     )
-    own.left_alone += _opaque_attention(nodes, description.pure)
+    opaque = (node for node in nodes if node not in description.pure)
+    own.left_alone += _unseen(
+        opaque, "it works on a kind of tensor, or in a way, that is not looked into"
+    )
     own.fused = [dataclasses.replace(row, kernel=kernels.name or row.kernel) for row in own.fused]
     report.extend(own)
     if not own.fused:

@@ -96,7 +96,7 @@ def _by_pytorch(query: Tensor, key: Tensor, value: Tensor, **given: Any) -> Tens
     elif visible is not None:
         mask = visible if mask is None else torch.where(visible, mask, -torch.inf)
     if mask is not None:
-        mask = mask if mask.dtype == torch.bool else mask.to(query.dtype)
+        mask = mask if mask.dtype in (torch.bool, query.dtype) else mask.float()
         mask = mask.expand(*mask.shape[:2], query.shape[2], key.shape[2])
 
     groups = query.shape[1] // key.shape[1]

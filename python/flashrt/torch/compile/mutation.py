@@ -10,6 +10,7 @@ its inputs. So no rewrite can lead a gradient around a tensor that has a hook.
 """
 
 import bisect
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -17,28 +18,21 @@ from typing import Any
 import torch
 from torch import fx
 
-from .trace import Trace, example, function_of, is_plain, tensors_in, trace_node
+from .trace import Trace, example, function_of, is_plain, memory_of, tensors_in, trace_node
 
 Traces = dict[fx.Node, Trace]
 
 
-def _memory(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata
-
-
 def _memories(node: fx.Node) -> set[int]:
-    return {_memory(x) for x in tensors_in(example(node)) if is_plain(x)}
+    return {memory_of(x) for x in tensors_in(example(node)) if is_plain(x)}
 
 
-def changes_a_shape(node: fx.Node) -> bool:
-    """As `unsqueeze_` does. The examples then show only the last shape that a tensor has."""
-    name = node.target if isinstance(node.target, str) else ""
-    packet = (
-        getattr(torch.ops.aten, name, None) if name.endswith("_") and name != "detach_" else None
-    )
-    return packet is not None and any(
-        torch.Tag.inplace_view in getattr(packet, x).tags for x in packet.overloads()
-    )
+def changes_metadata(node: fx.Node) -> bool:
+    """As `unsqueeze_` and `detach_` do. The examples then show only a tensor's last state."""
+    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+    packet = getattr(torch.ops.aten, name, None) if re.fullmatch(r"[a-z]\w*_", name) else None
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    return name == "requires_grad_" or any(torch.Tag.inplace_view in op.tags for op in overloads)
 
 
 def written_by(node: fx.Node, traces: Traces) -> list[fx.Node]:
@@ -101,24 +95,26 @@ class Mutations:
         target, now = written[0], self._order[node]
         if node not in self._traces or written != [node.args[0]] or "out" in node.kwargs:
             return False
-        tensor = example(target)
+        tensor, trace = example(target), self._traces[node]
+        if tensor.requires_grad and not trace.records:  # The copy would lose its gradient.
+            return False
         if example(node) is not None and example(node) is not tensor:
             return False
-        holders = [x for x in self._holders[_memory(tensor)] if self._order[x] < now]
+        holders = [x for x in self._holders[memory_of(tensor)] if self._order[x] < now]
         same = {x for x in holders if example(x) is tensor}  # Such as the result of `contiguous()`.
         is_read_later = any(
             self._order[user] > now for x in set(holders) - same for user in x.users
         )
-        if holders[0] not in self._traces or _memory(tensor) in self._changes or is_read_later:
+        if holders[0] not in self._traces or memory_of(tensor) in self._changes or is_read_later:
             return False
 
         node.op, node.target = "call_function", _on_a_copy(function_of(node))
         node.meta["example_value"] = tensor
         for x in same:
-            x.replace_all_uses_with(node, lambda user: self._order[user] > now)
-        if node not in self._holders[_memory(tensor)]:
-            self._holders[_memory(tensor)].append(node)
-        self._retrace([node, *node.users])
+            self._rename(x, node, lambda user: self._order[user] > now)
+        if node not in self._holders[memory_of(tensor)]:
+            self._holders[memory_of(tensor)].append(node)
+        self._traces[node] = trace_node(node, trace.records) or trace
         return True
 
     def _fence(self, holders: list[fx.Node]) -> list[fx.Node]:
@@ -132,12 +128,12 @@ class Mutations:
             copy = self._graph.call_function(torch.clone, (maker,))
         copy.meta = dict(maker.meta)
         self._order[copy] = self._order[maker] + 0.5
-        maker.replace_all_uses_with(copy, lambda user: user is not copy)
-        self._retrace([*copy.users])
+        self._rename(maker, copy, lambda user: user is not copy)
         return [copy, *holders[1:]]
 
-    def _retrace(self, nodes: list[fx.Node]) -> None:
-        """Their inputs are other nodes now, with the same examples."""
-        for node in nodes:
-            if node in self._traces:
-                self._traces[node] = trace_node(node) or self._traces[node]
+    def _rename(self, old: fx.Node, new: fx.Node, users: Callable[[fx.Node], bool]) -> None:
+        """Has those users read `new`, which has the same example."""
+        for user in old.replace_all_uses_with(new, users):
+            if trace := self._traces.get(user):
+                trace.inputs[new] = trace.inputs.pop(old)
+                trace.written = [new if x is old else x for x in trace.written]

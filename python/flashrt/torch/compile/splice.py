@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 from ...bridge.writer import Unit
 from .describe import Description
 from .sizes import ELEMENTS
-from .trace import example, is_plain
+from .trace import example, is_plain, memory_of
 
 aten = torch.ops.aten
 Proxy = Any
@@ -41,6 +41,7 @@ class Splicer:
         self._tracer = fx.proxy.GraphAppendingTracer(graph)
         self._end = graph.output_node()
         self._own: dict[int, Proxy] = {}  # The values that are still those of their nodes.
+        self._copies: dict[tuple[fx.Node, int], Proxy] = {}
         self.arguments = [self.proxy(node) for node in description.arguments]
         self._own.update(enumerate(self.arguments))
 
@@ -72,13 +73,18 @@ class Splicer:
             if value and is_plain(example(source)) and source not in self._description.volatile:
                 new = inputs.get(value.number)
                 if new is not None and new is not self._own.get(value.number):
-                    node.replace_input_with(source, self._laid_out_like(new, example(source)).node)
+                    key = new.node, memory_of(example(source))
+                    if key not in self._copies:
+                        self._copies[key] = self._copy_like(new, example(source))
+                    node.replace_input_with(source, self._copies[key].node)
         self._move_new_nodes_before(node)
 
-    def _laid_out_like(self, x: Proxy, model: torch.Tensor) -> Proxy:
-        """A view that was valid on the old tensor must be valid on the new one."""
+    def _copy_like(self, x: Proxy, model: torch.Tensor) -> Proxy:
+        """With memory of its own, on which the old tensor's views are valid. Inductor drops needless copies."""
         order = sorted(range(model.ndim), key=lambda axis: -optimization_hint(model.stride(axis)))
-        dense = self.call(aten.contiguous.default, self.transpose(x, order))
+        dense = self.call(
+            torch.clone, self.transpose(x, order), memory_format=torch.contiguous_format
+        )
         return self.transpose(dense, [*map(order.index, range(model.ndim))])
 
     def _move_new_nodes_before(self, node: fx.Node) -> None:

@@ -18,6 +18,18 @@ from .fast_paths import FAST_PATHS
 
 aten = torch.ops.aten
 
+# How to put a view's new contents back into what it views.
+_SCATTERS = {
+    aten.slice: aten.slice_scatter,
+    aten.select: aten.select_scatter,
+    **dict.fromkeys(
+        [aten.alias, aten.view, aten._unsafe_view, aten.squeeze, aten.unsqueeze],
+        lambda whole, part, *_: aten._unsafe_view(
+            aten.clone(part, memory_format=torch.contiguous_format), whole.shape
+        ),
+    ),
+}
+
 
 def example(node: fx.Node) -> Any:
     return node.meta.get("example_value")
@@ -30,6 +42,10 @@ def tensors_in(item: Any) -> list[torch.Tensor]:
 def is_plain(item: Any) -> bool:
     """Not a subclass, a sparse or nested tensor, or one that vmap or grad has wrapped."""
     return type(item) is FakeTensor and item.layout == torch.strided and not item.is_nested
+
+
+def memory_of(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage()._cdata
 
 
 def is_getitem(node: fx.Node) -> bool:
@@ -55,24 +71,61 @@ class Trace:
     steps: list[Step] = field(default_factory=list)
     written: list[fx.Node] = field(default_factory=list)  # The inputs that it changes in place.
     result: Any = None
+    records: bool = False  # Whether autograd is on where the node runs.
 
 
 class _Recorder(TorchDispatchMode):
+    """Records a change in place as its functional form, and has later steps read the result.
+
+    PyTorch's functionalization would do that, but it makes symbolic sizes static as it goes.
+    """
+
     def __init__(self, trace: Trace) -> None:
         super().__init__()
-        self.trace = trace
+        self._trace = trace
+        self._views: dict[int, Step] = {}
+        self._contents: dict[int, torch.Tensor | None] = {}  # Of changed tensors; None if unknown.
+
+    def current(self, item: Any) -> Any:
+        def find(tensor: torch.Tensor) -> torch.Tensor:
+            if (found := self._contents.get(id(tensor), tensor)) is None:
+                raise NotImplementedError("a tensor was changed through another view of its memory")
+            return found
+
+        return pytree.tree_map_only(torch.Tensor, find, item) if self._contents else item
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if op is aten.copy_.default:  # How functionalization ends a change to an input.
-            self.trace.written += [node for node, x in self.trace.inputs.items() if x is args[0]]
-            return args[0]
         if op._schema.is_mutable:
-            raise NotImplementedError(f"{op} has no functional form")
+            return self._change(op, args, kwargs)
         result = op(*args, **kwargs)
         if tensors_in(result):
-            self.trace.steps.append(Step(op, args, kwargs, result))
+            self._trace.steps.append(Step(op, self.current(args), self.current(kwargs), result))
+        if op.overloadpacket in _SCATTERS:
+            self._views[id(result)] = Step(op, args, kwargs, result)
         return result
+
+    def _change(self, op: Any, args: Any, kwargs: Any) -> torch.Tensor:
+        name, tensor = op.overloadpacket.__name__, args[0]
+        if not name.endswith("_") or sum(x.is_write for x in op._schema.arguments) != 1:
+            raise NotImplementedError(f"{op} has no functional form")
+        memory = memory_of(tensor)
+        inputs = self._trace.inputs.items()
+        if written := [node for node, x in inputs if memory_of(x) == memory]:
+            self._trace.written = list(dict.fromkeys(self._trace.written + written))
+            return tensor
+
+        with self:
+            new = getattr(getattr(torch.ops, op.namespace), name[:-1])(*args, **kwargs)
+            changed = {id(tensor): aten._to_copy(new, dtype=tensor.dtype)}
+            while view := self._views.get(id(tensor)):
+                part, tensor = changed[id(tensor)], view.args[0]
+                changed[id(tensor)] = _SCATTERS[view.op.overloadpacket](
+                    tensor, part, *view.args[1:]
+                )
+        made = (x for step in self._trace.steps for x in tensors_in(step.result))
+        self._contents |= {id(x): None for x in made if memory_of(x) == memory} | changed
+        return args[0]
 
 
 def function_of(node: fx.Node) -> Callable[..., Any]:
@@ -112,7 +165,7 @@ def tracing(graph: fx.Graph) -> Iterator[None]:
         yield
 
 
-def trace_node(node: fx.Node) -> Trace | None:
+def trace_node(node: fx.Node, records: bool) -> Trace | None:
     """None unless the node is an ordinary function of ordinary tensors. Its examples do not change."""
     if not _is_traceable(node):
         return None
@@ -120,16 +173,15 @@ def trace_node(node: fx.Node) -> Trace | None:
         {source: example(source) for source in node.all_input_nodes if is_plain(example(source))}
     )
 
-    def call(*tensors: torch.Tensor) -> Any:
-        given = dict(zip(trace.inputs, tensors, strict=True))
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda x: given.get(x, example(x)))
-        return function_of(node)(*args, **kwargs)
+    trace.records = records
+
+    args, kwargs = fx.node.map_arg((node.args, node.kwargs), example)
 
     # A weight that autocast had cached would come from nowhere.
     torch.clear_autocast_cache()
     try:
-        with _Recorder(trace):
-            trace.result = torch.func.functionalize(call)(*trace.inputs.values())
-    except Exception:
+        with _Recorder(trace) as recorder:
+            trace.result = recorder.current(function_of(node)(*args, **kwargs))
+    except Exception:  # It ran for Dynamo, so it has only failed to run like this.
         return None
     return trace

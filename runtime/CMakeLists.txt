@@ -12,6 +12,7 @@ add_library(flashrt SHARED
   common/Operands.cpp
   common/Overlap.cpp
   common/Plan.cpp
+  common/TileMap.cpp
   cuda/Variants.cpp
   reference/Reference.cpp)
 target_include_directories(flashrt PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

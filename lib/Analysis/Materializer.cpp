@@ -1,6 +1,6 @@
 #include "flash/Analysis/Materializer.h"
 
-#include "ScalarEmitter.h"
+#include "flash/Analysis/ScalarEmitter.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"

@@ -1,4 +1,4 @@
-#include "ScalarEmitter.h"
+#include "flash/Analysis/ScalarEmitter.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"

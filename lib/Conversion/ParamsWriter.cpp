@@ -172,10 +172,10 @@ static void setSizes(Emitter &emit, ParamsWriter &params, const AttentionCall &c
 static void setOptions(ParamsWriter &params, const AttentionOptions &options,
                        const Params &defaults) {
   // Every option is named, so that a new one does not compile until it is considered here. Layouts
-  // are in the strides, and what is returned has a view.
+  // are in the strides, what is returned has a view, and the functions come with the launch.
   [[maybe_unused]] const auto &[layouts, mask, alignment, windowLeft, windowRight, scale, cap,
                                 emptyRows, hiddenScore, returnsLse, dropout, returnsProbabilities,
-                                scoreType] = options;
+                                scoreType, functions] = options;
   params.set(FIELD(scale), scale.value_or(defaults.scale));
   params.set(FIELD(cap), cap.value_or(defaults.cap));
   params.set(FIELD(causal), mask == Mask::Causal);
@@ -214,6 +214,8 @@ void flash::writeParams(Emitter &emit, StructBuilder &into, const AttentionCall 
 #include "flashrt/operands.def"
   setOptions(params, call.options, defaults);
 
+  if (launch.functions)
+    params.setPointer({FIELD(functions).offset}, launch.functions);
   if (launch.stream)
     params.setPointer(FIELD(stream), launch.stream);
   if (launch.workspace) {

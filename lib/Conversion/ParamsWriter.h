@@ -13,6 +13,7 @@ namespace mlir::flash {
 struct Launch {
   flashrt_device device;
   Value stream, workspace;
+  Value functions; ///< Points at a flashrt_functions, if the op has any.
 };
 
 /// A C struct that the compiled code fills in. It starts as zeros, and offsets count bytes.

@@ -154,7 +154,8 @@ private:
     if (op->getNumResults() == 0)
       return op->emitOpError("is on memrefs; use --flash-to-runtime");
     if (llvm::any_of(op->getRegions(), [](Region &region) { return !region.empty(); }))
-      return op->emitOpError("has a score or mask function, whose code a call cannot carry");
+      return op->emitOpError("has a score or mask function, whose code a call cannot carry; run "
+                             "--flash-legalize with withhold=score-function,mask-function");
     Emitter emit(OpBuilder(op), op);
     emitSizeChecks(emit, op);
     const AttentionCall call(op);

@@ -2,6 +2,7 @@
 //                                                %params = llvm.alloca, llvm.store ...
 //                                                %status = llvm.call @flashrt_attention_forward
 //                                                cf.assert %status == 0 {flash.last_error}
+#include "BindFunctions.h"
 #include "ParamsWriter.h"
 #include "flash/Conversion/Passes.h"
 #include "flash/Dialect/AttentionOps.h"
@@ -11,6 +12,8 @@
 #include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+
+#include <map>
 
 namespace mlir::flash {
 #define GEN_PASS_DEF_TORUNTIMEPASS
@@ -79,14 +82,23 @@ public:
   }
 
   void runOnOperation() override {
-    getOperation()->walk([&](Operation *op) {
-      if (isa_and_present<FlashDialect>(op->getDialect()) && failed(lower(op)))
-        signalPassFailure();
+    SmallVector<Operation *> ops;
+    getOperation()->walk<WalkOrder::PreOrder>([&](Operation *op) {
+      if (!isa_and_present<FlashDialect>(op->getDialect()))
+        return WalkResult::advance();
+      ops.push_back(op);
+      return WalkResult::skip();
     });
+    Compilers compilers;
+    for (Operation *op : ops)
+      if (failed(lower(op, compilers)))
+        signalPassFailure();
   }
 
 private:
-  LogicalResult lower(Operation *op) {
+  using Compilers = std::map<Operation *, FunctionCompiler>; // By module.
+
+  LogicalResult lower(Operation *op, Compilers &compilers) {
     if (op->getNumResults() != 0)
       return op->emitOpError("is on tensors; run --one-shot-bufferize first");
     Emitter emit(OpBuilder(op), op);
@@ -95,7 +107,7 @@ private:
         emitWarning(op->getLoc(), "validate does not cover flash.cache_append, which skips a token "
                                   "with a bad entry; attention on the same tables reports it");
       emitCacheAppend(emit, append, /*checkTables=*/!deviceBuffers);
-    } else if (failed(emitAttention(emit, op))) {
+    } else if (failed(emitAttention(emit, op, compilers))) {
       return failure();
     }
     op->erase();
@@ -121,15 +133,24 @@ private:
     return Launch{deviceId, stream, workspace};
   }
 
-  LogicalResult emitAttention(Emitter &emit, Operation *op) const {
-    const FailureOr<Launch> launch = getLaunch(op);
+  LogicalResult emitAttention(Emitter &emit, Operation *op, Compilers &compilers) const {
+    FailureOr<Launch> launch = getLaunch(op);
     if (failed(launch))
       return failure();
+    const bool hasFunctions = op->getNumRegions() != 0;
+    if (hasFunctions && deviceId == FLASHRT_DEVICE_CUDA)
+      return op->emitOpError("has functions, which the CUDA kernels do not call; run "
+                             "--flash-legalize for the card before bufferizing");
     emitSizeChecks(emit, op);
 
     // The struct lives only for the call, so that attention in a loop does not grow the stack.
     const Type pointer = LLVM::LLVMPointerType::get(op->getContext());
     const Value stack = LLVM::StackSaveOp::create(emit, pointer);
+    std::optional<BoundFunctions> functions;
+    if (auto module = op->getParentOfType<ModuleOp>(); hasFunctions) {
+      functions.emplace(emit, compilers.try_emplace(module, module).first->second, op);
+      launch->functions = functions->getPointer();
+    }
     const SmallVector<Value, 2> structs = emitParams(emit, op, *launch);
     if (deviceBuffers && validate &&
         failed(emitCheckedCall(emit, op, "flashrt_attention_validate",
@@ -141,6 +162,8 @@ private:
       entry += "_staged";
     if (failed(emitCheckedCall(emit, op, entry, structs)))
       return failure();
+    if (functions)
+      functions->finish();
     LLVM::StackRestoreOp::create(emit, stack);
     return success();
   }

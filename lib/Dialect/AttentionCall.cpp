@@ -36,7 +36,7 @@ bool AttentionCall::hasMask() const {
     return slot.row && slot.row->role == OperandRole::Mask && operands.*slot.inOperands;
   };
   return options.mask == Mask::Causal || options.windowLeft || options.windowRight ||
-         llvm::any_of(kOperandSlots, isGivenMask);
+         options.functions.visible || llvm::any_of(kOperandSlots, isGivenMask);
 }
 
 Value &AttentionCall::operator[](const View &view) {

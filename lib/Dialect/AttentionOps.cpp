@@ -3,6 +3,7 @@
 #include "OperandSlots.h"
 #include "StoredForms.h"
 #include "flash/Dialect/AttentionShape.h"
+#include "flash/Dialect/Functions.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -22,9 +23,13 @@ static std::pair<AttentionOperands, GradientOperands> readOperands(OpTy op) {
   GradientOperands gradients;
   unsigned next = 0;
   for (auto [slot, count] :
-       llvm::zip_equal(op.getOperandSlots(), op.getProperties().operandSegmentSizes))
-    if (count != 0)
-      slot->in(operands, gradients) = op->getOperand(next++);
+       llvm::zip_equal(op.getOperandSlots(), op.getProperties().operandSegmentSizes)) {
+    if (slot->isList())
+      llvm::append_range(slot->listIn(operands, gradients), op->getOperands().slice(next, count));
+    else if (count != 0)
+      slot->in(operands, gradients) = op->getOperand(next);
+    next += count;
+  }
   return {operands, gradients};
 }
 
@@ -44,10 +49,12 @@ static void addOperands(OperationState &state, ArrayRef<const OperandSlot *> slo
                         MutableArrayRef<int32_t> counts, const AttentionOperands &operands,
                         const GradientOperands &gradients) {
   for (auto [slot, count] : llvm::zip_equal(slots, counts)) {
-    const Value value = slot->in(operands, gradients);
-    count = value ? 1 : 0;
-    if (value)
+    const size_t before = state.operands.size();
+    if (slot->isList())
+      state.addOperands(slot->listIn(operands, gradients));
+    else if (const Value value = slot->in(operands, gradients))
       state.addOperands(value);
+    count = state.operands.size() - before;
   }
 }
 
@@ -63,7 +70,8 @@ static AttentionOptions readOptions(OpTy op) {
                            .scale = readFloat(op.getScaleAttr()),
                            .cap = readFloat(op.getCapAttr()),
                            .dropout = readFloat(op.getDropoutAttr()),
-                           .scoreType = op.getScoreType().value_or(Type())};
+                           .scoreType = op.getScoreType().value_or(Type()),
+                           .functions = readFunctions(op->getRegions())};
   if constexpr (!std::is_same_v<OpTy, AttentionGradOp>) {
     options.returnsLse = op.getLse() || op.getLseDestination();
     options.returnsProbabilities = op.getProbabilities() || op.getProbabilitiesDestination();
@@ -130,6 +138,8 @@ static void buildAttention(OpBuilder &builder, OperationState &state,
         options.scoresHiddenKeys() ? builder.getF32FloatAttr(options.hiddenScore) : FloatAttr());
   if (options.scoreType)
     properties.score_type = TypeAttr::get(options.scoreType);
+  if (options.functions)
+    copyFunctions(options.functions, *state.addRegion());
 }
 
 AttentionOpInterface flash::createAttention(OpBuilder &builder, Location loc,
@@ -150,6 +160,9 @@ void AttentionGradOp::build(OpBuilder &builder, OperationState &state,
                             const AttentionOperands &operands, const AttentionOptions &options,
                             const GradientOperands &gradients) {
   buildAttention<AttentionGradOp>(builder, state, operands, options, gradients);
+  if (!gradients.differentiatedCaptures.empty())
+    state.getOrAddProperties<Properties>().differentiated_captures =
+        builder.getDenseI64ArrayAttr(gradients.differentiatedCaptures);
   if (isa<MemRefType>(operands.query.getType()))
     return;
   state.addTypes({operands.query.getType(), operands.key.getType(), operands.value.getType()});
@@ -157,30 +170,45 @@ void AttentionGradOp::build(OpBuilder &builder, OperationState &state,
     state.addTypes(cast<ShapedType>(operands.bias.getType()).clone(builder.getF32Type()));
   if (gradients.returnsGradSinks)
     state.addTypes(operands.sinks.getType());
+  state.addTypes(TypeRange(ValueRange(gradients.captureSums)));
 }
 
 GradientOperands AttentionGradOp::getGradientOperands() {
   GradientOperands gradients = readOperands(*this).second;
   gradients.returnsGradBias = getGradBias() || getBiasDestination();
   gradients.returnsGradSinks = getGradSinks() || getSinksDestination();
+  gradients.differentiatedCaptures.assign(
+      getDifferentiatedCaptures().value_or(ArrayRef<int64_t>()));
   return gradients;
 }
 
 static bool isVector(Value tensor) { return cast<ShapedType>(tensor.getType()).getRank() == 1; }
 
 Value AttentionGradOp::getGradBias() {
-  return getNumResults() > 3 && !isVector(getResult(3)) ? getResult(3) : Value();
+  return getTableResults(*this).size() > 3 && !isVector(getResult(3)) ? getResult(3) : Value();
 }
 
 Value AttentionGradOp::getGradSinks() {
-  return getNumResults() > 3 && isVector(getResults().back()) ? getResults().back() : Value();
+  const ResultRange results = getTableResults(*this);
+  return results.size() > 3 && isVector(results.back()) ? results.back() : Value();
 }
 
 Value AttentionGradOp::getDifferentiated(OpResult result) {
-  return findOperand(flashrt::operand::primalOf(*getResultRow(result)))->get();
+  if (const OperandRow *row = getResultRow(result))
+    return findOperand(flashrt::operand::primalOf(*row))->get();
+  const size_t place = result.getResultNumber() - getTableResults(*this).size();
+  return getCaptures()[(*getDifferentiatedCaptures())[place]];
+}
+
+ResultRange flash::getTableResults(Operation *op) {
+  auto gradient = dyn_cast<AttentionGradOp>(op);
+  const size_t sums = gradient ? gradient.getCaptureSums().size() : 0;
+  return op->getResults().drop_back(std::min<size_t>(sums, op->getNumResults()));
 }
 
 const OperandRow *flash::getResultRow(OpResult result) {
+  if (result.getResultNumber() >= getTableResults(result.getOwner()).size())
+    return nullptr;
   auto gradient = dyn_cast<AttentionGradOp>(result.getOwner());
   // Either optional gradient may come without the other, and their ranks tell them apart.
   if (gradient && result.getResultNumber() >= 3)
@@ -207,6 +235,27 @@ static void printStripped(OpAsmPrinter &printer, Operation *, AttrTy attr) {
   printer.printStrippedAttrOrType(attr);
 }
 
+/// `functions(%s, %b, %h, %i, %j) { ... }`, whose arguments always have the same types.
+static ParseResult parseFunctions(OpAsmParser &parser,
+                                  SmallVectorImpl<std::unique_ptr<Region>> &regions) {
+  if (failed(parser.parseOptionalKeyword("functions")))
+    return success();
+  SmallVector<OpAsmParser::Argument> arguments;
+  if (parser.parseArgumentList(arguments, OpAsmParser::Delimiter::Paren))
+    return failure();
+  for (auto [number, argument] : llvm::enumerate(arguments))
+    argument.type = getFunctionArgType(parser.getContext(), number);
+  return parser.parseRegion(*regions.emplace_back(std::make_unique<Region>()), arguments,
+                            /*enableNameShadowing=*/true);
+}
+
+static void printFunctions(OpAsmPrinter &printer, Operation *, MutableArrayRef<Region> regions) {
+  for (Region &region : regions) {
+    printer << " functions(" << region.getArguments() << ") ";
+    printer.printRegion(region, /*printEntryBlockArgs=*/false);
+  }
+}
+
 //===----------------------------------------------------------------------===//
 // Interfaces
 //===----------------------------------------------------------------------===//
@@ -221,6 +270,15 @@ static void getAttentionEffects(AttentionCallOpInterface op,
       effects.emplace_back(MemoryEffects::Write::get(), operand);
     else if (operand)
       effects.emplace_back(MemoryEffects::Read::get(), operand);
+  }
+  const AttentionCall call(op);
+  for (OpOperand &operand : op->getOpOperands()) {
+    const bool isSum =
+        call.gradients && llvm::is_contained(call.gradients->captureSums, operand.get());
+    if (isSum || llvm::is_contained(call.operands.captures, operand.get()))
+      effects.emplace_back(MemoryEffects::Read::get(), &operand);
+    if (isSum)
+      effects.emplace_back(MemoryEffects::Write::get(), &operand);
   }
 }
 

@@ -1,5 +1,6 @@
 // The constraints that AttentionOps.td labels. test/Dialect/invalid.mlir uses the same labels.
 #include "flash/Dialect/AttentionOps.h"
+#include "flash/Dialect/Functions.h"
 #include "flash/Dialect/ProblemKind.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -23,7 +24,8 @@ public:
                    succeeded(gradients ? verifyGradients(cast<AttentionGradOp>(op))
                                        : verifyResults(cast<AttentionOpInterface>(op))) &&
                    succeeded(verifyTypes()) && succeeded(verifySizes()) &&
-                   succeeded(verifyFormula()) && succeeded(verifyDropout()));
+                   succeeded(verifyFormula()) && succeeded(verifyDropout()) &&
+                   succeeded(verifyFunctions()) && succeeded(verifyCaptureSums()));
   }
 
 private:
@@ -35,20 +37,29 @@ private:
   LogicalResult verifySizes();
   LogicalResult verifyFormula();
   LogicalResult verifyDropout();
+  LogicalResult verifyFunctions();
+  LogicalResult verifyCaptureSums();
 };
 
 } // namespace
 
 LogicalResult Verifier::verifyKinds() {
   // (one-kind)
-  for (const View &view : shape.getViews()) {
-    auto buffer = dyn_cast<MemRefType>(view.getType());
+  SmallVector<std::pair<StringRef, Value>> arrays;
+  for (const View &view : shape.getViews())
+    arrays.emplace_back(view.name, view.value);
+  for (Value capture : operands.captures)
+    arrays.emplace_back("a capture", capture);
+  for (Value sums : gradients ? ValueRange(gradients->captureSums) : ValueRange())
+    arrays.emplace_back("a capture's gradient", sums);
+  for (auto [name, array] : arrays) {
+    auto buffer = dyn_cast<MemRefType>(array.getType());
     if (static_cast<bool>(buffer) != hasBufferSemantics())
       return op->emitOpError() << "cannot mix tensors and memrefs: query is "
-                               << operands.query.getType() << ", but " << view.name << " is "
-                               << view.getType();
+                               << operands.query.getType() << ", but " << name << " is "
+                               << array.getType();
     if (buffer && !buffer.isStrided())
-      return op->emitOpError() << "needs strided memrefs, but " << view.name << " is " << buffer;
+      return op->emitOpError() << "needs strided memrefs, but " << name << " is " << buffer;
   }
   return success();
 }
@@ -101,7 +112,8 @@ LogicalResult Verifier::verifyGradients(AttentionGradOp gradient) {
     if (count != 0 || !given.queryDestination || !given.keyDestination || !given.valueDestination)
       return op->emitOpError(
           "on memrefs needs 'query_into', 'key_into' and 'value_into', and has no results");
-  } else if (count != 3U + given.returnsGradBias + given.returnsGradSinks ||
+  } else if (count !=
+                 3U + given.returnsGradBias + given.returnsGradSinks + given.captureSums.size() ||
              given.returnsGradBias != static_cast<bool>(gradient.getGradBias()) ||
              given.returnsGradSinks != static_cast<bool>(gradient.getGradSinks())) {
     return op->emitOpError() << "returns the gradients of query, key and value, and then perhaps "
@@ -131,7 +143,7 @@ LogicalResult Verifier::verifyGradients(AttentionGradOp gradient) {
 
 LogicalResult Verifier::verifyTypes() {
   // (results)
-  for (OpResult result : op->getResults())
+  for (OpResult result : getTableResults(op))
     if (const Type type = shape.getResultView(result).getType(); type != result.getType())
       return op->emitOpError() << "returns " << result.getType() << " in a destination of type "
                                << type;
@@ -252,6 +264,65 @@ LogicalResult Verifier::verifyDropout() {
     return op->emitOpError("has a first_head, but no dropout");
   if (const int64_t first = getConstantIntValue(operands.firstHead).value_or(0); first < 0)
     return op->emitOpError() << "first_head cannot be " << first;
+  return success();
+}
+
+LogicalResult Verifier::verifyFunctions() {
+  // (functions)
+  if (op->getNumRegions() == 0)
+    return success();
+  if (op->getNumRegions() > 1)
+    return op->emitOpError("has one region for both its functions, not several");
+  Block &block = op->getRegion(0).front();
+  const auto hasItsType = [&](BlockArgument argument) {
+    return argument.getType() == getFunctionArgType(op->getContext(), argument.getArgNumber());
+  };
+  if (block.getNumArguments() != std::size(kFunctionArgNames) ||
+      !llvm::all_of(block.getArguments(), hasItsType))
+    return op->emitOpError("has functions of an f32 score and four indices, not of (")
+           << block.getArgumentTypes() << ")";
+  if (block.empty() || !isa<flash::YieldOp>(block.back()))
+    return op->emitOpError("must end its functions with 'flash.yield'");
+  for (Operation &step : block.without_terminator())
+    if (!isa<ReadOp>(step) && !isAllowedInFunctions(&step))
+      return step.emitOpError("cannot be part of a score or mask function, which is made of "
+                              "'flash.read' and of arith and math ops on scalars");
+  const Functions functions = options.functions;
+  if (functions.visible && Dependences(block)[functions.visible].contains(FunctionArg::Score))
+    return op->emitOpError("has a mask that depends on the score; yield a score of -infinity");
+
+  // (function-rows)
+  if (functions.score && !allowsScoreFunction(options.emptyRows))
+    return op->emitOpError()
+           << "with a score function needs empty rows that are zero, nan or fill, not "
+           << stringifyEmptyRows(options.emptyRows);
+  return success();
+}
+
+LogicalResult Verifier::verifyCaptureSums() {
+  if (!gradients)
+    return success();
+  // (gradients)
+  const ArrayRef<int64_t> numbers = gradients->differentiatedCaptures;
+  const ValueRange sums = gradients->captureSums;
+  if (numbers.size() != sums.size())
+    return op->emitOpError() << "names " << numbers.size() << " captures, but has " << sums.size()
+                             << " arrays for their gradients";
+  for (auto [place, number, array] : llvm::enumerate(numbers, sums)) {
+    if (number < 0 || number >= std::ssize(operands.captures) || llvm::count(numbers, number) > 1)
+      return op->emitOpError() << "has no capture " << number << ", or names it twice";
+    const Type capture = operands.captures[number].getType();
+    if (!isa<FloatType>(getElementTypeOrSelf(capture)) ||
+        cast<ShapedType>(capture).getShape() != cast<ShapedType>(array.getType()).getShape())
+      return op->emitOpError() << array.getType() << " cannot hold the gradient of " << capture;
+    if (!hasBufferSemantics() &&
+        op->getResults().take_back(sums.size())[place].getType() != array.getType())
+      return op->emitOpError() << "must return the gradient of capture " << number << " as "
+                               << array.getType();
+  }
+  // (derivative)
+  if (Operation *step = findOpWithoutDerivative(options.functions.score, numbers))
+    return step->emitOpError("has no derivative, which the gradient of attention needs");
   return success();
 }
 

@@ -4,8 +4,10 @@ flash_add_library(FlashDialect
   AttentionShape.cpp
   AttentionVerifier.cpp
   DataOps.cpp
+  Derivatives.cpp
   Emitter.cpp
   FlashDialect.cpp
+  Functions.cpp
   ProblemKind.cpp
   RunTimeChecks.cpp
   StoredForms.cpp)

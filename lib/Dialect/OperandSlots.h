@@ -14,6 +14,8 @@ struct OperandSlot {
   const OperandRow *row; ///< Null for an index.
   Value AttentionOperands::*inOperands = nullptr;
   Value GradientOperands::*inGradients = nullptr;
+  SmallVector<Value, 0> AttentionOperands::*listInOperands = nullptr;
+  SmallVector<Value, 0> GradientOperands::*listInGradients = nullptr;
 
   /// Whether the forward ops, or else the gradient op, can have such an operand.
   constexpr bool belongsTo(bool backward) const {
@@ -23,6 +25,13 @@ struct OperandSlot {
   template <typename Operands, typename Gradients>
   auto &in(Operands &operands, Gradients &gradients) const {
     return inOperands ? operands.*inOperands : gradients.*inGradients;
+  }
+
+  bool isList() const { return listInOperands || listInGradients; }
+
+  template <typename Operands, typename Gradients>
+  auto &listIn(Operands &operands, Gradients &gradients) const {
+    return listInOperands ? operands.*listInOperands : gradients.*listInGradients;
   }
 };
 
@@ -37,6 +46,11 @@ inline constexpr OperandSlot kOperandSlots[] = {
   {#member, flashrt::operand::find(#field), nullptr, &GradientOperands::member},
 #include "flashrt/operands.def"
 };
+
+/// The operands that are lists. The runtime never sees them, so they have no row.
+inline constexpr OperandSlot kListSlots[] = {
+    {.member = "captures", .row = nullptr, .listInOperands = &AttentionOperands::captures},
+    {.member = "captureSums", .row = nullptr, .listInGradients = &GradientOperands::captureSums}};
 
 constexpr bool isSameName(std::string_view snake, std::string_view camel) {
   size_t next = 0;
@@ -72,6 +86,14 @@ consteval const OperandSlot *findSlot(std::string_view name, flashrt::Dtypes dty
   if (std::max(ranks) != rank || std::min(ranks) != rank - slot->row->hasTokens())
     theTableGivesThisOperandAnotherRank();
   return slot;
+}
+
+consteval const OperandSlot *findList(std::string_view name) {
+  for (const OperandSlot &slot : kListSlots)
+    if (isSameName(name, slot.member))
+      return &slot;
+  theTableLacksThisOperand();
+  return nullptr;
 }
 
 /// Whether an op has every array of its pass, except tables, in which the ops differ.

@@ -58,7 +58,7 @@ ProblemKind flash::getProblemKind(const AttentionCall &call) {
   // Every option is named, so that a new one does not compile until it is considered here.
   [[maybe_unused]] const auto &[layouts, mask, alignment, windowLeft, windowRight, scale, cap,
                                 emptyRows, hiddenScore, returnsLse, dropout, returnsProbabilities,
-                                scoreType] = call.options;
+                                scoreType, functions] = call.options;
   needs(Feature::Causal, mask == Mask::Causal);
   needs(Feature::Window, windowLeft || windowRight);
   needs(Feature::Cap, cap);
@@ -66,6 +66,8 @@ ProblemKind flash::getProblemKind(const AttentionCall &call) {
   needs(Feature::Dropout, dropout.value_or(0) > 0);
   needs(Feature::Probabilities, returnsProbabilities);
   needs(Feature::ScoreType, scoreType);
+  needs(Feature::ScoreFunction, functions.score);
+  needs(Feature::MaskFunction, functions.visible);
   if (const std::optional<Feature> feature = getFeature(emptyRows))
     features.insert(*feature);
 

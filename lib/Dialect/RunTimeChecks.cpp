@@ -36,7 +36,15 @@ void flash::emitSizeChecks(Emitter &emit, Operation *op) {
     }
   }
 
-  if (Value first = AttentionCall(op).operands.firstHead)
+  const AttentionCall call(op);
+  if (call.gradients)
+    for (auto [number, sums] :
+         llvm::zip_equal(call.gradients->differentiatedCaptures, call.gradients->captureSums))
+      for (int64_t dim : llvm::seq(cast<ShapedType>(sums.getType()).getRank()))
+        emit.require(emit.equal(emit.dim(sums, dim), emit.dim(call.operands.captures[number], dim)),
+                     "a capture and its gradient differ in size");
+
+  if (Value first = call.operands.firstHead)
     emit.require(emit.within(first, emit.index(int64_t{1} << 31)), "first_head is out of range");
 
   if (ShapedType::isStaticShape(

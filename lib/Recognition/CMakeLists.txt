@@ -2,19 +2,24 @@ flash_add_library(FlashRecognition
   AddedTerm.cpp
   Alibi.cpp
   Factors.cpp
+  Functions.cpp
   GroupKv.cpp
   ImportTorchAttention.cpp
   Masking.cpp
   Match.cpp
+  MixedSoftmaxes.cpp
   Pieces.cpp
   PrintElements.cpp
   Recognize.cpp
   Report.cpp
+  ReportMasks.cpp
+  ReportPage.cpp
   ReportTable.cpp
   ResolveSizes.cpp
   Rewrite.cpp
   Roles.cpp
   RowSoftmax.cpp
+  ScoreFunction.cpp
   Scores.cpp
   Softmaxes.cpp
   StoredMasks.cpp

@@ -74,6 +74,7 @@ private:
   FailureOr<Masking> maskSelectsAlone();
   std::optional<Hiding> describeHiding(Expr condition, Expr term, Expr bias);
   std::optional<Hiding> describeHiding(ArrayRef<Expr> conditions, const Masking &masking);
+  bool swallowsFunction(double score, ArrayRef<Expr> terms) const;
   bool isBelowEveryScore(double score, Expr bias);
   void roundBias(Masking &masking, Expr visible);
   FailureOr<Masking> finish(Masking masking, Expr visible);
@@ -98,6 +99,8 @@ void MaskingMatcher::findHidingConditions(Expr term, SmallVectorImpl<Expr> &cond
     if (visibleIf == hides(Addends(part->ifTrue()).constant))
       continue;
     Expr condition = visibleIf ? part->condition() : b.negate(part->condition());
+    if (scores.argument && contains(condition, scores.argument))
+      continue;
     if (!llvm::is_contained(conditions, condition))
       conditions.push_back(condition);
     findHidingConditions(part->arm(visibleIf), conditions);
@@ -140,6 +143,17 @@ double MaskingMatcher::ceiling(Expr term) {
   return cx.bounds.of(term).hi;
 }
 
+/// Whether adding a constant to a score function gives the constant, as adding it to a score does.
+/// A function that holds another mask, or reads a bias, may be as low as the constant itself.
+bool MaskingMatcher::swallowsFunction(double score, ArrayRef<Expr> terms) const {
+  const auto mayHide = [&](Expr e) {
+    return e->is(Kind::Real) ? hides(-std::abs(e->real))
+                             : e != scores.argument && e->value && isa<FloatType>(e->type);
+  };
+  return swallows(score) && !cx.keepsGradients &&
+         llvm::none_of(terms, [&](Expr term) { return findNode(term, mayHide); });
+}
+
 /// The row of the table for the keys that fail `condition`, if there is one.
 std::optional<Hiding> MaskingMatcher::describeHiding(Expr condition, Expr term, Expr bias) {
   Addends hidden(assume(term, condition, false)), visible(bias);
@@ -155,6 +169,10 @@ std::optional<Hiding> MaskingMatcher::describeHiding(Expr condition, Expr term, 
   const double score = hidden.constant;
   if (!hides(score) || score == -kInfinity)
     return std::nullopt;
+  if (scores.argument)
+    return hidden.others.empty() || swallowsFunction(score, hidden.others)
+               ? std::optional(Hiding{EmptyRows::Fill, score})
+               : std::nullopt;
   // What is below half of the constant's last digit does not change it.
   auto vanishes = [&](Expr other) { return cx.bounds.of(other).magnitude() <= -score * 0x1p-26; };
   llvm::erase_if(hidden.others, vanishes);
@@ -200,7 +218,7 @@ std::optional<Hiding> MaskingMatcher::describeHiding(ArrayRef<Expr> conditions,
 /// gives a row with no key an lse of minus infinity, which only suits where that is not read.
 bool MaskingMatcher::isBelowEveryScore(double score, Expr bias) {
   return score < flashrt::lowestF32 / 2 && cx.bounds.of(bias).lo > score / 2 && !weights.sink &&
-         !weights.mayUnderflow() && !scores.logitOfNaN;
+         !weights.mayUnderflow() && !scores.logitOfNaN && !scores.argument;
 }
 
 /// Makes masks of these conditions, and a bias of all else.
@@ -252,7 +270,7 @@ FailureOr<Masking> MaskingMatcher::tryMasks(ArrayRef<Expr> conditions) {
 /// each hidden key scores, at the price of a query-by-key tensor.
 FailureOr<Masking> MaskingMatcher::maskSelectsAlone() {
   kept = selected;
-  if (kept->isTrue() ||
+  if (kept->isTrue() || scores.argument ||
       !llvm::all_of(conjunctsOf(kept), [&](Expr e) { return hides(ceilingWhereHidden(e)); }))
     return failure();
   Masking masking{classifyVisibility(cx, roles, kept)};
@@ -340,7 +358,8 @@ FailureOr<Masking> MaskingMatcher::finish(Masking masking, Expr visible) {
   // Moving a whole row by a constant is felt by whatever does not move with it.
   const bool mayShiftRows = !weights.sink && !scores.floor && !weights.mayUnderflow() &&
                             (!masking.isFinite() || swallows(masking.hiddenScore));
-  simplifyBias(cx, roles, masking, scores.precision, mayShiftRows);
+  if (!scores.argument)
+    simplifyBias(cx, roles, masking, scores.precision, mayShiftRows);
   if (failed(checkOddRows(masking, visible)))
     return failure();
 

@@ -122,6 +122,9 @@ static FailureOr<Attention> matchProduct(MatchContext &cx, Value softmax, Value 
   if (failed(masking))
     return failure();
   match.masking = *masking;
+  if (match.scores.argument &&
+      (roles->keys.empty() || !masking->bias || !canBeFunction(*roles, masking->bias)))
+    return failure();
 
   if (match.weights.shiftsByGatedKeys) {
     Weights all = match.weights;
@@ -165,7 +168,7 @@ static FailureOr<SmallVector<Attention, 1>> matchEachProduct(MatchContext &cx, V
   return failure();
 }
 
-FailureOr<SmallVector<Attention, 1>> matchAttention(MatchContext &cx, Value softmax) {
+static FailureOr<SmallVector<Attention, 1>> matchProducts(MatchContext &cx, Value softmax) {
   FailureOr<SmallVector<Attention, 1>> matches = matchEachProduct(cx, softmax);
   Value root = failed(matches) && !cx.missedAxis ? findSumOfProducts(softmax) : nullptr;
   if (!root)
@@ -174,6 +177,20 @@ FailureOr<SmallVector<Attention, 1>> matchAttention(MatchContext &cx, Value soft
   if (failed(match))
     return failure();
   return SmallVector<Attention, 1>{std::move(*match)};
+}
+
+/// Clauses are the first choice. If a score function fails too, their reason is the one to give.
+FailureOr<SmallVector<Attention, 1>> matchAttention(MatchContext &cx, Value softmax) {
+  FailureOr<SmallVector<Attention, 1>> matches = matchProducts(cx, softmax);
+  if (succeeded(matches) || !cx.usesFunctions || !cx.mayBeAttention)
+    return matches;
+  const std::string reason = cx.reason;
+  cx.seeksFunction = true;
+  matches = matchProducts(cx, softmax);
+  cx.seeksFunction = false;
+  if (failed(matches))
+    return cx.miss(reason);
+  return matches;
 }
 
 } // namespace mlir::flash

@@ -56,6 +56,8 @@ struct MatchContext {
   bool mayBeAttention = true;
   bool keepsGradients = false; ///< The option `gradients`.
   bool missedAxis = false; ///< The reason is that a product sums along another axis than the keys.
+  bool usesFunctions = true;  ///< The option `functions`.
+  bool seeksFunction = false; ///< Set for the second attempt, once the clauses have failed.
 };
 
 /// Attention's axes. The query heads are `keyHeads` followed by `group`.
@@ -84,6 +86,9 @@ SmallVector<Value> findSoftmaxes(MatchContext &cx, Block &block);
 /// The tensors that may be attention over a softmax: sums that it takes part in, or sums that are
 /// divided by it afterwards. Fails if the softmax has any other use.
 FailureOr<SmallVector<Value>> findProducts(MatchContext &cx, Value softmax);
+
+/// Splits one product that several of these softmaxes meet in, if there is one. `cx` is then stale.
+bool splitMixedSoftmaxes(MatchContext &cx, ArrayRef<Value> softmaxes);
 
 /// The node of `e` that divides some other sum by the softmax's, or null.
 Expr findLateDivision(Expr e, Value softmax);
@@ -248,12 +253,26 @@ struct Scores {
 
   /// A bias met a finite mask before it met the score, and so was rounded as the mask is.
   bool roundsBias = false;
+
+  /// If set, the logits are `added` alone: a function of this node, which is the scaled product.
+  Expr argument = nullptr;
 };
 
 FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef<Expr> keys);
 
 /// Divides out of `e` the factors that are the same for all elements, and multiplies them in here.
 Expr peelScale(MatchContext &cx, Expr e, double &scale, Expr *runtimeScale);
+
+// ScoreFunction.cpp
+
+/// Sets `argument` and `added` in scores whose product has just been opened.
+LogicalResult openScoreFunction(MatchContext &cx, const Weights &weights, Expr product,
+                                Scores &scores);
+
+// Functions.cpp
+
+/// Whether an op's region can hold the part of `e` that varies by both query and key.
+bool canBeFunction(const Roles &roles, Expr e);
 
 // Roles.cpp
 

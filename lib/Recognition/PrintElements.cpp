@@ -142,13 +142,13 @@ void ElementPrinter::printMatch(const Attention &match) {
                           {"added", match.scores.added},
                           {"sink", match.weights.sink},
                           {"slopes", match.masking.slopes},
-                          {"bias", match.masking.bias},
+                          {match.scores.argument ? "score function" : "bias", match.masking.bias},
                           {"offset", v.offset},
                           {"query_valid", v.queryValid},
                           {"key_valid", v.keyValid},
                           {"query_segments", v.querySegments},
                           {"key_segments", v.keySegments},
-                          {"boolean_mask", v.mask}})
+                          {"other masks", v.mask}})
     if (e)
       line(label, e);
 }

@@ -46,21 +46,24 @@ private:
         op.erase();
   }
 
-  /// Returns whether some attention had to wait, because its result meets another's in one op.
+  /// Returns whether some attention may have had to wait, because it meets another in one op.
   bool fuse(Block &block) {
     // A use that is itself dead, such as attention weights that the caller drops, is no obstacle.
     eraseDeadOps(block);
 
     MatchContext cx(block);
     cx.keepsGradients = gradients;
+    cx.usesFunctions = functions;
     SmallVector<Attention, 0> matches;
     SmallVector<std::pair<Location, std::string>> misses;
+    SmallVector<Value> missed;
     DenseSet<Value> roots;
     bool someWait = false;
     for (Value softmax : findSoftmaxes(cx, block)) {
       FailureOr<SmallVector<Attention, 1>> found = matchAttention(cx, softmax);
       if (failed(found)) {
         misses.emplace_back(softmax.getLoc(), cx.reason);
+        missed.push_back(softmax);
         continue;
       }
       for (Attention &match : *found) {
@@ -70,6 +73,9 @@ private:
           someWait = true;
       }
     }
+    if (missed.size() > 1 && matches.empty() && splitMixedSoftmaxes(cx, missed))
+      return true;
+    someWait |= missed.size() > 1 && !matches.empty();
     rewriteAttention(cx, matches);
 
     if (strict && !someWait)
@@ -91,7 +97,7 @@ void buildFusePipeline(OpPassManager &pm, const FuseOptions &options) {
 
   // This finds only the ops that came with the input; recognition groups the heads of its own.
   pm.addPass(createGroupKvPass());
-  pm.addPass(createRecognizePass({options.strict}));
+  pm.addPass(createRecognizePass({.strict = options.strict, .functions = options.functions}));
 
   pm.addPass(createCanonicalizerPass());
   pm.addPass(createCSEPass());

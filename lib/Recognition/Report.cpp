@@ -13,6 +13,8 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 
+#include <map>
+
 namespace mlir::flash {
 #define GEN_PASS_DEF_REPORTPASS
 #include "flash/Recognition/Passes.h.inc"
@@ -63,7 +65,7 @@ std::string describe(const View &view) {
   return label + " " + llvm::join(sizes, "x");
 }
 
-Row describe(Operation *op, flashrt::Target target) {
+Row describe(Operation *op, flashrt::Target target, ElementAnalysis &analysis, bool draws) {
   const AttentionCall call(op);
   const AttentionOperands &operands = call.operands;
   const AttentionOptions &options = call.options;
@@ -109,7 +111,9 @@ Row describe(Operation *op, flashrt::Target target) {
   note(row.features, options.cap,
        llvm::formatv("cap {0}", llvm::format("%g", options.cap.value_or(0))));
   listInputs(OperandRole::Term);
+  note(row.features, options.functions.score, "score function");
   listInputs(OperandRole::Mask);
+  note(row.mask, options.functions.visible, "function");
   note(row.features, options.dropout,
        llvm::formatv("dropout {0}", llvm::format("%g", options.dropout.value_or(0))));
   note(row.features, options.returnsProbabilities, "probabilities");
@@ -119,31 +123,50 @@ Row describe(Operation *op, flashrt::Target target) {
   if (options.scoreType)
     row.features.push_back(llvm::formatv("{0} scores", options.scoreType));
 
+  MaskDescriber masks(analysis, call);
+  row.scoreFunction = masks.formula(options.functions.score);
+  row.maskFunction = masks.formula(options.functions.visible);
+  row.quadratic = masks.explainQuadratic();
+  if (draws)
+    row.picture = masks.draw();
+
   KernelChoice choice = chooseKernel(op, target);
+  if (choice.storesFunctions)
+    row.quadratic =
+        "the kernel calls no functions, so their values are stored for each query and key";
+  else if (options.functions.visible && choice.obstacle.empty())
+    row.tiles = masks.sampleTiles();
   row.kernel = std::move(choice.kernel);
   row.reason = std::move(choice.obstacle);
   return row;
 }
 
 /// In program order.
-SmallVector<Row, 0> collectRows(Operation *root, flashrt::Target target) {
+SmallVector<Row, 0> collectRows(Operation *root, flashrt::Target target, bool draws) {
   DenseMap<Operation *, Row> misses;
   const std::string pending = "it can be fused, but --flash-fuse has not run";
   for (Block *block : findBlocksWithSoftmax(root)) {
     MatchContext cx(*block);
     for (Value softmax : findSoftmaxes(cx, *block)) {
       Operation *op = softmax.getDefiningOp();
-      if (succeeded(matchAttention(cx, softmax)))
+      cx.usesFunctions = false;
+      if (succeeded(matchAttention(cx, softmax))) {
         misses[op] = {.op = op, .reason = pending};
-      else
-        misses[op] = {.op = op, .reason = cx.reason, .mayBeAttention = cx.mayBeAttention};
+        continue;
+      }
+      misses[op] = {.op = op, .reason = cx.reason, .mayBeAttention = cx.mayBeAttention};
+      cx.usesFunctions = true;
+      if (cx.mayBeAttention && succeeded(matchAttention(cx, softmax)))
+        misses[op].reason += "; only a score function fuses that";
     }
   }
 
   SmallVector<Row, 0> rows;
+  std::map<Block *, ElementAnalysis> analyses;
   root->walk([&](Operation *op) {
     if (isAttentionCall(op))
-      rows.push_back(describe(op, target));
+      rows.push_back(describe(
+          op, target, analyses.try_emplace(op->getBlock(), *op->getBlock()).first->second, draws));
     else if (op->getName().getStringRef() == "tm_tensor.attention")
       rows.push_back({.op = op, .reason = pending});
     else if (misses.contains(op))
@@ -179,6 +202,13 @@ void printJson(raw_ostream &os, ArrayRef<Row> rows) {
     entry["mask"] = Array(row.mask);
     entry["features"] = Array(row.features);
     entry["kernel"] = row.kernel;
+    for (auto [key, text] : {std::pair("score_function", row.scoreFunction),
+                             {"mask_function", row.maskFunction},
+                             {"quadratic", row.quadratic}})
+      if (!text.empty())
+        entry[key] = text;
+    if (!row.tiles.rows.empty())
+      entry["tiles_skipped"] = row.tiles.shareOf(MaskPicture::Hidden);
     fused.push_back(std::move(entry));
   }
   os << llvm::formatv("{0:2}\n", llvm::json::Value(Object{{"fused", std::move(fused)},
@@ -195,7 +225,8 @@ struct ReportPass : impl::ReportPassBase<ReportPass> {
       return fail("unknown target '" + target + "'; choose from " +
                   llvm::join(flashrt::targetNames, ", "));
 
-    const SmallVector<Row, 0> rows = collectRows(getOperation(), *machine);
+    const SmallVector<Row, 0> rows =
+        collectRows(getOperation(), *machine, format == ReportFormat::Html);
     if (format != ReportFormat::Remarks)
       write(rows);
     for (const Row &row : rows) {
@@ -222,7 +253,9 @@ private:
   }
 
   void write(ArrayRef<Row> rows) {
-    auto print = format == ReportFormat::Json ? printJson : printTable;
+    auto print = format == ReportFormat::Json   ? printJson
+                 : format == ReportFormat::Html ? printPage
+                                                : printTable;
     if (output.empty())
       return print(llvm::errs(), rows);
     if (llvm::Error error = writeFiles({{output, [&](raw_ostream &os) { print(os, rows); }}}))

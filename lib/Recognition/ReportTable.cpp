@@ -22,6 +22,9 @@ constexpr std::pair<StringRef, StringRef> kLegend[] = {
                   "Four of them are those of query, key, value and result."},
     {"window ", "window L/R: a query sees L keys before its position and R after."},
     {"bottom right", "bottom right: the last query is aligned with the last key, as over a cache."},
+    {"function",
+     "function: compiled into the kernel. s is the score after scale, cap and bias; b, h, i and j "
+     "are the sequence, head, query and key; argN is an argument of the graph."},
     {"dense ", "dense: a boolean mask that is read element by element."},
     {"empty rows ",
      "empty rows: what a query that sees no key gives, as in the source: NaN, the "
@@ -82,6 +85,17 @@ static std::string foldLocations(ArrayRef<const ReportRow *> rows) {
   return rows.size() == 1 ? text : text + " (" + std::to_string(rows.size()) + " times)";
 }
 
+static std::string describeTiles(const MaskPicture &tiles) {
+  if (tiles.rows.empty())
+    return {};
+  std::string text = llvm::formatv("{0:P0} skipped and {1:P0} full, at {2} queries by {3} keys",
+                                   tiles.shareOf(MaskPicture::Hidden),
+                                   tiles.shareOf(MaskPicture::Full), tiles.queries, tiles.keys);
+  if (const double share = tiles.shareOf(MaskPicture::Unknown); share > 0)
+    text += llvm::formatv("; {0:P0} decided at run time", share);
+  return text;
+}
+
 static std::string describeFacts(const ReportRow &row) {
   std::string text;
   llvm::raw_string_ostream os(text);
@@ -94,6 +108,10 @@ static std::string describeFacts(const ReportRow &row) {
     line("  mask", row.maskText());
   }
   line("  features", llvm::join(row.features, ", "));
+  line("  score", row.scoreFunction);
+  line("  visible", row.maskFunction);
+  line("  tiles", describeTiles(row.tiles));
+  line("  quadratic", row.quadratic);
   line("  kernel", row.kernel);
   line("  because", row.reason);
   return text;

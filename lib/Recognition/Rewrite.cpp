@@ -2,10 +2,10 @@
 //
 //   %q = transpose %x      %p = softmax(%q . %k)           %y = flash.attention %x, %k, %v
 //   %o = %p . %v           %y = transpose %o        ==>         with query and result bshd
-#include "Match.h"
+#include "Functions.h"
 #include "flash/Analysis/Materializer.h"
 
-#include "flash/Dialect/AttentionOps.h"
+#include "flash/Dialect/Functions.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -288,8 +288,26 @@ void Rewriter::addVisibility(const Masking &masking, AttentionOperands &operands
 /// Completes an op whose queries, keys, values and layouts are given.
 AttentionOp Rewriter::createOp(const Masking &masking, AttentionOperands operands,
                                AttentionOptions options) {
-  addScoring(masking, operands, options);
-  addVisibility(masking, operands, options);
+  Masking clauses = masking;
+  FunctionWriter writer(cx, materializer, roles);
+  if (succeeded(writer.writeMask(masking.visibility.mask)))
+    clauses.visibility.mask = nullptr;
+  // Where hidden keys lose to every other, a mean and a fill differ only in an lse that is not
+  // read.
+  const bool mayFill =
+      masking.emptyRows == EmptyRows::Mean && !masking.scoreType && !options.returnsLse;
+  if (match.scores.argument)
+    writer.writeScore(masking.bias, match.scores.argument);
+  else if ((mayFill || allowsScoreFunction(masking.emptyRows)) &&
+           succeeded(writer.writeBias(masking.bias)) && mayFill)
+    clauses.emptyRows = EmptyRows::Fill;
+  if (writer.functions.score)
+    clauses.bias = nullptr;
+  operands.captures = writer.captures;
+  options.functions = writer.functions;
+
+  addScoring(clauses, operands, options);
+  addVisibility(clauses, operands, options);
   return AttentionOp::create(materializer.getBuilder(), operands, options);
 }
 

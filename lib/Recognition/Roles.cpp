@@ -58,11 +58,12 @@ static VarSet comparedWithKeys(Expr added, VarSet keyVars) {
 }
 
 /// The variables of the conditions in an added term, those written into constants included.
-static VarSet variablesOfMasks(MatchContext &cx, const Roles &roles, Expr added) {
+static VarSet variablesOfMasks(MatchContext &cx, const Roles &roles, const Scores &scores) {
   VarSet vars = 0;
-  for (Expr term : termsOf(added))
+  for (Expr term : termsOf(scores.added))
     walk(term->is(Kind::Select) ? term : recoverConstant(cx, roles, term), [&](Expr e) {
-      vars |= e->type.isInteger(1) ? e->vars : 0;
+      if (e->type.isInteger(1) && !(scores.argument && contains(e, scores.argument)))
+        vars |= e->vars;
       return isa<FloatType>(e->type);
     });
   return vars;
@@ -159,8 +160,7 @@ FailureOr<Roles> assignRoles(MatchContext &cx, const Frame &frame, ArrayRef<Expr
 
   Roles allInBatch = roles;
   allInBatch.batch = shared;
-  Expr head =
-      findKeyHead(storage, shared, roles.group, variablesOfMasks(cx, allInBatch, scores.added));
+  Expr head = findKeyHead(storage, shared, roles.group, variablesOfMasks(cx, allInBatch, scores));
   for (Expr var : shared)
     (var == head || var->dependsOn(sinkVars) ? roles.keyHeads : roles.batch).push_back(var);
   return roles;

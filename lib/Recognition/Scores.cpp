@@ -396,6 +396,8 @@ LogicalResult ScoreMatcher::follow(Expr product, Expr logits, Expr knownQuery) {
   tensor::ConcatOp concat = concatAlong(product, keys);
   if (failed(concat ? openPieces(product, concat) : openProduct(product, knownQuery)))
     return failure();
+  if (cx.seeksFunction)
+    return concat || knownQuery ? failure() : openScoreFunction(cx, weights, product, scores);
 
   SmallVector<std::pair<Expr, unsigned>> path;
   for (Expr e = logits; e != product; e = e->operand(path.back().second)) {
@@ -421,7 +423,8 @@ LogicalResult ScoreMatcher::follow(Expr product, Expr logits, Expr knownQuery) {
 void ScoreMatcher::applyLogitScale() {
   const double factor = weights.logitScale;
   noteFactor(factor);
-  scores.scale *= factor;
+  if (!scores.argument)
+    scores.scale *= factor;
   if (scores.cap)
     *scores.cap *= factor;
   auto scale = [&](Expr leaf) {
@@ -442,8 +445,10 @@ FailureOr<Scores> ScoreMatcher::match(Expr product) {
 
   // Such a term could cancel a mask, after the mask has swallowed the score.
   if (findNode(scores.added, [&](Expr e) {
-        return e->is(Kind::Load) &&
-               llvm::any_of(products, [&](Value source) { return isFedBy(e->value, source); });
+        return e->is(Kind::Load) && e != scores.argument &&
+               llvm::any_of(products, [&](Value source) {
+                 return (scores.argument && e->value == source) || isFedBy(e->value, source);
+               });
       }))
     return cx.miss(
         "a term made from its scores is added to them that is not the maximum of each row");

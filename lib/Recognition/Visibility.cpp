@@ -1,5 +1,5 @@
 // Sorts the conjuncts of a condition into the kinds of mask that the kernels know. What fits none
-// stays a boolean mask, which costs speed and never the fusion.
+// becomes a mask function or a boolean mask, which never costs the fusion.
 #include "Match.h"
 
 #include <set>
@@ -123,6 +123,36 @@ bool alwaysHolds(ExprBuilder &b, const Roles &roles, Expr condition) {
   return condition->isTrue() || (band && !band->lo && !band->hi);
 }
 
+/// The tests of single tokens that a condition on pairs implies, as `m[i] * m[j] != 0` does
+/// `m[j] != 0`. They are padding, although the condition itself must stay.
+static SmallVector<Expr> findImpliedFlags(ExprBuilder &b, const Roles &roles, Expr condition) {
+  SmallVector<Expr> flags, implied;
+  walk(condition, [&](Expr e) {
+    const auto isPerToken = [&](const Axis &side) {
+      return e->dependsOn(varsOf(side)) && !e->dependsOn(~varsOf(flatten({roles.batch, side})));
+    };
+    if (e->is(Kind::Load) && !e->type.isInteger(1) &&
+        (isPerToken(roles.queries) || isPerToken(roles.keys)))
+      flags.push_back(e);
+    return !e->is(Kind::Load);
+  });
+  for (Expr flag : ArrayRef(flags).take_front(kMaxBranches)) {
+    const bool isInteger = flag->type.isIndex();
+    Expr zero = isInteger ? b.integer(0) : b.real(0, flag->type);
+    DenseMap<Expr, Expr> atPadding{{flag, zero}};
+    // A NaN that comes only of multiplying a hidden number by zero may vanish.
+    walk(condition, [&](Expr e) {
+      if (e->is(Kind::Mul) && (stripCasts(e->lhs()) == flag || stripCasts(e->rhs()) == flag))
+        atPadding[e] = b.real(0, e->type);
+      return true;
+    });
+    if (b.substitute(condition, atPadding)->isFalse())
+      implied.push_back(isInteger ? b.negate(b.equal(flag, zero))
+                                  : b.compare(arith::CmpFPredicate::UNE, flag, zero));
+  }
+  return implied;
+}
+
 Visibility classifyVisibility(MatchContext &cx, const Roles &roles, Expr visible) {
   ExprBuilder &b = cx.b;
   auto isPerQuery = [&](Expr e) {
@@ -151,8 +181,11 @@ Visibility classifyVisibility(MatchContext &cx, const Roles &roles, Expr visible
       }
     }
     const std::optional<Band> other = asBand(b, roles, condition);
-    if (!other || !intersect(band, *other))
-      require(result.mask, condition);
+    if (other && intersect(band, *other))
+      continue;
+    require(result.mask, condition);
+    for (Expr flag : findImpliedFlags(b, roles, condition))
+      require(isPerKey(flag) ? result.keyValid : result.queryValid, flag);
   }
   if (band && (band->lo || band->hi))
     placeBand(b, roles, *band, result);

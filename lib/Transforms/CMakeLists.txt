@@ -6,6 +6,7 @@ flash_add_library(FlashTransforms
   Bufferize/Models.cpp
   Decompose/Attention.cpp
   Decompose/CacheAppend.cpp
+  Decompose/CaptureSums.cpp
   Decompose/Decompose.cpp
   Decompose/Draws.cpp
   Decompose/Gradient.cpp
@@ -15,6 +16,7 @@ flash_add_library(FlashTransforms
   Legalize/Legalize.cpp
   Legalize/PadWidths.cpp
   Legalize/Simplifications.cpp
+  Legalize/TabulateFunctions.cpp
   SequenceParallel/HeadDealer.cpp
   SequenceParallel/Ranks.cpp
   SequenceParallel/SequenceParallel.cpp

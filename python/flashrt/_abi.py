@@ -18,6 +18,7 @@ _TYPES: dict[str, Any] = {
     "uint64_t": c_uint64,
     "float": c_float,
     "void *": c_void_p,
+    "const struct flashrt_functions *": c_void_p,
 }
 _TYPES |= dict.fromkeys(re.findall(r"typedef int32_t (\w+);", _HEADER), c_int32)
 

@@ -16,6 +16,8 @@ ProblemKind kindOf(const Problem &problem) {
   features.insert(Feature::EmptyRowsFinite, problem.scoresHiddenKeys());
   features.insert(Feature::EmptyRowsNan, problem.empty_rows == FLASHRT_EMPTY_ROWS_NAN);
   features.insert(Feature::ScoreType, problem.roundsScores());
+  features.insert(Feature::ScoreFunction, problem.hasScoreFunction());
+  features.insert(Feature::MaskFunction, problem.hasMaskFunction());
   features.insert(Feature::Dropout, problem.dropout > 0);
   features.insert(Feature::Backward, problem.backward);
   if (problem.atoms)

@@ -88,6 +88,24 @@ Status checkTraining(const Problem &problem) {
   return {};
 }
 
+Status checkFunctions(const Problem &problem) {
+  const flashrt_functions *functions = problem.functions;
+  if (!functions)
+    return {};
+  if (functions->struct_size != sizeof *functions)
+    return invalid("functions->struct_size is ", functions->struct_size, " but this library's is ",
+                   sizeof *functions);
+  if (functions->reserved != 0)
+    return invalid("functions->reserved must be 0, but is ", functions->reserved);
+  if (!functions->score)
+    return {};
+  if (problem.weighsHiddenKeys() && problem.empty_rows != FLASHRT_EMPTY_ROWS_FILL)
+    return invalid("a score function needs empty_rows to be zero, nan or fill");
+  if (problem.backward && !functions->score_gradient)
+    return invalid("the backward pass of a score function needs score_gradient");
+  return {};
+}
+
 /// A gradient needs what it is the gradient of, unless that has no elements to point at.
 Status checkGradients(const Problem &problem, const Operands &operands) {
   for (const Operand &gradient : operands) {
@@ -151,7 +169,7 @@ void resolveDefaults(Problem &problem) {
 }
 
 // The size of each struct in every release, oldest first. When one grows, append its new size.
-constexpr uint64_t paramsSizes[] = {1184, 1192};
+constexpr uint64_t paramsSizes[] = {1184, 1200};
 constexpr uint64_t gradientsSizes[] = {344};
 static_assert(std::end(paramsSizes)[-1] == sizeof(flashrt_attention_params) &&
               std::end(gradientsSizes)[-1] == sizeof(flashrt_attention_gradients));
@@ -249,6 +267,7 @@ Status checkAndResolve(Problem &problem) {
   FLASHRT_TRY(checkFormula(problem));
   FLASHRT_TRY(checkAddressing(problem));
   FLASHRT_TRY(checkTraining(problem));
+  FLASHRT_TRY(checkFunctions(problem));
   const Operands operands = operandsOf(problem);
   FLASHRT_TRY(checkGradients(problem, operands));
   FLASHRT_TRY(checkTypes(problem, operands));

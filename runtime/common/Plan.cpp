@@ -1,5 +1,7 @@
 #include "common/Plan.h"
 
+#include "common/TileMap.h"
+
 #include <algorithm>
 
 namespace flashrt {
@@ -82,7 +84,10 @@ int64_t pieceLength(int64_t total, int64_t pieces, int64_t step) {
 WorkItem makeTile(const Problem &problem, int64_t b, const Sequence &sequence, Range rows) {
   const int64_t group = problem.groupSize();
   const Range queries{rows.begin / group, ceilDiv(rows.end, group)};
-  return {b, {0, 1}, rows, keysSeenByAny(sequence, queries)};
+  Range keys = keysSeenByAny(sequence, queries);
+  if (problem.tiles && !queries.empty())
+    keys = intersect(keys, problem.tiles->span(b, queries));
+  return {b, {0, 1}, rows, keys.empty() ? Range{} : keys};
 }
 
 int64_t usefulWorkers(const Problem &problem, double cost, int64_t workers) {

@@ -5,8 +5,11 @@
 
 #include "flashrt/dropout.h"
 #include "flashrt/flashrt.h"
+#include "flashrt/functions.h"
 
 namespace flashrt {
+
+class TileMap;
 
 /// No size or index exceeds this, and a few of it can be added without overflow.
 constexpr int64_t farAway = int64_t{1} << 60;
@@ -17,6 +20,10 @@ constexpr int64_t farAway = int64_t{1} << 60;
 struct Problem : flashrt_attention_params, flashrt_attention_gradients {
   const flashrt_atom *atoms;
   bool backward;
+  const TileMap *tiles; // Null unless the backend has made one.
+
+  bool hasScoreFunction() const { return functions && functions->score; }
+  bool hasMaskFunction() const { return functions && functions->visible; }
 
   FLASHRT_HOST_DEVICE int64_t groupSize() const { return query_heads / kv_heads; }
   FLASHRT_HOST_DEVICE bool packedQueries() const { return query_starts.data || atoms; }

@@ -1,10 +1,12 @@
 #include "common/Backend.h"
 #include "common/Operands.h"
+#include "common/TileMap.h"
 #include "cpu/Kernel.h"
 #include "cpu/Threads.h"
 
 #include <algorithm>
 #include <cstdlib>
+#include <optional>
 
 namespace flashrt::cpu {
 namespace {
@@ -39,6 +41,33 @@ void run(void (*work)(ReplayJob &) noexcept, ReplayJob &job) {
   if (job.nextTask < job.plan.tasks.size() || job.lackedMemory)
     throw std::bad_alloc();
 }
+
+/// A problem with the map of its tiles, if one pays.
+class MappedProblem : public Problem {
+public:
+  explicit MappedProblem(const Problem &problem) : Problem(problem) {
+    if (!TileMap::suits(problem))
+      return;
+    constexpr int64_t tilesPerThread = 512;
+    TileMap &built = map.emplace(problem);
+    std::atomic<int64_t> next = 0;
+    std::atomic<bool> lackedMemory = false;
+    runOnThreads(int(clampIndex(built.tileCount() / tilesPerThread, 1, threadsOf(problem))), [&] {
+      try {
+        for (int64_t part = 0; (part = next++) < built.partCount();)
+          built.buildPart(part);
+      } catch (const std::bad_alloc &) {
+        lackedMemory = true;
+      }
+    });
+    if (lackedMemory)
+      throw std::bad_alloc();
+    tiles = &built;
+  }
+
+private:
+  std::optional<TileMap> map;
+};
 
 /// Sets every element of an f32 view to zero.
 void clear(const Problem &problem, flashrt_view Problem::*member) {
@@ -77,7 +106,8 @@ private:
     return chooseKernel(Target::Cpu, problem, kernel);
   }
 
-  Status forward(const Problem &problem, const Kernel &) const override {
+  Status forward(const Problem &given, const Kernel &) const override {
+    const MappedProblem problem(given);
     const Plan plan = makePlan(problem, tileLimits(problem, set), threadsOf(problem));
     Job job{problem, plan, set.pairsBF16};
     runOnThreads(int(plan.workers), [&] { set.work(job); });
@@ -91,7 +121,8 @@ private:
     return {};
   }
 
-  Status backward(const Problem &problem, const Kernel &) const override {
+  Status backward(const Problem &given, const Kernel &) const override {
+    const MappedProblem problem(given);
     ReplayJob job{problem, replayPlan(problem, set)};
     auto *gradSinks = static_cast<float *>(problem.grad_sinks.data);
     job.sinkSums.resize(gradSinks ? problem.batch * problem.query_heads : 0);

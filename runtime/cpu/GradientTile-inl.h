@@ -73,6 +73,13 @@ public:
 
   void cap(float limit) { capScores(scores, strip.keyCount * stripRows, limit, capSlopes); }
 
+  void applyFunction() {
+    changeRows(scores, [&](int row, float *elements) {
+      std::copy_n(elements, blockKeys, functionArguments[row]);
+      applyScoreFunction(*operands, rows[strip.first + row], strip.keys, elements);
+    });
+  }
+
   void hide(const Sight<stripRows> &sight, Hiding hiding) {
     TallScores::hide(sight, hiding);
     filled = hiding.excludes() || hiding.addsOwnScore ? nullptr : &sight;
@@ -93,6 +100,8 @@ public:
     const Sight<stripRows> *const stopped = std::exchange(filled, nullptr);
     if (stopped && !problem.biasesHiddenKeys())
       hideIn(gradScores, *stopped, {0});
+    if (problem.hasScoreFunction())
+      passThroughFunction();
     if (problem.grad_bias.data)
       addToGradBias();
     if (stopped && problem.biasesHiddenKeys())
@@ -198,6 +207,16 @@ private:
     }
   }
 
+  void passThroughFunction() {
+    const flashrt_functions &functions = *operands->problem.functions;
+    changeRows(gradScores, [&](int index, float *gradients) {
+      const Row row = rows[strip.first + index];
+      functions.score_gradient(functions.context, operands->b, row.head, row.query,
+                               strip.keys.begin, strip.keyCount, functionArguments[index],
+                               gradients);
+    });
+  }
+
   HWY_NOINLINE void addToGradBias() {
     const flashrt_view &view = operands->problem.grad_bias;
     const int64_t stride = view.strides[3];
@@ -251,6 +270,7 @@ private:
   alignas(64) float deltas[maxGradientRows], gradLses[maxGradientRows];
   alignas(64) StripMatrix gradScores;
   alignas(64) StripMatrix capSlopes;
+  alignas(64) float functionArguments[stripRows][blockKeys];
   alignas(64) float gradKeys[paddedKeys * maxWidth]; // [key][d], of the block.
   alignas(64) float gradValues[paddedKeys * maxWidth];
   alignas(64) float queryRows[maxGradientElements]; // [row][d]

@@ -40,6 +40,8 @@ HWY_NOINLINE void attendBlock(Tile &tile, const SequenceOperands &operands, Rows
       tile.hide(sight, hiding);
     if (hasTerms(problem))
       tile.addTerms();
+    if (problem.hasScoreFunction())
+      tile.applyFunction();
     if (sight.partlyHidden != 0 && !hiding.precedesTerms)
       tile.hide(sight, hiding);
     if (pass == Pass::Second && problem.roundsScores())

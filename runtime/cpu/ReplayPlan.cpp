@@ -48,7 +48,9 @@ void makeTasks(const Problem &problem, int64_t workers, ReplayPlan &plan) {
     for (++chain.end; chain.end < count && !plan.items[chain.end].opensChain;)
       ++chain.end;
     const double cost = costFrom[chain.begin] - costFrom[chain.end];
-    const int64_t step = cost * double(plan.workers - 1) <= costFrom[chain.end] ? chain.size() : 1;
+    const bool staysWhole = cost * double(plan.workers - 1) <= costFrom[chain.end] ||
+                            (problem.functions && problem.functions->orders_gradients != 0);
+    const int64_t step = staysWhole ? chain.size() : 1;
     for (int64_t index = chain.begin; index < chain.end; index += step)
       plan.tasks.push_back({index, index + step});
   }

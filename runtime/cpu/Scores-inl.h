@@ -79,6 +79,13 @@ HWY_INLINE void computeTerms(const SequenceOperands &operands, Row row, Range ke
   }
 }
 
+HWY_INLINE void applyScoreFunction(const SequenceOperands &operands, Row row, Range keys,
+                                   float *scores) {
+  const flashrt_functions &functions = *operands.problem.functions;
+  functions.score(functions.context, operands.b, row.head, row.query, keys.begin, keys.size(),
+                  scores);
+}
+
 /// The two passes of common/EmptyRows.h.
 enum class Pass { First, Second };
 

@@ -89,6 +89,11 @@ public:
     }
   }
 
+  void applyFunction() {
+    for (int row = 0; row < rowCount; ++row)
+      applyScoreFunction(*operands, rows[row], keys, scores[row]);
+  }
+
   void hide(const Sight<stripRows> &sight, Hiding hiding) {
     HWY_ALIGN int32_t flags[lanes];
     unrolled<lanes>([&](int lane) { flags[lane] = 1 << lane; });

@@ -62,6 +62,12 @@ public:
     }
   }
 
+  void applyFunction() {
+    changeRows(scores, [&](int row, float *elements) {
+      applyScoreFunction(*operands, rows[strip.first + row], strip.keys, elements);
+    });
+  }
+
   void hide(const Sight<stripRows> &sight, Hiding hiding) { hideIn(scores, sight, hiding); }
 
   void round(flashrt_dtype type) { roundScores(scores, strip.keyCount * stripRows, type); }
@@ -161,6 +167,20 @@ protected:
       multiplyByWeights<vectors, Singles>(weights, atStrip(block), format.width, decays,
                                           matrix + strip.first * format.paddedWidth(), lookahead);
     });
+  }
+
+  /// Calls `change(row, elements)` for each row of a strip's matrix, with its keys side by side. A
+  /// caller's function wants them so, since its tables are then read as whole vectors.
+  template <typename Change>
+  HWY_NOINLINE void changeRows(float *matrix, const Change &change) {
+    for (int first = 0; first < strip.rowCount; first += lanes) {
+      for (int key = 0; key < strip.keyCount; key += lanes)
+        transpose(matrix + key * stripRows + first, stripRows, square + key, blockKeys);
+      for (int row = 0; row < std::min(lanes, strip.rowCount - first); ++row)
+        change(first + row, square + row * blockKeys);
+      for (int key = 0; key < strip.keyCount; key += lanes)
+        transpose(square + key, blockKeys, matrix + key * stripRows + first, stripRows);
+    }
   }
 
   void hideIn(float *matrix, const Sight<stripRows> &sight, Hiding hiding) const {

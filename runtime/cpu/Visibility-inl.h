@@ -6,6 +6,7 @@
 #define FLASHRT_CPU_VISIBILITY_INL_H
 #endif
 
+#include "common/TileMap.h"
 #include "cpu/Operands-inl.h"
 
 #include <optional>
@@ -95,14 +96,20 @@ public:
     sight.keys = spanOf(valid & bitsOf(keysSeenByAny(operands.sequence, queries)));
     sight.partlyHidden =
         bitsOf(sight.keys) & ~(valid & bitsOf(keysSeenByAll(operands.sequence, queries)));
-    const bool dependsOnRow =
-        problem.query_valid.data || problem.key_segments.data || problem.mask.data;
-    if (sight.keys.empty() || (sight.partlyHidden == 0 && !dependsOnRow))
+    if (sight.keys.empty())
+      return;
+    const flashrt_coverage coverage = lookUp(rows, queries, sight.keys);
+    if (coverage == FLASHRT_HIDDEN && !keepHidden) {
+      sight.keys = spanOf(0);
+      return;
+    }
+    const RowMasks masks = rowMasks(coverage);
+    if (sight.partlyHidden == 0 && !problem.query_valid.data && !masks.any())
       return;
 
     KeyBits any = 0, all = ~KeyBits{0};
     for (size_t index = 0; index < rows.size(); ++index) {
-      sight.ofRow[index] = seenBy(rows[index]);
+      sight.ofRow[index] = seenBy(rows[index], masks);
       any |= sight.ofRow[index];
       all &= sight.ofRow[index];
     }
@@ -113,23 +120,13 @@ public:
       sight.ofRow[index] >>= skipped;
   }
 
-  KeyBits seenBy(Row row) {
-    if (problem.query_valid.data && !loadFlag(problem.query_valid, operands.b, row.query))
-      return 0;
-    KeyBits seen = valid & bitsOf(keysSeenByAny(operands.sequence, {row.query, row.query + 1}));
-    if (problem.key_segments.data)
-      seen &= keysInSegment(loadIndex(problem.query_segments, operands.b, row.query));
-    if (const flashrt_view &view = problem.mask; view.data && seen != 0)
-      seen &= packFlags(addressOf(view, operands.b, row.head, row.query, block.begin),
-                        view.strides[3], block.size());
-    return seen;
-  }
+  KeyBits seenBy(Row row) { return seenBy(row, rowMasks(FLASHRT_PARTIAL)); }
 
   /// Some keys that every valid query of `heads` sees: all such, if that is cheap to tell.
   KeyBits surelySeen(Range heads) {
     const int64_t queries = operands.sequence.queries.count;
     KeyBits seen = valid & bitsOf(keysSeenByAll(operands.sequence, {0, queries}));
-    if (!problem.key_segments.data && !problem.mask.data)
+    if (!rowMasks(FLASHRT_PARTIAL).any())
       return seen;
     if (queries > fewRows)
       return 0;
@@ -140,6 +137,52 @@ public:
   }
 
 private:
+  /// The masks that must be read for each row.
+  struct RowMasks {
+    bool segments, booleans, function;
+
+    bool any() const { return segments || booleans || function; }
+  };
+
+  RowMasks rowMasks(flashrt_coverage coverage) const {
+    if (coverage == FLASHRT_FULL)
+      return {false, problem.mask.data && !problem.tiles->coversBooleanMask(), false};
+    return {problem.key_segments.data != nullptr, problem.mask.data != nullptr,
+            problem.hasMaskFunction()};
+  }
+
+  /// What the map of tiles says, if there is one.
+  flashrt_coverage lookUp(Rows rows, Range queries, Range keys) const {
+    if (!problem.tiles)
+      return FLASHRT_PARTIAL;
+    const flashrt_coverage first = problem.tiles->coverage(operands.b, rows[0].head, queries, keys);
+    if (!problem.hasMaskFunction() || problem.functions->visible_ignores_head != 0)
+      return first;
+    const bool agree = std::ranges::all_of(rows, [&](Row row) {
+      return row.head == rows[0].head ||
+             problem.tiles->coverage(operands.b, row.head, queries, keys) == first;
+    });
+    return agree ? first : FLASHRT_PARTIAL;
+  }
+
+  KeyBits seenBy(Row row, RowMasks masks) {
+    if (problem.query_valid.data && !loadFlag(problem.query_valid, operands.b, row.query))
+      return 0;
+    KeyBits seen = valid & bitsOf(keysSeenByAny(operands.sequence, {row.query, row.query + 1}));
+    if (masks.segments)
+      seen &= keysInSegment(loadIndex(problem.query_segments, operands.b, row.query));
+    if (const flashrt_view &view = problem.mask; masks.booleans && seen != 0)
+      seen &= packFlags(addressOf(view, operands.b, row.head, row.query, block.begin),
+                        view.strides[3], block.size());
+    if (masks.function && seen != 0) {
+      alignas(64) uint8_t flags[blockKeys];
+      problem.functions->visible(problem.functions->context, operands.b, row.head, row.query,
+                                 block.begin, block.size(), flags);
+      seen &= packFlags(reinterpret_cast<const char *>(flags), 1, block.size());
+    }
+    return seen;
+  }
+
   KeyBits bitsOf(Range keys) const {
     return lowBits(keys.end - block.begin) & ~lowBits(keys.begin - block.begin);
   }

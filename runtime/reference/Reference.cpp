@@ -201,9 +201,34 @@ private:
     return (p.window_left == FLASHRT_UNBOUNDED || ahead <= p.window_left) &&
            (p.window_right == FLASHRT_UNBOUNDED || -ahead <= p.window_right) &&
            allows(p.query_valid, {b, i}) && allows(p.key_valid, {b, j}) &&
-           allows(p.mask, {b, h, i, j}) &&
+           allows(p.mask, {b, h, i, j}) && passesFunction(h, i, j) &&
            (!p.key_segments.data ||
             integer(p.query_segments, {b, i}) == integer(p.key_segments, {b, j}));
+  }
+
+  bool passesFunction(int64_t h, int64_t i, int64_t j) const {
+    uint8_t flag = 1;
+    if (p.hasMaskFunction())
+      p.functions->visible(p.functions->context, b, h, i, j, 1, &flag);
+    return flag != 0;
+  }
+
+  /// A score function works in f32, as does its gradient.
+  double applyFunction(double s, int64_t h, int64_t i, int64_t j) const {
+    if (!p.hasScoreFunction())
+      return s;
+    auto result = float(s);
+    p.functions->score(p.functions->context, b, h, i, j, 1, &result);
+    return result;
+  }
+
+  double passThroughFunction(double gradient, const std::vector<double> &query, int64_t h,
+                             int64_t i, int64_t j) const {
+    if (!p.hasScoreFunction())
+      return gradient;
+    auto s = float(score(query, h, i, j)), result = float(gradient);
+    p.functions->score_gradient(p.functions->context, b, h, i, j, 1, &s, &result);
+    return result;
   }
 
   double scale() const { return p.runtime_scale.data ? real(p.runtime_scale, {}) : p.scale; }
@@ -223,7 +248,7 @@ private:
   double finalScore(const std::vector<double> &query, int64_t h, int64_t i, int64_t j) const {
     double s = minusInfinity;
     if (visible(h, i, j))
-      s = score(query, h, i, j);
+      s = applyFunction(score(query, h, i, j), h, i, j);
     else if (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL)
       s = p.hidden_score;
     else if (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS)
@@ -330,7 +355,8 @@ private:
         gradValues[j * p.value_width + d] += row.weights[j] * row.factors[j] * gradOutput[d];
       if (!row.hasScores || (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL && !visible(h, i, j)))
         continue;
-      const double gradScore = row.weights[j] * (row.factors[j] * dot(gradOutput, value) + gradLse);
+      const double gradScore = passThroughFunction(
+          row.weights[j] * (row.factors[j] * dot(gradOutput, value) + gradLse), query, h, i, j);
       gradBias.add({b, h, i, j}, gradScore);
       if (p.empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS && !visible(h, i, j))
         continue;

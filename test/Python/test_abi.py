@@ -51,7 +51,8 @@ def layout(struct, name):
     yield f"sizeof({name}) == {ctypes.sizeof(struct)}"
     for field, kind in struct._fields_:
         yield f"offsetof({name}, {field}) == {getattr(struct, field).offset}"
-        yield has_type(f"(({name} *)0)->{field}", C_TYPES[kind])
+        c_type = "const struct flashrt_functions *" if field == "functions" else C_TYPES[kind]
+        yield has_type(f"(({name} *)0)->{field}", c_type)
 
 
 class Abi(unittest.TestCase):

@@ -4,6 +4,7 @@
 
 include "flash/Dialect/AttentionInterface.td"
 include "flash/Dialect/FlashDialect.td"
+include "mlir/IR/OpAsmInterface.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -17,20 +18,23 @@ class Flash_ConstraintInCpp<Flash_Array array> {
 // Looks an operand up in the table, in C++ that compiles only if the two agree.
 class Flash_SlotInCpp<string name, TypeConstraint type> {
   defvar base = !if(!isa<Optional>(type), !cast<Optional>(type).baseType, type);
-  string text = "findSlot(\"" # name # "\"" # !if(!isa<Flash_Array>(base),
-      ", " # Flash_ConstraintInCpp<!cast<Flash_Array>(base)>.text, "") # ")";
+  string text = !if(!isa<Variadic>(type), "findList(\"" # name # "\")",
+      "findSlot(\"" # name # "\"" # !if(!isa<Flash_Array>(base),
+          ", " # Flash_ConstraintInCpp<!cast<Flash_Array>(base)>.text, "") # ")");
 }
 
 // Attention or its gradient. What this declares is defined in lib/Dialect: see OperandSlots.h,
 // StoredForms.h and AttentionOps.cpp.
 class Flash_CallOp<string mnemonic, dag operands, dag attributes, list<Trait> traits = []> :
     Flash_Op<mnemonic, !listconcat([
-      AttrSizedOperandSegments,
+      AttrSizedOperandSegments, IsolatedFromAbove,
+      DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames"]>,
       DeclareOpInterfaceMethods<Flash_AttentionCallOpInterface>,
       DeclareOpInterfaceMethods<MemoryEffectsOpInterface>,
       DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>], traits)> {
   let arguments = !con(operands, attributes);
   let results = (outs Variadic<RankedTensorOf<Flash_Floats>>:$results);
+  let regions = (region VariadicRegion<SizedRegion<1>>:$functions);
   let skipDefaultBuilders = 1;
   let useCustomPropertiesEncoding = 1;
 
@@ -54,6 +58,11 @@ class Flash_CallOp<string mnemonic, dag operands, dag attributes, list<Trait> tr
     AttentionOperands $cppClass::getAttentionOperands() { return readOperands(*this).first; }
     AttentionOptions $cppClass::getOptions() { return readOptions(*this); }
     OpOperand *$cppClass::findOperand(const OperandRow &row) { return findOpOperand(*this, row); }
+
+    void $cppClass::getAsmBlockArgumentNames(Region &region, OpAsmSetValueNameFn setName) {
+      for (auto [argument, name] : llvm::zip(region.getArguments(), kFunctionArgNames))
+        setName(argument, name);
+    }
 
     void $cppClass::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
       getAttentionEffects(*this, effects);

@@ -23,11 +23,23 @@ struct AttentionOperands {
 #define FLASHRT_INDEX(field, member) Value member;
 #include "flashrt/operands.def"
 
+  /// The arrays that the functions read, by number.
+  SmallVector<Value, 0> captures;
+
   /// The member for a row of flashrt_attention_params.
   Value &operator[](const OperandRow &row);
 };
 
-/// The attributes of an attention op.
+/// What the region of an op yields; either may be null. A new op copies what computes them, so they
+/// may as well lie in a block of no op. Functions.h has the tools.
+struct Functions {
+  Value score, visible;
+
+  explicit operator bool() const { return score || visible; }
+  Block &getBlock() const { return *Value(score ? score : visible).getParentBlock(); }
+};
+
+/// The attributes and the functions of an attention op.
 struct AttentionOptions {
   Layouts layouts; ///< bhsd by default.
   Mask mask = Mask::None;
@@ -41,6 +53,7 @@ struct AttentionOptions {
   std::optional<float> dropout;      ///< Comes with a seed.
   bool returnsProbabilities = false; ///< As a third result, so it implies `returnsLse`.
   Type scoreType;                    ///< f16 or bf16, to which very low scores are rounded.
+  Functions functions;
 
   bool scoresHiddenKeys() const { return takesHiddenScore(emptyRows); }
 };
@@ -54,6 +67,11 @@ struct GradientOperands {
 #include "flashrt/operands.def"
 
   bool returnsGradBias = false, returnsGradSinks = false;
+
+  /// The numbers of the captures whose gradients are wanted, and the arrays that those are added
+  /// to.
+  SmallVector<int64_t, 0> differentiatedCaptures;
+  SmallVector<Value, 0> captureSums;
 };
 
 namespace detail {

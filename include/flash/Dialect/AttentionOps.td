@@ -2,6 +2,7 @@
 #define FLASH_DIALECT_ATTENTIONOPS_TD
 
 include "flash/Dialect/AttentionBase.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
 
 // What attention and its gradient share: the terms of the formula, and their syntax.
 defvar Flash_FormulaOperands = (ins
@@ -22,8 +23,12 @@ defvar Flash_FormulaOperands = (ins
   Optional<Index>:$first_head
 );
 
+defvar Flash_Scalars = [F32, F16, BF16, F64, I1, I8, I16, I32, I64, Index];
+
 // Stored IR counts operands by position, so a new one goes here, at the end of every op.
-defvar Flash_LaterOperands = (ins);
+defvar Flash_LaterOperands = (ins
+  Variadic<AnyTypeOf<[RankedTensorOf<Flash_Scalars>, MemRefOf<Flash_Scalars>]>>:$captures
+);
 
 defvar Flash_FormulaAttributes = (ins
   Flash_LayoutAttr:$layout,
@@ -57,6 +62,7 @@ defvar Flash_FormulaFormat = [{
   | `boolean_mask` `(` $boolean_mask `:` type($boolean_mask) `)`
   | `dropout` `(` $dropout `,` `seed` $dropout_seed `:` type($dropout_seed) `)`
   | `first_head` `(` $first_head `)`
+  | `captures` `(` $captures `:` type($captures) `)`
 }];
 
 // The three forward ops differ only in how they address tokens. `addressing` holds the operands for
@@ -75,6 +81,7 @@ class Flash_ForwardOp<string mnemonic, dag addressing, string addressingFormat> 
       | `probabilities_into` `(` $probabilities_destination `:` type($probabilities_destination) `)`
     )
     attr-dict `:` type($query) `,` type($key) `,` type($value) (`->` type($results)^)?
+    `` custom<Functions>($functions)
   }]);
 
   let builders = [OpBuilder<(ins "const ::mlir::flash::AttentionOperands &":$operands,
@@ -95,11 +102,12 @@ def Flash_AttentionOp : Flash_ForwardOp<"attention", (ins), ""> {
     s       = scale * dot(query[b, h, i], key[b, h / (H / G), j])
     s       = cap * tanh(s / cap)
     s       = s - slopes[b, h] * |pos - j| + bias[b, h, i, j]
+    s       = score(s, b, h, i, j)
     s       = s rounded to score_type, if s <= -256
     visible = j <= pos, if causal
               and pos - window.left <= j <= pos + window.right
               and query_valid[b, i] and key_valid[b, j] and boolean_mask[b, h, i, j]
-              and query_segments[b, i] == key_segments[b, j]
+              and query_segments[b, i] == key_segments[b, j] and visible(b, h, i, j)
     lse     = log(exp(sinks[h]) + sum of exp(s) over visible keys)
     z       = 1 / (1 - dropout) if the draw for (b, first_head + h, i, j) keeps, and else 0
     output  = sum of z * exp(s - lse) * value[b, h / (H / G), j] over visible keys
@@ -117,8 +125,12 @@ def Flash_AttentionOp : Flash_ForwardOp<"attention", (ins), ""> {
     `first_head` is for an op that holds a slice of the heads. The optional third result, for
     debugging, is [B, H, Sq, Sk] of f32: exp(s - lse), with the sign bit set where z is 0.
 
+    `functions(%s, %b, %h, %i, %j)` is a region that yields the score function's f32, the mask
+    function's i1, or both. It is written in `arith` and `math` on scalars, and reaches the arrays in
+    `captures` through `flash.read`. Its indices are those of a bias.
+
     `into`, `lse_into` and `probabilities_into` name the tensors whose buffers receive the results.
-    On memrefs the op has no results and writes there; none may overlap an input.
+    On memrefs the op has no results and writes there; one that overlaps an input is an error.
 
     - (one-kind) The operands are all tensors or all strided memrefs.
     - (results) On tensors there are one to three results, of their destinations' types.
@@ -132,6 +144,9 @@ def Flash_AttentionOp : Flash_ForwardOp<"attention", (ins), ""> {
     - (segment-pair) Query and key segments come together, with one element type.
     - (dropout) The probability is at least 0 and below 1, and comes with a seed of two elements.
     - (first-head) `first_head` comes only with dropout, and is not negative.
+    - (functions) The region takes an f32 and four indices, holds only scalar `arith` and `math` ops
+      and reads, and yields a mask that does not depend on the score.
+    - (function-rows) With a score function, `empty_rows` is `zero`, `nan` or `fill`.
 
     ```mlir
     !q = tensor<2x128x8x64xf16>
@@ -232,8 +247,10 @@ defvar Flash_GradientOperands = (ins
 );
 
 def Flash_AttentionGradOp : Flash_CallOp<"attention_grad",
-    !con(Flash_FormulaOperands, Flash_PackedTokens, Flash_GradientOperands, Flash_LaterOperands),
-    Flash_FormulaAttributes> {
+    !con(Flash_FormulaOperands, Flash_PackedTokens, Flash_GradientOperands,
+         (ins Variadic<AnyTypeOf<[RankedTensorOf<[F32]>, MemRefOf<[F32]>]>>:$capture_sums),
+         Flash_LaterOperands),
+    !con(Flash_FormulaAttributes, (ins OptionalAttr<DenseI64ArrayAttr>:$differentiated_captures))> {
   let summary = "The gradients of dense or packed attention";
   let description = [{
     Takes the operands and clauses of a `flash.attention` or `flash.varlen_attention`, what that op
@@ -256,10 +273,16 @@ def Flash_AttentionGradOp : Flash_CallOp<"attention_grad",
     Packed tokens that no sequence owns, and a bias past the bounds, keep the destination's
     contents; without a destination they are zero. On memrefs the op has no results.
 
+    With a score function, `grad_s` passes through its derivative first. `grad_captures` names some
+    captures by number, and for each an array of its shape in f32. Their gradients are added to
+    those, in an order that does not depend on the number of threads, and are the last results.
+
     The constraints of the forward ops hold, and:
 
     - (gradients) Each result has its operand's type, but with f32 for bias and sinks.
     - (sink-gradients) Sinks whose gradient is returned do not broadcast.
+    - (derivative) Each op between the score, or a capture with a gradient, and the score function's
+      result has a derivative.
 
     ```mlir
     !x = tensor<2x128x8x64xf16>
@@ -283,8 +306,11 @@ def Flash_AttentionGradOp : Flash_CallOp<"attention_grad",
       | `value_into` `(` $value_destination `:` type($value_destination) `)`
       | `bias_into` `(` $bias_destination `:` type($bias_destination) `)`
       | `sinks_into` `(` $sinks_destination `:` type($sinks_destination) `)`
+      | `grad_captures` `(` custom<Stripped>($differentiated_captures)
+          `into` $capture_sums `:` type($capture_sums) `)`
     )
     attr-dict `:` type($query) `,` type($key) `,` type($value) (`->` type($results)^)?
+    `` custom<Functions>($functions)
   }]);
 
   let builders = [OpBuilder<(ins "const ::mlir::flash::AttentionOperands &":$operands,
@@ -300,6 +326,64 @@ def Flash_AttentionGradOp : Flash_CallOp<"attention_grad",
     /// The operand whose gradient the result is.
     ::mlir::Value getDifferentiated(::mlir::OpResult result);
   }];
+}
+
+defvar Flash_InFunctions =
+    ParentOneOf<["AttentionOp", "VarlenAttentionOp", "PagedAttentionOp", "AttentionGradOp"]>;
+
+def Flash_ReadOp : Flash_Op<"read", [NoMemoryEffect, Flash_InFunctions]> {
+  let summary = "Reads a captured array, in the functions of an attention op";
+  let description = [{
+    Gives an element of the op's capture with this number.
+
+    - (read) The capture exists, and has this element type and as many axes as there are indices.
+    - (read-range) At run time the indices are in range for every b, h, i and j, up to the bounds of
+      packed lengths. One that is not stops the program, unless the kernel skips that element.
+
+    ```mlir
+    !x = tensor<1x8x512x64xf32>
+    func.func @forget_gate(%q: !x, %k: !x, %v: !x, %decay: tensor<8x512xf32>) -> !x {
+      %y = flash.attention %q, %k, %v layout<bhsd> mask<causal> captures(%decay : tensor<8x512xf32>)
+          : !x, !x, !x -> !x functions(%s, %b, %h, %i, %j) {
+        %now = flash.read 0[%h, %i] : f32
+        %then = flash.read 0[%h, %j] : f32
+        %since = arith.subf %now, %then : f32
+        %score = arith.addf %s, %since : f32
+        flash.yield %score : f32
+      }
+      return %y : !x
+    }
+    ```
+  }];
+  let arguments = (ins I64Attr:$capture, Variadic<Index>:$indices);
+  let results = (outs AnyTypeOf<Flash_Scalars>:$result);
+  let assemblyFormat = "$capture `` `[` $indices `]` attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Flash_YieldOp : Flash_Op<"yield", [Pure, ReturnLike, Terminator, Flash_InFunctions]> {
+  let summary = "Ends the functions of an attention op";
+  let description = [{
+    - (yield) It gives a score in f32, a mask in i1, or both in that order.
+
+    ```mlir
+    !x = tensor<1x8x512x64xf32>
+    func.func @prefix_lm(%q: !x, %k: !x, %v: !x, %prefix: tensor<index>) -> !x {
+      %y = flash.attention %q, %k, %v layout<bhsd> captures(%prefix : tensor<index>)
+          : !x, !x, !x -> !x functions(%s, %b, %h, %i, %j) {
+        %length = flash.read 0[] : index
+        %is_earlier = arith.cmpi sle, %j, %i : index
+        %is_prefix = arith.cmpi slt, %j, %length : index
+        %visible = arith.ori %is_earlier, %is_prefix : i1
+        flash.yield %visible : i1
+      }
+      return %y : !x
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<AnyTypeOf<[F32, I1]>>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+  let hasVerifier = 1;
 }
 
 #endif // FLASH_DIALECT_ATTENTIONOPS_TD

@@ -59,8 +59,12 @@ struct View {
   float getBlank() const;
 };
 
-/// Which result of attention or its gradient this is; null for one too many.
+/// Which result of attention or its gradient this is; null for the gradient of a capture, and for
+/// one too many.
 const OperandRow *getResultRow(OpResult result);
+
+/// The results that have a row, which are all but the gradients of captures.
+ResultRange getTableResults(Operation *op);
 
 class AttentionShape {
 public:

@@ -8,7 +8,7 @@
 
 namespace mlir::flash {
 
-enum class ReportFormat { Table, Json, Remarks };
+enum class ReportFormat { Table, Json, Remarks, Html };
 
 /// On an op whose result holds independent draws, each 0 with this f32 probability p and otherwise
 /// 1 / (1 - p). Its first operand is a seed as `flash.attention` takes it. Attention whose
@@ -21,6 +21,8 @@ inline constexpr llvm::StringLiteral kDropoutAttrName = "flash.dropout";
 
 struct FuseOptions : PassPipelineOptions<FuseOptions> {
   Option<bool> strict{*this, "strict", llvm::cl::desc("As in --flash-recognize")};
+  Option<bool> functions{*this, "functions", llvm::cl::desc("As in --flash-recognize"),
+                         llvm::cl::init(true)};
 };
 
 /// --flash-fuse, which runs on a module.

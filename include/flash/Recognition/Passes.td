@@ -25,7 +25,9 @@ def RecognizePass : Pass<"flash-recognize"> {
   }];
   let options = [
     Option<"strict", "strict", "bool", "false", "Fail if a softmax is left alone, and say why">,
-    Option<"gradients", "gradients", "bool", "false", "Keep the gradients that autodiff gives too">
+    Option<"gradients", "gradients", "bool", "false", "Keep the gradients that autodiff gives too">,
+    Option<"functions", "functions", "bool", "true",
+           "Use score and mask functions for what no clause covers, in place of dense operands">
   ];
   let dependentDialects = ["flash::FlashDialect", "affine::AffineDialect", "arith::ArithDialect",
                            "cf::ControlFlowDialect", "linalg::LinalgDialect", "math::MathDialect",
@@ -64,10 +66,11 @@ def ReportPass : Pass<"flash-report"> {
       llvm::cl::values(
         clEnumValN(ReportFormat::Table, "table", "A table for people"),
         clEnumValN(ReportFormat::Json, "json", "One JSON object"),
-        clEnumValN(ReportFormat::Remarks, "remarks", "A remark at each location"))
+        clEnumValN(ReportFormat::Remarks, "remarks", "A remark at each location"),
+        clEnumValN(ReportFormat::Html, "html", "A page that also draws each distinct mask"))
     }]>,
     Option<"output", "output", "std::string", "",
-           "A file for the table or JSON, or - for standard output; by default standard error">,
+           "A file for the table, JSON or page, or - for standard output; by default standard error">,
     Option<"target", "target", "std::string", "\"cpu\"", "The target whose kernels are named">,
     Option<"strict", "strict", "bool", "false", "Fail if a softmax is left alone">
   ];

@@ -15,6 +15,7 @@ namespace mlir::flash {
 /// The kernel that attention or its gradient reaches, or else why it is decomposed.
 struct KernelChoice {
   std::string kernel, obstacle;
+  bool storesFunctions = false; ///< They become a dense mask or bias.
 };
 
 KernelChoice chooseKernel(Operation *op, flashrt::Target target);

@@ -145,7 +145,10 @@ struct ExpandMathPass : impl::ExpandMathBase<ExpandMathPass> {
       return;
     RewritePatternSet toLibm(&getContext());
     populateMathToLibmConversionPatterns(toLibm);
-    (void)applyOpPatternsGreedily(calls, std::move(toLibm));
+    // Their users must stay as they are: upstream would call an `rsqrtf` that no library has.
+    GreedyRewriteConfig config;
+    config.setStrictness(GreedyRewriteStrictness::ExistingAndNewOps);
+    (void)applyOpPatternsGreedily(calls, std::move(toLibm), config);
   }
 };
 

@@ -34,11 +34,13 @@ static bool isSetting(Value argument) {
   return !argument.use_empty() && llvm::all_of(argument.getUsers(), [&](Operation *user) {
     if (!isAttentionCall(user))
       return false;
-    const AttentionShape shape(user);
-    return llvm::all_of(shape.getViews(), [&](const View &view) {
-      return view.value != argument || view.isResult ||
-             (view.row->role == OperandRole::Term && !flashrt::operand::gradientOf(*view.row));
-    });
+    const AttentionCall call(user);
+    return !llvm::is_contained(call.operands.captures, argument) &&
+           llvm::all_of(call.shape.getViews(), [&](const View &view) {
+             return view.value != argument || view.isResult ||
+                    (view.row->role == OperandRole::Term &&
+                     !flashrt::operand::gradientOf(*view.row));
+           });
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "../Decompose/Merge.h"
 #include "flash/Dialect/AttentionOps.h"
+#include "flash/Dialect/Functions.h"
 #include "flash/Dialect/Marks.h"
 #include "flash/Dialect/RunTimeChecks.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -102,6 +103,17 @@ static LogicalResult passBack(Emitter &emit, Tape &tape, AttentionOpInterface op
   if (sharesSink)
     operands.sinks = emit.filled(heads, emit.load(sinks, emit.index(0)));
 
+  SmallVector<int64_t, 0> numbers;
+  SmallVector<Value, 0> sums;
+  for (auto [number, capture] : llvm::enumerate(operands.captures)) {
+    if (!tape.varies(capture))
+      continue;
+    numbers.push_back(number);
+    sums.push_back(emit.zerosLike(capture, emit.getF32Type()));
+  }
+  if (Operation *step = findOpWithoutDerivative(op.getOptions().functions.score, numbers))
+    return refuse(step) << "a score function has no rule for it";
+
   auto gradient = AttentionGradOp::create(
       emit, operands, op.getOptions(),
       GradientOperands{.output = op.getOutput(),
@@ -109,7 +121,9 @@ static LogicalResult passBack(Emitter &emit, Tape &tape, AttentionOpInterface op
                        .gradOutput = tape.lookupOrZero(emit, op.getOutput()),
                        .gradLse = tape.lookup(op.getLse()),
                        .returnsGradBias = tape.varies(operands.bias),
-                       .returnsGradSinks = tape.varies(sinks)});
+                       .returnsGradSinks = tape.varies(sinks),
+                       .differentiatedCaptures = numbers,
+                       .captureSums = sums});
   if (op->hasAttr(kOwnsAllRowsAttrName))
     gradient->setAttr(kOwnsAllRowsAttrName, emit.getUnitAttr());
   const AttentionShape returned(gradient);

@@ -1,6 +1,7 @@
 // --flash-add-destinations.
 #include "Destinations.h"
 
+#include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/AttentionShape.h"
 #include "flash/Dialect/Emitter.h"
 #include "flash/Dialect/Marks.h"
@@ -19,6 +20,10 @@ using namespace mlir;
 using namespace mlir::flash;
 
 OpOperand *flash::getDestination(OpResult result) {
+  if (auto gradient = dyn_cast<AttentionGradOp>(result.getOwner());
+      gradient && !getResultRow(result))
+    return &gradient.getCaptureSumsMutable()[result.getResultNumber() -
+                                             getTableResults(gradient).size()];
   if (auto attention = dyn_cast<AttentionCallOpInterface>(result.getOwner()))
     return attention.findOperand(*getResultRow(result));
   if (auto writer = dyn_cast<DestinationStyleOpInterface>(result.getOwner()))
@@ -27,6 +32,8 @@ OpOperand *flash::getDestination(OpResult result) {
 }
 
 bool flash::isPartlyWritten(OpResult result) {
+  if (!getResultRow(result))
+    return true;
   const AttentionShape shape(result.getOwner());
   const View &view = shape.getResultView(result);
   return llvm::any_of(view.axes, [&](const View::Axis &axis) {
@@ -47,7 +54,7 @@ void flash::addDestinations(RewriterBase &rewriter, Operation *op, bool allocate
   Emitter emit(rewriter, op);
   AttentionCall call(op);
   rewriter.setInsertionPoint(op);
-  for (OpResult result : llvm::make_filter_range(op->getOpResults(), needsDestination)) {
+  for (OpResult result : llvm::make_filter_range(getTableResults(op), needsDestination)) {
     const View &view = call.shape.getResultView(result);
     Value &destination = call[view];
     destination = emit.emptyLike(result);
@@ -69,7 +76,7 @@ struct AddDestinationsPass : flash::impl::AddDestinationsPassBase<AddDestination
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
     for (Operation *op : findAttentionCalls(getOperation()))
-      if (llvm::any_of(op->getOpResults(), needsDestination))
+      if (llvm::any_of(getTableResults(op), needsDestination))
         addDestinations(rewriter, op, /*allocate=*/false);
   }
 };

@@ -10,7 +10,7 @@ namespace mlir::flash {
 OpOperand *getDestination(OpResult result);
 
 /// Whether attention may leave some of this result's destination as it was: packed tokens that no
-/// sequence owns, or the gradient of a bias past the bounds.
+/// sequence owns, or the gradient of a bias past the bounds. That of a capture is added to it.
 bool isPartlyWritten(OpResult result);
 
 /// Replaces attention with an op that has a destination for each result, cleared where the op may

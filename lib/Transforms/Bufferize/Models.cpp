@@ -8,6 +8,7 @@
 
 #include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
 using namespace mlir::bufferization;
@@ -89,6 +90,10 @@ struct InPlaceModel : BaseModel<InPlaceModel<OpTy>, OpTy> {
     OperationState onBuffers(op->getLoc(), op->getName(), operands, TypeRange(),
                              op->getDiscardableAttrDictionary().getValue());
     onBuffers.getOrAddProperties<typename OpTy::Properties>() = cast<OpTy>(op).getProperties();
+    for (Region &region : op->getRegions()) {
+      IRMapping copies;
+      region.cloneInto(onBuffers.addRegion(), copies);
+    }
     rewriter.create(onBuffers);
     replaceOpWithBufferizedValues(rewriter, op, results);
     return success();

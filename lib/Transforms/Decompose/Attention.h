@@ -30,6 +30,7 @@ private:
   enum class Scores {
     Visible, ///< -infinity, and the formula's score.
     All,     ///< What a fill or a penalty gives them, and the formula's score.
+    Own,     ///< All keys have the score that a score function is given.
     Hidden   ///< 0, and -infinity unless a bias of -infinity hides them: the scores of a mean.
   };
 
@@ -66,6 +67,8 @@ private:
   Value addTerms(Value product, const Elements &elements);
   Value hiddenScore(Value own, const Elements &elements);
   Value isVisible(const Elements &elements);
+  SmallVector<Value> getFunctionArguments(Value score);
+  Value applyFunction(Value function, Value score);
   Value roundLow(Value score);
   Value computeScores(Value dots, Scores which);
   Value rowPeaks(Value scores);
@@ -77,6 +80,7 @@ private:
   Value dotRows(Value queryRows, Value keyRows);
   Value sumRows(Loop over, Value weights, Value counted, Value rows, Extent width);
   Value applyDropout(const Softmax &rows, Value matrix);
+  Value passThroughFunction(Value gradScores, Value arguments);
   Value gradBias(AttentionGradOp gradient, Value gradScores);
 
   Emitter &emit;

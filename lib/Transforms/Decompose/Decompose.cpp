@@ -150,7 +150,8 @@ struct DecomposePass : flash::impl::DecomposePassBase<DecomposePass> {
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
     getOperation()->walk([&](Operation *op) {
-      if (!isa_and_present<FlashDialect>(op->getDialect()) || (dataMovementOnly && needsNoCopy(op)))
+      if (!isa_and_present<FlashDialect>(op->getDialect()) || isa<ReadOp, flash::YieldOp>(op) ||
+          (dataMovementOnly && needsNoCopy(op)))
         return;
       if (failed(decompose(rewriter, op)))
         signalPassFailure();

@@ -1,6 +1,8 @@
 // The formula of flash.attention_grad. The softmax is computed anew and the saved results go
 // unread, since an lse near the lowest float has lost its row's sum.
 #include "Attention.h"
+#include "CaptureSums.h"
+#include "flash/Dialect/Functions.h"
 
 using namespace mlir;
 using namespace mlir::flash;
@@ -23,6 +25,16 @@ Value Decomposition::gradBias(AttentionGradOp gradient, Value gradScores) {
   const SmallVector<OpFoldResult> zeros(4, emit.getIndexAttr(0)), ones(4, emit.getIndexAttr(1));
   return tensor::InsertSliceOp::create(emit, summed, target, zeros,
                                        tensor::getMixedSizes(emit, op->getLoc(), summed), ones);
+}
+
+Value Decomposition::passThroughFunction(Value gradScores, Value arguments) {
+  const Value score = options.functions.score;
+  return map({Extent::Queries, Extent::Keys}, {whole(gradScores), whole(arguments)},
+             [&](ValueRange in) {
+               const IRMapping values =
+                   emitFunctions(emit, score, getFunctionArguments(in[1]), operands.captures);
+               return emitScoreGradients(emit, score, values, in[0], /*captures=*/{}).argument;
+             });
 }
 
 SmallVector<Value> Decomposition::backward(AttentionGradOp gradient) {
@@ -53,11 +65,15 @@ SmallVector<Value> Decomposition::backward(AttentionGradOp gradient) {
       {whole(lowered), whole(weights), whole(gradWeights)}, whole(gradLse), [&](ValueRange in) {
         return emit.sub(in[3], emit.select(in[0], emit.mul(in[1], in[2]), zero));
       });
-  const Value gradScores =
+  Value gradScores =
       map({Queries, Keys}, {whole(byBias), whole(weights), whole(gradWeights), whole(gradRows)},
           [&](ValueRange in) {
             return emit.select(in[0], emit.mul(in[1], emit.add(in[2], in[3])), zero);
           });
+  const Value arguments = options.functions.score ? computeScores(rows.dots, Scores::Own) : nullptr;
+  const SmallVector<Value> captureSums = emitCaptureSums(emit, *this, gradScores, arguments);
+  if (arguments)
+    gradScores = passThroughFunction(gradScores, arguments);
 
   const Value factor = scale();
   const Value gradDots = map(
@@ -80,18 +96,21 @@ SmallVector<Value> Decomposition::backward(AttentionGradOp gradient) {
                                 writeResult(op->getOpResult(2), gradValues)};
   if (gradient.getGradBias())
     results.push_back(gradBias(gradient, gradScores));
+  results.append(captureSums);
   if (!gradient.getGradSinks())
     return results;
 
   // The lse of a row that sees no key is its sink.
   const Access sums{emit.zerosLike(operands.sinks, emit.getF32Type()), rows.sinks.loops};
-  results.push_back(
-      emit.generic({whole(rows.peaks), rows.sinks, whole(rows.masses), whole(gradRows)}, sums,
-                   [&](ValueRange in) {
-                     const Value mass = emit.select(emit.equal(in[0], minusInfinity), one, in[2]);
-                     const Value share = emit.div(emit.weigh(in[1], emit.max(in[0], in[1])), mass);
-                     const Value added = emit.add(in[4], emit.mul(share, in[3]));
-                     return emit.select(emit.equal(in[1], minusInfinity), in[4], added);
-                   }));
+  results.insert(results.end() - captureSums.size(),
+                 emit.generic({whole(rows.peaks), rows.sinks, whole(rows.masses), whole(gradRows)},
+                              sums, [&](ValueRange in) {
+                                const Value mass =
+                                    emit.select(emit.equal(in[0], minusInfinity), one, in[2]);
+                                const Value share =
+                                    emit.div(emit.weigh(in[1], emit.max(in[0], in[1])), mass);
+                                const Value added = emit.add(in[4], emit.mul(share, in[3]));
+                                return emit.select(emit.equal(in[1], minusInfinity), in[4], added);
+                              }));
   return results;
 }

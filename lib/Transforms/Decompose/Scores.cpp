@@ -1,6 +1,7 @@
 // From the products of queries and keys to the scores that enter the softmax.
 #include "Attention.h"
 
+#include "flash/Dialect/Functions.h"
 #include "flashrt/thresholds.h"
 
 #include <limits>
@@ -74,6 +75,15 @@ Value Decomposition::addTerms(Value product, const Elements &elements) {
   return s;
 }
 
+SmallVector<Value> Decomposition::getFunctionArguments(Value score) {
+  return {score, emit.loopIndex(B), emit.loopIndex(H), emit.loopIndex(I), emit.loopIndex(J)};
+}
+
+Value Decomposition::applyFunction(Value function, Value score) {
+  return emitFunctions(emit, function, getFunctionArguments(score), operands.captures)
+      .lookup(function);
+}
+
 /// What a key scores if a mask hides it, given what it would score otherwise.
 Value Decomposition::hiddenScore(Value own, const Elements &elements) {
   switch (options.emptyRows) {
@@ -115,6 +125,8 @@ Value Decomposition::isVisible(const Elements &elements) {
       conditions.push_back(flag);
   if (Value segment = elements.querySegments)
     conditions.push_back(emit.equal(segment, elements.keySegments));
+  if (const Value visible = options.functions.visible)
+    conditions.push_back(applyFunction(visible, emit.f32(0)));
   return emit.all(conditions);
 }
 
@@ -143,9 +155,13 @@ Value Decomposition::computeScores(Value dots, Scores which) {
     for (auto [row, element] : llvm::zip(rows, in))
       elements[*row] = element;
     const Value minusInfinity = emit.minusInfinity();
-    Value visible = isVisible(elements);
-    Value ifVisible = addTerms(applyCap(emit.mul(in[rows.size()], factor)), elements), ifHidden;
+    const Value own = addTerms(applyCap(emit.mul(in[rows.size()], factor)), elements);
+    const Value function = options.functions.score;
+    Value visible = isVisible(elements), ifHidden;
+    Value ifVisible = function ? applyFunction(function, own) : own;
     switch (which) {
+    case Scores::Own:
+      return own;
     case Scores::Visible:
       ifHidden = minusInfinity;
       break;

@@ -44,7 +44,26 @@ struct Planner {
     return flashrt::whyNoKernel(machine, kind);
   }
 
-  Plan plan(Operation *op) const {
+  /// Whether the op needs a feature that the kernels for its type and widths do not have.
+  bool isLacking(Operation *op, Feature feature) const {
+    const ProblemKind kind = getProblemKind(op);
+    const auto fitsWith = [&](flashrt::Features features) {
+      return findObstacle({kind.dtype, kind.keyWidth, kind.valueWidth, features}, canPadWidths(op))
+          .empty();
+    };
+    return kind.features.contains(feature) && fitsWith({}) && !fitsWith({feature});
+  }
+
+  /// `stored` are functions that are yet to become a mask or a bias.
+  Plan plan(Operation *op, flashrt::Features stored = {}) const {
+    const auto kindOf = [&](const AttentionCall &call) {
+      ProblemKind kind = getProblemKind(call);
+      for (auto [function, operand] : {std::pair(Feature::MaskFunction, Feature::Mask),
+                                       {Feature::ScoreFunction, Feature::Bias}})
+        if (stored.contains(function))
+          kind.features = kind.features.without({function}).with({operand});
+      return kind;
+    };
     const bool mayPad = canPadWidths(op);
     const auto fits = [&](const ProblemKind &kind) { return findObstacle(kind, mayPad).empty(); };
     const auto ungrouped = [](ProblemKind kind) {
@@ -56,17 +75,17 @@ struct Planner {
     Plan plan;
     AttentionCall planned(op);
     for (const Simplification &step : getSimplifications()) {
-      if (fits(ungrouped(getProblemKind(planned))))
+      if (fits(ungrouped(kindOf(planned))))
         break;
       if (step.plan(planned))
         plan.steps.push_back(&step);
     }
-    plan.kind = getProblemKind(planned);
+    plan.kind = kindOf(planned);
     plan.expandsKv = !fits(plan.kind);
     if (plan.expandsKv)
       plan.kind = ungrouped(plan.kind);
     if (!fits(plan.kind))
-      plan.obstacle = findObstacle(ungrouped(getProblemKind(op)), mayPad);
+      plan.obstacle = findObstacle(ungrouped(kindOf(AttentionCall(op))), mayPad);
     return plan;
   }
 };
@@ -96,7 +115,12 @@ public:
 
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
+    const Planner planner{machine, withhold};
     for (Operation *op : findAttentionCalls(getOperation())) {
+      if (planner.isLacking(op, Feature::MaskFunction))
+        op = tabulateMask(rewriter, op);
+      if (planner.isLacking(op, Feature::ScoreFunction))
+        op = tabulateScores(rewriter, op);
       const std::string obstacle = fit(rewriter, op);
       if (obstacle.empty())
         continue;
@@ -138,9 +162,16 @@ private:
 } // namespace
 
 KernelChoice flash::chooseKernel(Operation *op, flashrt::Target target) {
-  const Plan plan = Planner{target}.plan(op);
+  const Planner planner{target};
+  flashrt::Features stored;
+  if (planner.isLacking(op, Feature::MaskFunction) && op->getNumResults() != 0)
+    stored = stored.with({Feature::MaskFunction});
+  if (planner.isLacking(op, Feature::ScoreFunction) && canTabulateScores(AttentionCall(op)))
+    stored = stored.with({Feature::ScoreFunction});
+  const Plan plan = planner.plan(op, stored);
   if (!plan.obstacle.empty())
     return {.obstacle = plan.obstacle};
   const ProblemKind kind = canPadWidths(op) ? *flashrt::padToFit(target, plan.kind) : plan.kind;
-  return {.kernel = std::string(flashrt::findKernel(target, kind)->name)};
+  return {.kernel = std::string(flashrt::findKernel(target, kind)->name),
+          .storesFunctions = !stored.empty()};
 }

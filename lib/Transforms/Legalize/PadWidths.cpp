@@ -49,7 +49,7 @@ void flash::padWidths(RewriterBase &rewriter, Operation *op, const ProblemKind &
   });
 
   SmallVector<Value> results(call.rebuild(emit)->getResults());
-  for (auto [old, result] : llvm::zip_equal(op->getOpResults(), results)) {
+  for (auto [old, result] : llvm::zip(getTableResults(op), results)) {
     if (const auto [dim, extra] = findGrowth(call.shape.getResultView(old)); extra != 0) {
       SmallVector<OpFoldResult> sizes = tensor::getMixedSizes(emit, op->getLoc(), result);
       sizes[dim] = getAsOpFoldResult(emit.sub(emit.index(sizes[dim]), emit.index(extra)));

@@ -9,8 +9,7 @@ using namespace mlir::flash;
 
 static constexpr auto whole = Access::identity;
 
-/// The op as `call` now describes it. The results that the old one has too keep their types.
-static Operation *rebuildAlike(Emitter &emit, const AttentionCall &call) {
+Operation *flash::rebuildAlike(Emitter &emit, const AttentionCall &call) {
   Operation *rebuilt = call.rebuild(emit);
   for (auto [old, result] : llvm::zip(call.op->getResults(), rebuilt->getResults()))
     result.setType(old.getType());
@@ -37,7 +36,7 @@ static bool planIdleClauses(AttentionCall &call) {
   const auto isTerm = [](const View &view) { return view.row->role == OperandRole::Term; };
   const bool roundsNone = options.scoreType && !options.scoresHiddenKeys() && options.cap &&
                           -*options.cap > flashrt::roundedScore &&
-                          llvm::none_of(call.shape.getViews(), isTerm);
+                          llvm::none_of(call.shape.getViews(), isTerm) && !options.functions.score;
   if (roundsNone)
     options.scoreType = nullptr;
   return scoresNone || roundsNone;

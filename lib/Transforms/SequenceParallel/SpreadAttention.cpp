@@ -8,6 +8,7 @@
 #include "SpreadAttention.h"
 
 #include "HeadDealer.h"
+#include "flash/Dialect/Functions.h"
 #include "flash/Dialect/RunTimeChecks.h"
 
 namespace mlir::flash::parallel {
@@ -42,9 +43,24 @@ public:
       first = first ? emit.add(first, dealer.getFirstHead()) : dealer.getFirstHead();
     }
 
+    // Functions read their captures whole, by the heads' old numbers.
+    Region functions;
+    if (call.options.functions) {
+      call.options.functions = copyFunctions(call.options.functions, functions);
+      lookUpArgument(call.options.functions, call.operands.captures, FunctionArg::Head,
+                     listOwnHeads(), FunctionArg::Head);
+    }
+    if (call.gradients)
+      for (Value &sums : call.gradients->captureSums)
+        sums = keepOnFirstRank(sums);
+
     Operation *local = call.rebuild(emit);
-    for (OpResult result : call.op->getResults())
-      collect(result, local->getResult(result.getResultNumber()));
+    for (auto [result, own] : llvm::zip_equal(call.op->getOpResults(), local->getResults())) {
+      if (getResultRow(result))
+        collect(result, own);
+      else
+        slicer.setShared(result, emit.allSum(own));
+    }
     slicer.retire(call.op);
   }
 
@@ -75,6 +91,13 @@ private:
     if (!tokens || (view.mayBroadcast && !slicer.isSpreadAlong(view.value, tokens->dim)))
       return dealer.takeOwn(view.value, *heads, copies);
     return dealer.deal(slicer.getSlice(view.value, tokens->dim), *heads, copies);
+  }
+
+  Value listOwnHeads() {
+    const OpFoldResult count = emit.getIndexAttr(call.shape.getStaticSize(Extent::QueryHeads));
+    const Value all = emit.generic({}, Access::identity(emit.empty(count, emit.getIndexType())),
+                                   [&](ValueRange) { return emit.loopIndex(0); });
+    return dealer.takeOwn(all, {/*dim=*/0, /*countsKeys=*/false}, Copies::Alike);
   }
 
   Value keepOnFirstRank(Value tensor) {

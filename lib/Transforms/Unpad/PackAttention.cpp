@@ -1,11 +1,12 @@
 //   flash.attention %q, %k, %v           flash.varlen_attention %q', %k', %v'
 //       key_valid(%mask)           ==>       queries(%starts) keys(%starts)
 //
-// Packing renumbers tokens, so whatever was indexed by the old numbers is gathered. Where distances
-// matter, the holes between real tokens were kept: each sequence only shifts, and offsets undo
-// that.
+// Packing renumbers tokens, so whatever was indexed by the old numbers is gathered, and functions
+// look the old ones up. Where distances matter, the holes between real tokens were kept: each
+// sequence only shifts, and offsets undo that.
 #include "Pack.h"
 
+#include "flash/Dialect/Functions.h"
 #include "flash/Dialect/Marks.h"
 #include "flash/Dialect/RunTimeChecks.h"
 #include "flashrt/thresholds.h"
@@ -85,11 +86,7 @@ Value AttentionPacker::renumber(Emitter &emit, const View &view, PackedBatch *qu
   SmallVector<Access> positions;
   for (auto [side, dim] : sides) {
     sizes[dim] = side->getLongest();
-    const Value table = emit.empty({batchSize, sizes[dim]}, emit.getIndexType());
-    const auto lookUp = [&, batch = side](ValueRange) {
-      return batch->oldPosition(emit, emit.loopIndex(0), emit.loopIndex(1));
-    };
-    positions.push_back({emit.generic({}, Access::identity(table), lookUp), {B, dim}});
+    positions.push_back({side->getOldPositions(emit), {B, dim}});
   }
 
   const Access gathered = Access::identity(emit.empty(sizes, getElementTypeOrSelf(operand)));
@@ -260,6 +257,16 @@ AttentionPacker::Results AttentionPacker::emitPacked(Emitter &emit, AttentionCal
     else if (PackedBatch *side = holdsQueries(*view.row) ? queries : keys)
       operand = packTokens(emit, *side, how.placements.at(view.row), operand, getLayout(view));
   });
+
+  Region functions;
+  if (options.functions) {
+    options.functions = copyFunctions(options.functions, functions);
+    for (auto [side, index] :
+         {std::pair(queries, FunctionArg::Query), std::pair(keys, FunctionArg::Key)})
+      if (side)
+        lookUpArgument(options.functions, operands.captures, index, side->getOldPositions(emit),
+                       {FunctionArg::Batch, index});
+  }
 
   const Layouts dense = options.layouts;
   if (queries) {

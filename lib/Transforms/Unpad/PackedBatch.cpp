@@ -94,6 +94,14 @@ Value PackedBatch::oldPosition(Emitter &emit, Value b, Value n) {
       emit.less(t, end), [&] { return coordinate(emit, t, Position); }, emit.index(0));
 }
 
+Value PackedBatch::getOldPositions(Emitter &emit) {
+  if (!oldPositions)
+    oldPositions = emit.generic(
+        {}, Access::identity(emit.empty({size, getLongest()}, emit.getIndexType())),
+        [&](ValueRange) { return oldPosition(emit, emit.loopIndex(0), emit.loopIndex(1)); });
+  return oldPositions;
+}
+
 //===----------------------------------------------------------------------===//
 // Moves
 //===----------------------------------------------------------------------===//

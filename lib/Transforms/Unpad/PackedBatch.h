@@ -34,6 +34,9 @@ public:
   /// Where the token that is now number `n` of sequence `b` was; 0 if there is none.
   Value oldPosition(Emitter &emit, Value b, Value n);
 
+  /// [B, longest] of those.
+  Value getOldPositions(Emitter &emit);
+
   /// The sizes of a tensor's packed form, and an uninitialised tensor of them.
   SmallVector<OpFoldResult> getSizes(Emitter &emit, Value dense, const Placement &placement);
   Value empty(Emitter &emit, Value dense, const Placement &placement);
@@ -57,7 +60,7 @@ private:
   void requireSize(Emitter &emit, Value tensor, int dim, Value expected);
 
   const Batch &batch;
-  Value valid, tokenCount, realSlots;
+  Value valid, tokenCount, realSlots, oldPositions;
   OpFoldResult size, length;
   IndexTokensOp index;
   DenseMap<Value, SmallVector<std::pair<Placement, Value>, 1>> packedForms;

@@ -108,7 +108,13 @@ bool PaddingFinder::testsFlag(Expr condition, Expr position) {
     testsMore |= e->is(Kind::Var);
     return e != flag;
   });
-  if (testsMore)
+  // `position_ids < 4` cuts through a range of numbers, where `mask > 0` and `ids >= 0` test a
+  // sign.
+  const auto holdsFor = [&](int64_t n) { return b.substitute(condition, flag, b.integer(n)); };
+  const auto ordersFlag = [&](Expr e) { return e->is(Kind::Less) && contains(e, flag); };
+  const bool lacksBatchAxis = flag && flag->operands.size() == 1 && flag->vars == position->vars;
+  if (testsMore || lacksBatchAxis ||
+      (flag->type.isIndex() && findNode(condition, ordersFlag) && holdsFor(-1) == holdsFor(1)))
     return false;
   for (auto [index, extent] : llvm::zip_equal(flag->operands, analysis.extents(flag->value))) {
     const bool picksFeature = !index->vars && !extent->isInteger(1);

@@ -312,7 +312,7 @@ static bool seesRealKeys(AttentionOp op, Batch *queries, Batch &keys) {
   const bool readsEnds = queries && queries->keepsEnds();
   const bool hidesQueries =
       op.getQueryValid() && (!queries || !queries->masks.contains(op.getQueryValid()) || readsEnds);
-  if (hidesQueries || !keys.masks.contains(op.getKeyValid()) ||
+  if (hidesQueries || attrs.functions.visible || !keys.masks.contains(op.getKeyValid()) ||
       !hasOnly(op, OperandRole::Mask,
                {op.getQueryValid(), op.getKeyValid(), op.getQuerySegments(), op.getKeySegments()}))
     return false;
@@ -479,8 +479,11 @@ bool measuresDistances(AttentionOp op, const Batch *queries, const Batch *keys) 
   // What is not listed, as ALiBi and windows are not, is taken to measure them.
   using enum flashrt::Feature;
   static constexpr flashrt::Features kIndifferent = {
-      GroupedHeads, Causal, Offsets,       RuntimeScale,    Cap,          Bias,      Sinks, Padding,
-      Segments,     Mask,   EmptyRowsMean, EmptyRowsFinite, EmptyRowsNan, ScoreType, Lse};
+      GroupedHeads, Causal,    Offsets,       RuntimeScale,
+      Cap,          Bias,      Sinks,         Padding,
+      Segments,     Mask,      EmptyRowsMean, EmptyRowsFinite,
+      EmptyRowsNan, ScoreType, ScoreFunction, MaskFunction,
+      Lse};
   if (!getProblemKind(op).features.without(kIndifferent).empty())
     return true;
   // Removing the same tokens from both sides keeps their order, which is all the diagonal needs.

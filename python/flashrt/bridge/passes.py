@@ -41,7 +41,7 @@ class Goal:
     def pipeline(self, report: Path) -> str:
         withhold = f" withhold={','.join(self.withheld)}" if self.withheld else ""
         return ",".join([
-            f"flash-recognize{{gradients={self.keeps_gradients}}}",
+            f"flash-recognize{{gradients={self.keeps_gradients} functions=false}}",
             *["flash-unpad{padded-rows=zero skip-copies=true}"] * self.drops_padding,
             f'flash-report{{format=json target={self.target} output="{report}"}}',
             f"flash-legalize{{target={self.target}{withhold}}}",

@@ -72,6 +72,8 @@ enum class Feature {
   Backward,
   EmptyRowsNan,
   ScoreType,
+  ScoreFunction,
+  MaskFunction,
 };
 
 // An enumerator without a name does not compile.
@@ -117,6 +119,8 @@ constexpr std::string_view nameOf(Feature feature) {
   case Feature::Backward: return "backward";
   case Feature::EmptyRowsNan: return "empty-rows-nan";
   case Feature::ScoreType: return "score-type";
+  case Feature::ScoreFunction: return "score-function";
+  case Feature::MaskFunction: return "mask-function";
   }
   return {};
 }
@@ -205,7 +209,8 @@ inline constexpr Features cpuFeatures = {Feature::GroupedHeads,  Feature::Causal
                                          Feature::Paged,         Feature::Atoms,
                                          Feature::Dropout,       Feature::Probabilities,
                                          Feature::Backward,      Feature::EmptyRowsNan,
-                                         Feature::ScoreType};
+                                         Feature::ScoreType,     Feature::ScoreFunction,
+                                         Feature::MaskFunction};
 inline constexpr Features turingFeatures = {Feature::GroupedHeads,  Feature::Causal,
                                             Feature::Window,        Feature::Offsets,
                                             Feature::RuntimeScale,  Feature::Cap,

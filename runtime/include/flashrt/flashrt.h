@@ -168,6 +168,8 @@ typedef struct flashrt_attention_params {
    * FLASHRT_ROUNDED_SCORE is rounded to this type, and may overflow. f32 rounds nothing. */
   flashrt_dtype score_type;
   int32_t reserved; /* Zero. */
+
+  const struct flashrt_functions *functions; /* Optional; see flashrt/functions.h. */
 } flashrt_attention_params;
 
 /* What the backward pass takes and gives beyond the forward call's parameters. Start from

@@ -14,7 +14,8 @@ ODDITIES = [
     "other axis", "other sum", "other maximum", "epsilon", "squared", "mask after", "returned",
     "scale by pair", "clamp", "steps shuffled", "tiled keys", "tiled heads", "flipped element",
     "weak mask", "stacked masks", "odd mask", "row factor", "float mask", "low bias", "row shift",
-    "stacked masks", "rounded positions", "select on product", "scale after mask",
+    "stacked masks", "rounded positions", "select on product", "scale after mask", "bent scores",
+    "bent scores", "table by distance", "odd mask",
 ]  # fmt: skip
 
 
@@ -443,6 +444,28 @@ class Case:
             self.is_finite = True
         return self.g.commute("arith.addf", s, self.g.cast(bias, s.dtype))
 
+    def bend(self, s):
+        """A function of the score that no clause covers."""
+        g = self.g
+        distance = g.cast(g.cast(g.map("math.absi", g.map("arith.subi", self.position, self.j)), "f32"), s.dtype)  # fmt: skip
+        return self.rng.choice([
+            lambda: g.map("math.absf", s),
+            lambda: g.map("arith.minimumf", g.map("arith.maximumf", s, -1.5), 1.5),
+            lambda: g.map("arith.divf", s, g.map("arith.addf", distance, 1)),
+            lambda: g.map("math.tanh", g.map("arith.addf", s, g.cast(self.normal((*self.heads, "j")), s.dtype))),
+        ])()  # fmt: skip
+
+    def table_by_distance(self, s):
+        g, self.has_bias = self.g, True
+        g.sizes["r"] = 5
+        table = self.normal(("b", "r"))
+        ahead = g.map("arith.subi", self.j, self.position)
+        entry = g.map("arith.minsi", g.map("arith.maxsi", ahead, 0), 4)
+        body = f"%b = linalg.index 0 : index %r = arith.index_cast %x0 : {entry.dtype} to index "
+        body += f"%y = tensor.extract {table.name}[%b, %r] : {g.type_of(table)}"
+        term = g.generic([entry], g.empty(("b", "i", "j"), "f32"), body)
+        return g.commute("arith.addf", s, g.cast(term, s.dtype))
+
     def floor(self, s):
         g = self.g
         floor = -1.0 if "clamp" in self.odd else LOWEST[s.dtype]
@@ -474,6 +497,8 @@ class Case:
         added = [self.alibi] * self.maybe(0.2) + [self.bias] * (
             self.maybe(0.25) or "low bias" in self.odd
         )
+        added += [self.table_by_distance] * ("table by distance" in self.odd)
+        added += [self.bend] * ("bent scores" in self.odd)
         steps += added + [lambda x, mask=mask: self.hide(x, mask) for mask in masks]
         if "scale by pair" in self.odd:
             steps.insert(

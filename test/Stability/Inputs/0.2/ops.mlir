@@ -23,3 +23,17 @@ func.func @ragged(%q: !tokens, %pool: !pool, %starts: tensor<3xi32>, %max: index
       score_type<f16> : !tokens, !pool, !pool -> !tokens
   return
 }
+
+func.func @functions(%x: !x, %lse: !lse, %table: tensor<5xf32>) {
+  %y = flash.attention %x, %x, %x layout<bhsd> : !x, !x, !x -> !x functions(%s, %b, %h, %i, %j) {
+    %visible = arith.cmpi ne, %i, %j : index
+    flash.yield %visible : i1
+  }
+  %0:4 = flash.attention_grad %x, %x, %x layout<bhsd> saved(%y, %lse : !x, !lse) grad_output(%x : !x)
+      captures(%table : tensor<5xf32>) grad_captures([0] into %table : tensor<5xf32>)
+      : !x, !x, !x -> !x, !x, !x, tensor<5xf32> functions(%s, %b, %h, %i, %j) {
+    %score = flash.read 0[%j] : f32
+    flash.yield %score : f32
+  }
+  return
+}

@@ -10,5 +10,16 @@ module {
     %1 = flash.paged_attention %arg0, %arg1, %arg1 layout<thd, bshd> queries(%arg2 : tensor<3xi32>, max %arg3) pages(%arg4 : tensor<2x3xi32>, lengths %arg5 : tensor<2xi64>) empty_rows<fill(-1.000000e+04)> score_type<f16> : tensor<?x4x8xf16>, tensor<9x16x2x8xf16>, tensor<9x16x2x8xf16> -> tensor<?x4x8xf16>
     return
   }
+  func.func @functions(%arg0: tensor<2x4x5x8xbf16>, %arg1: tensor<2x4x5xf32>, %arg2: tensor<5xf32>) {
+    %0 = flash.attention %arg0, %arg0, %arg0 layout<bhsd> : tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16> -> tensor<2x4x5x8xbf16> functions(%s, %b, %h, %i, %j) {
+      %2 = arith.cmpi ne, %i, %j : index
+      flash.yield %2 : i1
+    }
+    %1:4 = flash.attention_grad %arg0, %arg0, %arg0 layout<bhsd> saved(%0, %arg1 : tensor<2x4x5x8xbf16>, tensor<2x4x5xf32>) grad_output(%arg0 : tensor<2x4x5x8xbf16>) captures(%arg2 : tensor<5xf32>) grad_captures([0] into %arg2 : tensor<5xf32>) : tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16> -> tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16>, tensor<2x4x5x8xbf16>, tensor<5xf32> functions(%s, %b, %h, %i, %j) {
+      %2 = flash.read 0[%j] : f32
+      flash.yield %2 : f32
+    }
+    return
+  }
 }
 

@@ -1,5 +1,5 @@
-#ifndef FLASH_LIB_ANALYSIS_SCALAREMITTER_H
-#define FLASH_LIB_ANALYSIS_SCALAREMITTER_H
+#ifndef FLASH_ANALYSIS_SCALAREMITTER_H
+#define FLASH_ANALYSIS_SCALAREMITTER_H
 
 #include "flash/Analysis/ExprBuilder.h"
 #include "mlir/IR/Builders.h"
@@ -42,4 +42,4 @@ private:
 
 } // namespace mlir::flash
 
-#endif // FLASH_LIB_ANALYSIS_SCALAREMITTER_H
+#endif // FLASH_ANALYSIS_SCALAREMITTER_H

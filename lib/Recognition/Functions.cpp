@@ -1,0 +1,260 @@
+// A function runs once for each score, so it keeps only the work that must. The rest is computed
+// once, in the graph, into a table that is linear in the length:
+//
+//   A part that depends on        becomes                             as in
+//   one token, or none            a table over that token             j % 64, image[i] >= 0
+//   the distance between them     a table over the distances          t[h, clamp(j - i, -64, 64)]
+//   both, and reads a tensor      a read of that tensor               chosen[i / 128, j / 128]
+//
+// Plain arithmetic on positions stays, since bounds on it tell which tiles a mask hides.
+#include "Functions.h"
+
+#include "flash/Analysis/ScalarEmitter.h"
+#include "flash/Dialect/Functions.h"
+
+namespace mlir::flash {
+
+/// With more ops than this, compiling a function and running it for each head cost too much.
+constexpr size_t kMaxFunctionOps = 256;
+
+static bool isCapturable(Type type) {
+  return type.isIndex() || isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(type) ||
+         llvm::any_of(ArrayRef{1, 8, 16, 32, 64}, [&](int n) { return type.isSignlessInteger(n); });
+}
+
+static bool isRead(Expr e) { return e->is(Kind::Load) || e->is(Kind::Table); }
+
+bool canBeFunction(const Roles &roles, Expr e) {
+  size_t count = 0;
+  bool isAllowed = true;
+  walk(e, [&](Expr part) {
+    isAllowed &= isCapturable(part->type);
+    if (!roles.isPairwise(part))
+      return false;
+    ++count;
+    if (part->is(Kind::Opaque))
+      isAllowed &= isAllowedInFunctions(part->prototype);
+    if (isRead(part))
+      isAllowed &= isCapturable(
+          getElementTypeOrSelf(part->value ? part->value.getType() : part->table.getType()));
+    return true;
+  });
+  return isAllowed && count <= kMaxFunctionOps;
+}
+
+/// Whether `e` reads a tensor that has an element for each query and key. A table that is indexed
+/// by their distance, or by their blocks, has not.
+static bool readsMatrix(const Roles &roles, Expr e) {
+  const auto stepAlong = [](Expr index, const Axis &axis) -> int64_t {
+    for (const Polynomial::Term &term : Polynomial(index).terms) {
+      if (term.monomial == axis.back())
+        return std::abs(term.coefficient);
+      if (term.monomial->is(Kind::Product) &&
+          llvm::is_contained(term.monomial->operands, axis.back()))
+        return INT64_MAX;
+    }
+    return 0;
+  };
+  return findNode(e, [&](Expr read) {
+    if (!isRead(read) || !roles.isPairwise(read))
+      return false;
+    bool byQuery = false, byKey = false;
+    for (Expr index : read->operands) {
+      const int64_t queryStep = stepAlong(index, roles.queries),
+                    keyStep = stepAlong(index, roles.keys);
+      byQuery |= queryStep != 0 && queryStep != keyStep;
+      byKey |= keyStep != 0 && queryStep != keyStep;
+    }
+    return byQuery && byKey;
+  });
+}
+
+/// Emits one expression into the region.
+class FunctionWriter::Writer {
+public:
+  explicit Writer(FunctionWriter &owner);
+
+  Value write(Expr e, Expr argument);
+
+private:
+  enum Index { B, H, I, J };
+
+  bool varies(Expr e, Index index) const { return e->dependsOn(varsOf(axes[index])); }
+  bool isWorthStoring(Expr e) const;
+  void readCapture(Expr e, Value tensor, ArrayRef<Expr> indices);
+  void store(Expr e, Expr stored, ArrayRef<Axis> along, ArrayRef<Expr> at);
+  bool storeByDistance(Expr e);
+  void prepare(Expr e);
+
+  FunctionWriter &owner;
+  ExprBuilder &b;
+  Block &block;
+  ImplicitLocOpBuilder builder;
+  ScalarEmitter emitter;
+  Expr score;
+  std::array<Axis, 4> axes;    ///< At most one variable each.
+  DenseMap<Expr, Expr> joined; ///< The old variables, in terms of those.
+  DenseSet<Expr> prepared;
+};
+
+/// The block has no op around it to give a context.
+static ImplicitLocOpBuilder appendTo(Block &block, Location loc) {
+  ImplicitLocOpBuilder builder(loc, loc.getContext());
+  builder.setInsertionPointToEnd(&block);
+  return builder;
+}
+
+FunctionWriter::Writer::Writer(FunctionWriter &owner)
+    : owner(owner), b(owner.cx.b), block(owner.region.front()),
+      builder(appendTo(block, owner.materializer.getBuilder().getLoc())),
+      emitter(builder, builder.getLoc()), score(b.scalar(getArgument(block, FunctionArg::Score))),
+      axes{owner.roles.batch, owner.roles.heads(), owner.roles.queries, owner.roles.keys} {
+  for (auto [number, axis] : llvm::enumerate(axes)) {
+    if (axis.size() > 1) {
+      Expr whole = b.variable(Frame::kSpareSlots + number, sizeOf(b, axis));
+      for (auto [var, digit] : llvm::zip_equal(axis, b.delinearize(whole, extentsOf(axis))))
+        joined[var] = digit;
+      axis = {whole};
+    }
+    if (!axis.empty())
+      emitter.bind(axis[0], block.getArgument(1 + number));
+  }
+}
+
+bool FunctionWriter::Writer::isWorthStoring(Expr e) const {
+  if (e->is(Kind::Sum) || e->is(Kind::Product)) // They may be more than 64 bits hold.
+    return false;
+  const auto isMoreThanSums = [](Expr part) {
+    return isRead(part) || part->is(Kind::FloorDiv) || part->is(Kind::Opaque) ||
+           (isa<FloatType>(part->type) && !part->isConstant());
+  };
+  return !e->vars || findNode(e, isMoreThanSums);
+}
+
+void FunctionWriter::Writer::readCapture(Expr e, Value tensor, ArrayRef<Expr> indices) {
+  const auto at = llvm::map_to_vector(indices, [&](Expr index) {
+    prepare(index);
+    return emitter.emit(index, builder.getIndexType());
+  });
+  const size_t number = llvm::find(owner.captures, tensor) - owner.captures.begin();
+  if (number == owner.captures.size())
+    owner.captures.push_back(tensor);
+  emitter.bind(e, ReadOp::create(builder, getElementTypeOrSelf(tensor), number, at));
+}
+
+/// Has `e` read a table of `stored`, over those of the axes that it varies along.
+void FunctionWriter::Writer::store(Expr e, Expr stored, ArrayRef<Axis> along, ArrayRef<Expr> at) {
+  SmallVector<Axis> kept;
+  SmallVector<Expr> indices;
+  for (auto [axis, index] : llvm::zip_equal(along, at)) {
+    if (stored->dependsOn(varsOf(axis))) {
+      kept.push_back(axis);
+      indices.push_back(index);
+    }
+  }
+  Type element = stored->type;
+  if (element.isIndex())
+    element = builder.getIntegerType(stored->bounds.magnitude() <= INT32_MAX ? 32 : 64);
+  readCapture(e, owner.materializer.tensor(stored, kept, element), indices);
+}
+
+/// Entry d of the table serves the pairs with j - i + Sq - 1 = d. Without any pair it has none.
+bool FunctionWriter::Writer::storeByDistance(Expr e) {
+  Expr queries = sizeOf(b, axes[I]), keys = sizeOf(b, axes[J]);
+  Expr count = b.select(b.all({b.less(b.integer(0), queries), b.less(b.integer(0), keys)}),
+                        b.add(b.add(queries, keys), -1), b.integer(0));
+  Expr distance = b.variable(Frame::kSpareSlots + axes.size(), count);
+  Expr shift = b.sub(b.add(queries, -1), axes[I][0]);
+  Expr stored = b.substitute(e, axes[J][0], b.sub(distance, shift));
+  if (varies(stored, I))
+    return false;
+  store(e, stored, {axes[B], axes[H], {distance}},
+        {indexOf(b, axes[B]), indexOf(b, axes[H]), b.add(axes[J][0], shift)});
+  return true;
+}
+
+/// Gives the emitter a read for each part that it is not to compute.
+void FunctionWriter::Writer::prepare(Expr e) {
+  if (e == score || e->isConstant() || e->is(Kind::Var) || !prepared.insert(e).second)
+    return;
+  const bool isPairwise = varies(e, I) && varies(e, J);
+  // A number that is only widened takes less room as it is.
+  const bool mayStore = !contains(e, score) && stripWidening(e) == e;
+  if (mayStore && !isPairwise && isWorthStoring(e))
+    return store(e, e, axes,
+                 llvm::map_to_vector(axes, [&](const Axis &x) { return indexOf(b, x); }));
+  if (mayStore && isPairwise && isa<FloatType>(e->type) && storeByDistance(e))
+    return;
+  if (e->is(Kind::Load))
+    return readCapture(e, e->value, e->operands);
+  if (e->is(Kind::Table))
+    return readCapture(
+        e, arith::ConstantOp::create(owner.materializer.getBuilder(), cast<TypedAttr>(e->table)),
+        e->operands);
+  for (Expr input : e->inputs())
+    prepare(input);
+}
+
+/// Without an `argument`, a float is a term to add to the score.
+Value FunctionWriter::Writer::write(Expr e, Expr argument) {
+  if (argument)
+    e = b.substitute(e, argument, b.cast(score, argument->type));
+  e = b.substitute(e, joined);
+  prepare(e);
+  const Value value = emitter.emit(e, e->type);
+  if (argument || e->type.isInteger(1))
+    return value;
+  return arith::AddFOp::create(builder, score->value, value);
+}
+
+FunctionWriter::FunctionWriter(MatchContext &cx, Materializer &materializer, const Roles &roles)
+    : cx(cx), materializer(materializer), roles(roles) {
+  createFunctionBlock(region, materializer.getBuilder().getLoc());
+}
+
+/// Whether the op is a call of the C library for each score, where a dense operand has it once for
+/// all heads and layers.
+static bool isSlow(Operation *op) {
+  return isa<math::MathDialect>(op->getDialect()) &&
+         !isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp, math::ErfOp, math::ExpOp,
+              math::FloorOp, math::FmaOp, math::Log1pOp, math::LogOp, math::RoundEvenOp,
+              math::RsqrtOp, math::SqrtOp, math::TanhOp, math::TruncOp>(op);
+}
+
+FailureOr<Value> FunctionWriter::writeUnlessDear(Expr e, StringRef what) {
+  if (!cx.usesFunctions || !e || !roles.isPairwise(e) || readsMatrix(roles, e))
+    return failure();
+  const auto explain = [&](const Twine &why) {
+    emitRemark(materializer.getBuilder().getLoc())
+        << "the " << what << " stays a query-by-key tensor: " << why;
+    return failure();
+  };
+  if (!canBeFunction(roles, e))
+    return explain("it has more than " + Twine(kMaxFunctionOps) +
+                   " ops, or one that a function cannot hold");
+  const size_t known = captures.size();
+  const Value value = Writer(*this).write(e, /*argument=*/nullptr);
+  for (Operation *step : findSteps(value)) {
+    if (isSlow(step)) {
+      captures.truncate(known);
+      return explain("'" + step->getName().getStringRef() + "' is too slow to run for each score");
+    }
+  }
+  return value;
+}
+
+LogicalResult FunctionWriter::writeMask(Expr visible) {
+  functions.visible = writeUnlessDear(visible, "mask").value_or(nullptr);
+  return success(functions.visible != nullptr);
+}
+
+LogicalResult FunctionWriter::writeBias(Expr bias) {
+  functions.score = writeUnlessDear(bias, "bias").value_or(nullptr);
+  return success(functions.score != nullptr);
+}
+
+void FunctionWriter::writeScore(Expr logits, Expr argument) {
+  functions.score = Writer(*this).write(logits, argument);
+}
+
+} // namespace mlir::flash

@@ -53,15 +53,18 @@ inline constexpr OperandSlot kListSlots[] = {
     {.member = "captureSums", .row = nullptr, .listInGradients = &GradientOperands::captureSums}};
 
 constexpr bool isSameName(std::string_view snake, std::string_view camel) {
-  size_t next = 0;
+  const auto consume = [&](int letter) {
+    if (!snake.starts_with(static_cast<char>(letter)))
+      return false;
+    snake.remove_prefix(1);
+    return true;
+  };
   for (const char letter : camel) {
     const bool isCapital = letter >= 'A' && letter <= 'Z';
-    if (isCapital && (next == snake.size() || snake[next++] != '_'))
-      return false;
-    if (next == snake.size() || snake[next++] != (isCapital ? letter - 'A' + 'a' : letter))
+    if (isCapital ? !consume('_') || !consume(letter - 'A' + 'a') : !consume(letter))
       return false;
   }
-  return next == snake.size();
+  return snake.empty();
 }
 
 // These have no definition. A call of one is no constant, and so its name appears in an error.

@@ -67,7 +67,8 @@ class Kernels:
 
 def load(graph: Path, build: Path = BUILD) -> Any:
     """The graph's functions, compiled by IREE."""
-    passes = ["--flash-pipeline=lower=false", "--flash-to-calls", "--symbol-dce"]
+    options = "lower=false withhold=score-function,mask-function"
+    passes = [f"--flash-pipeline={options}", "--flash-to-calls", "--symbol-dce"]
     text = subprocess.check_output([build / "bin/flash-opt", graph, *passes], text=True)
     print(f"{text.count('call @flashrt.')} calls go to Flash")
     code = iree.compiler.compile_str(

@@ -98,6 +98,24 @@ class Fuse(unittest.TestCase):
             lambda q, k, v: causal(reverse(q), jax.lax.stop_gradient(k) + 0 * k, v) + k, *qkv()
         )
 
+    def test_the_users_rules_are_traced_in_their_own_precision(self):
+        noisy = jax.custom_vjp(lambda x: x)
+        noisy.defvjp(
+            lambda x: (x + jax.random.uniform(jax.random.key(0), x.shape), None), lambda _, g: (g,)
+        )
+        self.assert_same(lambda q, k, v: causal(noisy(q), k, v), *qkv())
+
+    def test_references_and_results_that_are_no_arrays(self):
+        inputs, factor = qkv(), jax.new_ref(jnp.float32(3))
+        out, label = fuse(lambda *x: (causal(*x) * factor[...], "label"), strict=True)(*inputs)
+        np.testing.assert_allclose(out, 3 * causal(*inputs), atol=1e-5)
+        self.assertEqual(label, "label")
+
+    def test_attention_with_its_own_derivative_is_reported(self):
+        own = jax.custom_vjp(causal)
+        own.defvjp(lambda *x: (causal(*x), None), lambda _, g: (g, g, g))
+        self.assertIn("derivative of its own", explain(own, *qkv()).left_alone[0].reason)
+
     def test_learned_terms(self):
         def function(q, k, v, scale, slopes, bias):
             distances = jnp.abs(jnp.arange(S)[:, None] - jnp.arange(S))

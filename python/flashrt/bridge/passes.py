@@ -58,7 +58,9 @@ def _run(text: str, goal: Goal) -> tuple[ir.Block, Report, list[dict[str, Any]]]
         answer = json.loads(answers[0])
         if answer["body"] is None:
             raise RuntimeError("; ".join(item["message"] for item in answer["diagnostics"]))
-        report = Report.from_json(json.loads(file.read_bytes()))
+        report = Report.from_json(
+            json.loads(file.read_text().replace("'bridge.call'", "another op"))
+        )
     return ir.parse(answer["body"]), report, answer["diagnostics"]
 
 

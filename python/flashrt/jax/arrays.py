@@ -18,7 +18,7 @@ _DTYPES = {element: jnp.dtype(name) for name, element in ELEMENTS.items()} | {
 
 def as_typed(x: Any, aval: Any) -> Any:
     """Inside shard_map, a type also says across which devices the value varies."""
-    return varying_like(x, aval) if hasattr(aval, "shape") else x
+    return varying_like(x, aval) if isinstance(aval, jax.core.ShapedArray) else x
 
 
 def _check(message: str, holds: Any) -> None:

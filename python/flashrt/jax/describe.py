@@ -30,9 +30,10 @@ def _source_of(equation: core.JaxprEqn) -> tuple[str, str, int]:
 
 def _may_be_mask(constant: Any) -> bool:
     """A NumPy array that the function holds. It is traced again if that changes, as for any constant."""
-    if isinstance(constant, jax.Array) or type_of(jax.typeof(constant)).element not in ORDINARY:
+    aval = jax.typeof(constant)
+    if isinstance(constant, jax.Array) or not isinstance(aval, jax.core.ShapedArray):
         return False
-    return 0 < np.size(constant) <= _MAX_STORED
+    return type_of(aval).element in ORDINARY and 0 < aval.size <= _MAX_STORED
 
 
 class Description:

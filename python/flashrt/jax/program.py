@@ -82,6 +82,8 @@ class _Program:
         if not report.fused:
             return _evaluate(flat.jaxpr, flat.consts, [], self._bind)
 
+        is_wide = jax.config.jax_enable_x64
+
         def keep(unit: Unit, inputs: Mapping[int, Any]) -> list[Any]:
             if not isinstance(equation := unit.node, core.JaxprEqn):
                 return [unit.node]
@@ -91,7 +93,8 @@ class _Program:
                 else as_typed(inputs[description.values[x].number], x.aval)
                 for x in equation.invars
             ]
-            return self._bind(equation, operands)
+            with jax.enable_x64(is_wide):  # The user's rules may be traced only now.
+                return self._bind(equation, operands)
 
         writer = description.writer
         with jax.enable_x64():
@@ -110,6 +113,14 @@ class _Program:
         if isinstance(item, core.ClosedJaxpr):
             return jax.make_jaxpr(self._function(item.jaxpr, item.consts))(*item.in_avals)
         return tuple(map(self._rewritten, item)) if type(item) is tuple else item
+
+    def _report_closed(self, body: core.ClosedJaxpr) -> None:
+        if " exp" not in str(body):
+            return
+        inner = _Program(self._goal.target, Report())
+        inner._rewritten(body)
+        why = "it is in a function with a derivative of its own"
+        self._report.left_alone += [Miss(row.location, why) for row in inner._report.fused]
 
     def _bind(self, equation: core.JaxprEqn, args: Sequence[Any]) -> list[Any]:
         """Bodies are fused too, but for those of functions with a derivative of the user's own."""
@@ -131,6 +142,8 @@ class _Program:
                 **settings,
             )
             return list(mapped(*args))
+        if name.startswith("custom_") and "call_jaxpr" in params:
+            self._report_closed(params["call_jaxpr"])
         return _bind(equation, args)
 
 
@@ -148,6 +161,14 @@ def call_fused(function: Callable[[], Any], options: Options, report: Report) ->
         report.notes.append(
             "padded rows are computed all the same, since no size in XLA can depend on data"
         )
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)()
-    results = _Program(target, report).run(closed.jaxpr, closed.consts, [])
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+    returned: list[Any] = []
+
+    def arrays_of_result() -> list[Any]:
+        leaves, structure = jax.tree.flatten(function())
+        returned.extend([structure, *(None if isinstance(x, jax.Array) else x for x in leaves)])
+        return [x for x in leaves if isinstance(x, jax.Array)]
+
+    closed = jax.make_jaxpr(arrays_of_result)()
+    arrays = iter(_Program(target, report).run(closed.jaxpr, closed.consts, []))
+    structure, *others = returned
+    return jax.tree.unflatten(structure, [next(arrays) if x is None else x for x in others])

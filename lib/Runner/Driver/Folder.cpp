@@ -51,7 +51,8 @@ FailureOr<std::vector<RunOptions>> expandFolder(const RunOptions &options) {
 
   std::vector<fs::path> samples;
   for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error))
-    if (isFile(entry->path() / "out0.npy") && !isFile(entry->path() / "graph.mlir"))
+    if ((isFile(entry->path() / "in0.npy") || isFile(entry->path() / "out0.npy")) &&
+        !isFile(entry->path() / "graph.mlir"))
       samples.push_back(entry->path());
   if (error)
     return report("cannot list '" + options.graph + "': " + error.message());

@@ -1,171 +1,123 @@
-"""Prints the TFLOP/s of libflashrt's kernels beside PyTorch's. tools/gpu-check runs this.
+"""Checks and times libflashrt's kernels beside PyTorch's, most wanted first. tools/gpu-check runs this.
 
-The shapes are those of the FlashAttention papers: 16,384 tokens in all, and heads that together are
-2,048 wide. A product counts as two operations, and a causal mask halves the count. The backward
-pass counts as five matrix products to the forward pass's two, however many a kernel computes.
+Each row is printed, and appended to a file as a line of JSON, as soon as it is known.
 """
 
 import argparse
-import math
+import json
 import os
 import statistics
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import flashrt
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from gpu_cases import Attention, Case, Problem, cases, kernels_for
 
-TOKENS, HIDDEN = 16384, 2048
-WIDTHS, LENGTHS = (64, 128, 256), (1024, 2048, 4096, 8192, 16384)
+REPEATS = 20
 HEAD_START_CYCLES = 40_000_000
-PEERS = {"torch-flash": SDPBackend.FLASH_ATTENTION, "cudnn": SDPBackend.CUDNN_ATTENTION}
-
-Results = Sequence[torch.Tensor]
-Attention = Callable[[], Results]
+# Of the largest element. Both sides round their weights and their results.
+TOLERANCES = {torch.float16: 2**-8, torch.bfloat16: 2**-5, torch.float32: 2**-14}
 
 
-def milliseconds(attention: Attention, calls: int = 5) -> float:
-    """The median of five rounds, after one that warms up.
+def seconds(attention: Attention, device: str, calls: int = 5) -> float:
+    """The median of five rounds, after a call that compiles or plans and a round that warms up.
 
-    All are queued while the card is kept busy, so that no time in Python counts.
+    On a card all are queued while it is kept busy, so that no time in Python counts.
     """
+    attention()
+    if device == "cpu":
+        start = time.perf_counter()
+        attention()
+        return time.perf_counter() - start
     events = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
+    torch.cuda.synchronize()
     torch.cuda._sleep(HEAD_START_CYCLES)
     for event in events:
         for _ in range(calls):
             attention()
         event.record()
     torch.cuda.synchronize()
-    return float(statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:]))) / calls
+    rounds = map(torch.cuda.Event.elapsed_time, events, events[1:])
+    return float(statistics.median(rounds)) / calls / 1e3
 
 
-def is_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
-    return bool((actual.float() - expected).abs().max() <= 2**-8 * expected.abs().max())
+def copy_rate(device: str) -> float:
+    """Bytes a second that a copy reads and writes together, which is what decoding can hope for."""
+    source = torch.empty(2**30 if device == "cuda" else 2**20, dtype=torch.uint8, device=device)
+    target = torch.empty_like(source)
+    return 2 * len(source) / seconds(lambda: [target.copy_(source)], device)
 
 
-class Problem:
-    """The forward pass. The shape is [batch, tokens, heads, width]."""
-
-    def __init__(self, shape: Sequence[int], causal: bool, device: str = "cuda") -> None:
-        self.causal = causal
-        self.inputs = [
-            torch.randn(shape, device=device, dtype=torch.float16).transpose(1, 2) for _ in range(3)
-        ]
-        self.operations = 4 * math.prod(shape) * shape[1] / (2 if causal else 1)
-
-    def blank(self, shape: Sequence[int], dtype: str) -> torch.Tensor:
-        """Memory that cannot hold another kernel's right answer."""
-        return self.inputs[0].new_full(shape, torch.nan, dtype=getattr(torch, dtype))
-
-    def ours(self, **options: Any) -> Results:
-        return [flashrt.attention(*self.inputs, causal=self.causal, **options)]
-
-    def peer(self, backend: SDPBackend) -> Attention:
-        def attention() -> Results:
-            with sdpa_kernel(backend):
-                return [scaled_dot_product_attention(*self.inputs, is_causal=self.causal)]
-
-        return attention
-
-    def is_right(self, results: Results) -> bool:
-        """Holds rows from the whole length of the last head to attention in f32."""
-        query, key, value = (tensor[-1, -1].float() for tensor in self.inputs)
-        positions = torch.arange(len(key), device=key.device)
-        rows = positions[::37]
-        mask = rows[:, None] >= positions if self.causal else None
-        expected = scaled_dot_product_attention(query[rows], key, value, mask)
-        return is_close(results[0][-1, -1, rows], expected)
-
-    def teraflops(self, attention: Attention) -> float:
-        return self.operations / milliseconds(attention) / 1e9
+def error_of(results: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> float:
+    """The largest difference in any element, over the largest element. NaN counts as infinite."""
+    errors = (
+        (result.float() - peer.float()).abs().max() / peer.abs().max()
+        for result, peer in zip(results, expected, strict=True)
+    )
+    return max(float(error.nan_to_num(torch.inf, torch.inf)) for error in errors)
 
 
-class BackwardProblem(Problem):
-    def __init__(self, shape: Sequence[int], causal: bool, device: str = "cuda") -> None:
-        super().__init__(shape, causal, device)
-        self.grad_output = torch.randn_like(self.inputs[0])
-        self.saved = flashrt.attention_with_lse(*self.inputs, causal=causal)
-        self.operations *= 2.5
-
-    def ours(self, **options: Any) -> Results:
-        operands = (*self.inputs, *self.saved, self.grad_output)
-        return flashrt.attention_backward(*operands, causal=self.causal, **options)[:3]
-
-    def autograd(self, inputs: Results, grad_output: torch.Tensor) -> Attention:
-        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-        output = scaled_dot_product_attention(*leaves, is_causal=self.causal)
-        return lambda: torch.autograd.grad(output, leaves, grad_output, retain_graph=True)
-
-    def peer(self, backend: SDPBackend) -> Attention:
-        with sdpa_kernel(backend):
-            return self.autograd(self.inputs, self.grad_output)
-
-    def is_right(self, results: Results) -> bool:
-        """Holds the last head to PyTorch's gradients in f32."""
-        *inputs, grad_output = (t[-1:, -1:].float() for t in (*self.inputs, self.grad_output))
-        expected = self.autograd(inputs, grad_output)()
-        return all(map(is_close, (result[-1:, -1:] for result in results), expected))
+def verdict(problem: Problem, expected: Sequence[torch.Tensor]) -> str:
+    """An intermittent race is what the simulator cannot show, and repeats can."""
+    first = problem.ours(blank=True)
+    if (error := error_of(first, expected)) > TOLERANCES[problem.case.dtype]:
+        return f"WRONG by {error:.1e}"
+    for _ in range(REPEATS):
+        if not all(map(torch.equal, problem.ours(blank=True), first)):
+            return "NOT REPEATABLE"
+    return "right"
 
 
-def print_row(problem: Problem, kernels: dict[str, str]) -> bool:
-    """A peer that does not take the problem gets a dash. Returns whether our results are right."""
-    rates: dict[str, float] = {}
-    right = True
-    for name, backend in PEERS.items():
+def measure(case: Case, kernels: Sequence[str], device: str) -> dict[str, Any]:
+    os.environ["FLASHRT_CUDA_KERNEL"] = ""
+    problem = Problem(case, device)
+    row: dict[str, Any] = {"case": str(case), "unit": problem.unit, "peers": {}, "refused": {}}
+    expected = None
+    for name, make in problem.peers().items():
         try:
-            rates[name] = problem.teraflops(problem.peer(backend))
-            print(f"{rates[name]:>22.0f}", end="")
-        except RuntimeError:
-            print(f"{'-':>22}", end="")
-    for kernel in kernels.values():
+            peer = make()
+            row["peers"][name] = problem.work / seconds(peer, device)
+            expected = expected or peer()
+        except Exception as error:  # A peer may lack the case, a compiler, or the memory.
+            row["refused"][name] = f"{type(error).__name__}: {error}"[:300]
+    row["ours"] = {}
+    for kernel in kernels:
         os.environ["FLASHRT_CUDA_KERNEL"] = kernel
-        results = problem.ours(allocate=problem.blank)
-        if not (all(result.isfinite().all() for result in results) and problem.is_right(results)):
-            right, cell = False, "WRONG"
-        else:
-            rate = problem.teraflops(problem.ours)
-            flash = rates.get("torch-flash")
-            cell = f"{rate:.0f}" + (f" ({rate / flash:.2f}x)" if flash else "")
-        print(f"{cell:>22}", end="")
-    print(flush=True)
-    return right
-
-
-def print_table(kind: type[Problem], width: int, kernels: dict[str, str]) -> bool:
-    print("\nbackward" if kind is BackwardProblem else "\nforward")
-    print("width  tokens  causal" + "".join(f"{name:>22}" for name in (*PEERS, *kernels)))
-    right = True
-    for causal in (False, True):
-        for length in LENGTHS:
-            print(f"{width:>5}{length:>8}{'yes' if causal else 'no':>8}", end="", flush=True)
-            os.environ["FLASHRT_CUDA_KERNEL"] = ""
-            shape = (TOKENS // length, length, HIDDEN // width, width)
-            right &= print_row(kind(shape, causal), kernels)
-    return right
+        outcome = verdict(problem, expected) if expected else "UNCHECKED: no peer ran"
+        rate = problem.work / seconds(problem.ours, device)
+        row["ours"][kernel or "default"] = {"rate": rate, "verdict": outcome}
+    return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", type=Path, help="the file that rows are appended to")
     parser.add_argument("--hopper", nargs="*", help="time Hopper's kernels, and these candidates")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no row later")
+    parser.add_argument("--rehearse", action="store_true", help="run tiny cases on the CPU")
     options = parser.parse_args()
-    if not torch.cuda.is_available():
+    deadline = time.monotonic() + options.seconds
+    device = "cpu" if options.rehearse else "cuda"
+    if device == "cuda" and not torch.cuda.is_available():
         sys.exit(f"timing: PyTorch {torch.__version__} finds no CUDA card")
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, f16")
-    print("TFLOP/s, and in brackets the ratio to torch-flash")
+    card = torch.cuda.get_device_name() if device == "cuda" else "a rehearsal on the CPU"
 
+    def report(row: dict[str, Any]) -> None:
+        print(row, flush=True)
+        with options.rows.open("a") as rows:
+            print(json.dumps(row), file=rows)
+
+    report({"card": card, "torch": torch.__version__, "copy_rate": copy_rate(device) / 1e9})
     right = True
-    for width in WIDTHS:
-        kernels = {"flashrt": ""}
-        if options.hopper is not None:
-            base = f"hopper_{width}"
-            kernels |= {name: name for name in (base, *options.hopper) if name.startswith(base)}
-        right &= print_table(Problem, width, kernels)
-    if options.hopper is None and torch.cuda.get_device_capability() >= (8, 0):
-        for width in WIDTHS:
-            right &= print_table(BackwardProblem, width, {"flashrt": ""})
+    for case in cases(tiny=options.rehearse):
+        if time.monotonic() > deadline:
+            report({"case": str(case), "skipped": "out of time"})
+            continue
+        report(row := measure(case, kernels_for(case, options.hopper), device))
+        right &= all(cell["verdict"] == "right" for cell in row["ours"].values())
     sys.exit(not right)
 
 

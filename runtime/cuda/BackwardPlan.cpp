@@ -3,6 +3,7 @@
 #include "cuda/Images.h"
 #include "cuda/KeyNormPass.h"
 #include "cuda/Schedule.h"
+#include "cuda/TileMapPass.h"
 
 #include <algorithm>
 
@@ -43,7 +44,9 @@ Status BackwardPlan::prepare(const Problem &problem, const CardProperties &card,
   if (available < termBytes())
     return invalid("the backward pass needs a workspace of ", termBytes(), " bytes, but has ",
                    available);
-  normBytes = keyNormBytes(problem) <= available - termBytes() ? keyNormBytes(problem) : 0;
+  available -= termBytes();
+  normBytes = keyNormBytes(problem) <= available ? keyNormBytes(problem) : 0;
+  mapBytes = tileMapBytes(problem) <= available - normBytes ? tileMapBytes(problem) : 0;
   return {};
 }
 
@@ -56,8 +59,11 @@ Status BackwardPlan::run(const Card &card) {
   const Problem &problem = args.problem;
   args.terms = static_cast<RowTerms *>(problem.workspace);
   args.sinkTerms = reinterpret_cast<float *>(args.terms + totalRows(problem));
+  char *memory = static_cast<char *>(problem.workspace) + termBytes();
   if (normBytes > 0)
-    FLASHRT_TRY(launchKeyNorms(card, static_cast<char *>(problem.workspace) + termBytes(), args));
+    FLASHRT_TRY(launchKeyNorms(card, memory, args));
+  if (mapBytes > 0)
+    FLASHRT_TRY(launchTileMap(card, memory + normBytes, args));
 
   const char *image = imageOf(*variant, problem.query.dtype);
   const int64_t keyPieces = ceilDiv(problem.key_width, variant->tiling.width);
@@ -67,7 +73,7 @@ Status BackwardPlan::run(const Card &card) {
   const Launch launches[] = {
       {image, variant->gradQuery, {args.schedule.items(), 1, keyPieces}, kBackwardWarps, rowBytes},
       {image, variant->gradKeyValue, {keyBlocks, 1, pieces}, kBackwardWarps, keyBytes},
-      {image, variant->gradBias, {biasBlocks, 1, 1}, kBackwardWarps, rowBytes},
+      {image, variant->gradBias(), {biasBlocks, 1, 1}, kBackwardWarps, rowBytes},
       {flashrt_image_plain_backward,
        "dsinks",
        {sinks, 1, 1},

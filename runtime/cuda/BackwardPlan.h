@@ -11,10 +11,11 @@ namespace flashrt::cuda {
 /// order. The kernel for dQ goes first, and leaves each row's terms in the workspace.
 class BackwardPlan {
 public:
-  /// Fails unless `available` bytes hold the rows' terms. The norms of the keys can do without.
+  /// Fails unless `available` bytes hold the rows' terms. The norms of the keys and the map of
+  /// tiles can do without.
   Status prepare(const Problem &problem, const CardProperties &card, uint64_t available);
 
-  uint64_t workspaceSize() const { return termBytes() + normBytes; }
+  uint64_t workspaceSize() const { return termBytes() + normBytes + mapBytes; }
 
   Status run(const Card &card);
 
@@ -26,6 +27,7 @@ private:
   int64_t keyBlocks = 0;
   int64_t biasBlocks = 0;
   uint64_t normBytes = 0;
+  uint64_t mapBytes = 0;
 };
 
 } // namespace flashrt::cuda

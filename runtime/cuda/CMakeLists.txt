@@ -53,7 +53,10 @@ if(FLASH_CUDA_SWEEP)
 endif()
 
 add_library(flashrt_cuda_images OBJECT)
+# In some modes ccache overlooks .incbin, and would embed an earlier image.
+set_target_properties(flashrt_cuda_images PROPERTIES C_COMPILER_LAUNCHER "")
 flashrt_add_image(tables Tables.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
+flashrt_add_image(auxiliary Auxiliary.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
 flashrt_add_image(plain Plain.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
 flashrt_add_image(plain_backward PlainBackward.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
 flashrt_add_image(turing_f16 TensorCore.cu 75 CARDS ${turing_cards}
@@ -69,6 +72,6 @@ endforeach()
 
 target_sources(flashrt PRIVATE
   BackwardPlan.cpp Card.cpp Choice.cpp CudaBackend.cpp Driver.cpp Images.cpp KeyNormPass.cpp
-  Plan.cpp Schedule.cpp Staging.cpp Tables.cpp TensorMaps.cpp)
+  Plan.cpp Schedule.cpp SplitPlan.cpp Staging.cpp Tables.cpp TensorMaps.cpp TileMapPass.cpp)
 target_include_directories(flashrt SYSTEM PRIVATE ${FLASH_CUDA_INCLUDE})
 target_link_libraries(flashrt PRIVATE flashrt_cuda_images ${CMAKE_DL_LIBS})

@@ -54,6 +54,20 @@ Status retainFirstContext(CUcontext &context) {
   return {};
 }
 
+/// Warps that trade registers wait for ever if the block did not start with enough, and how many it
+/// starts with is up to the ptxas that compiled it, which may be the driver's.
+Status checkRegisters(const Launch &launch, CUfunction function) {
+  if (launch.leastRegisters == 0)
+    return {};
+  int registers = 0;
+  FLASHRT_TRY_DRIVER(cuFuncGetAttribute, &registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function);
+  if (registers < launch.leastRegisters)
+    return failure(FLASHRT_DEVICE_ERROR, launch.kernel, " needs ", launch.leastRegisters,
+                   " registers a thread, but was compiled to ", registers,
+                   "; build it with nvcc 13.0, or set FLASHRT_CUDA_HOPPER=0");
+  return {};
+}
+
 } // namespace
 
 /// Modules are never unloaded; they go with their context.
@@ -81,6 +95,7 @@ struct Card::Context {
       FLASHRT_TRY_DRIVER(cuModuleGetFunction, &found, module, launch.kernel);
       FLASHRT_TRY_DRIVER(cuFuncSetAttribute, found, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                          launch.sharedBytes);
+      FLASHRT_TRY(checkRegisters(launch, found));
       function = found;
     }
     found = function;

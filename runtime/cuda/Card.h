@@ -20,6 +20,7 @@ struct Launch {
   std::array<int64_t, 3> grid;
   int warps;
   int sharedBytes;
+  int leastRegisters = 0; ///< For each thread. It is an error if the kernel was compiled to fewer.
 };
 
 /// A call runs in the thread's current context. If there is none, this object makes one current

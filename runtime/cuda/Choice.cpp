@@ -65,14 +65,11 @@ public:
   bool suits(const Variant &variant) const {
     const Tiling &tiling = variant.tiling;
     if (variant.family == Family::Hopper)
-      return wantsHopper();
+      return wantsHopper(tiling);
     if (tiling.general)
       return true;
-    const double tokens = problem.packedQueries()
-                              ? double(problem.query_tokens)
-                              : double(problem.batch) * double(problem.query_length);
     return problem.query_length * problem.query_heads > tiling.rows / 2 * problem.kv_heads &&
-           tokens * double(problem.query_heads) >= tiling.rows * card.multiprocessors &&
+           tokens() * double(problem.query_heads) >= tiling.rows * card.multiprocessors &&
            !variant.lacksRoomToPay(card.shared);
   }
 
@@ -84,12 +81,22 @@ private:
            (aligned && (family != Family::Hopper || fitsTensorMaps(problem)));
   }
 
-  /// It neither stacks a group's heads nor splits keys, so few queries are better off elsewhere.
-  bool wantsHopper() const {
+  double tokens() const {
+    return problem.packedQueries() ? double(problem.query_tokens)
+                                   : double(problem.batch) * double(problem.query_length);
+  }
+
+  /// It neither stacks a group's heads nor splits keys. So it yields where sequences have few
+  /// queries, or its tiles would leave half the card idle; and where they would be half zeros.
+  bool wantsHopper(const Tiling &tiling) const {
     const char *option = std::getenv("FLASHRT_CUDA_HOPPER");
     const bool byDefault = findKernel(card.target, kind) == &capabilitiesOf(Family::Hopper);
     const bool enabled = option && *option ? std::string_view(option) != "0" : byDefault;
-    return enabled && problem.query_length > 64;
+    const double tiles = std::max(tokens() / tiling.rows, double(problem.batch));
+    return enabled && problem.query_length > 64 &&
+           (!problem.paged() || tokens() > 64 * double(problem.batch)) &&
+           2 * tiles * double(problem.query_heads) >= card.multiprocessors &&
+           std::max(problem.key_width, problem.value_width) > 32;
   }
 
   const Problem &problem;

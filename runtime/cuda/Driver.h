@@ -23,6 +23,7 @@
   X(cuModuleLoadData)                                                                              \
   X(cuModuleGetFunction)                                                                           \
   X(cuModuleGetGlobal)                                                                             \
+  X(cuFuncGetAttribute)                                                                            \
   X(cuFuncSetAttribute)                                                                            \
   X(cuLaunchKernel)                                                                                \
   X(cuTensorMapEncodeTiled)                                                                        \

@@ -6,6 +6,7 @@
 
 extern "C" {
 extern const char flashrt_image_tables[];
+extern const char flashrt_image_auxiliary[];
 extern const char flashrt_image_plain[];
 extern const char flashrt_image_turing_f16[];
 extern const char flashrt_image_ampere_f16[];

@@ -22,9 +22,9 @@ Status launchKeyNorms(const Card &card, void *memory, Arguments &args) {
   const Problem &problem = args.problem;
   args.keyNorms = {static_cast<float *>(memory), int(partsOf(problem))};
   const std::array<int64_t, 3> grid{problem.batch * problem.kv_heads, args.keyNorms.parts, 1};
-  return card.launch(
-      {flashrt_image_plain, "key_norms", grid, KeyNorms::kWarps, KeyNorms::kWarps * sizeof(float)},
-      &args, problem.stream);
+  return card.launch({flashrt_image_auxiliary, "key_norms", grid, KeyNorms::kWarps,
+                      KeyNorms::kWarps * sizeof(float)},
+                     &args, problem.stream);
 }
 
 } // namespace flashrt::cuda

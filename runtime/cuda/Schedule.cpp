@@ -1,5 +1,7 @@
 #include "cuda/Schedule.h"
 
+#include "common/Operands.h"
+
 #include <algorithm>
 #include <numbers>
 
@@ -20,16 +22,40 @@ KeyLayout keyLayoutOf(const Problem &problem) {
           problem.atoms ? int64_t{sizeof(int32_t)} : inBytes(problem.page_table, 1)};
 }
 
+/// Whether each row of a view over [b, h, i, j] is contiguous, and aligned to 16 bytes.
+bool isWide(const Problem &problem, const flashrt_view &view) {
+  if (!view.data)
+    return false;
+  const int64_t sizes[] = {problem.batch, problem.query_heads, problem.query_length};
+  bool wide = reinterpret_cast<uintptr_t>(view.data) % 16 == 0 && view.strides[3] == 1;
+  for (int axis = 0; axis < 3; ++axis)
+    wide &= sizes[axis] == 1 || view.strides[axis] % (16 / elementSize(view.dtype)) == 0;
+  return wide;
+}
+
 } // namespace
+
+bool masksByOperands(const Problem &problem) {
+  bool masks = false;
+  forEachView(problem, [&](const operand::Row &row, const flashrt_view &view) {
+    masks |= row.role == operand::Role::Mask && view.data;
+  });
+  return masks;
+}
 
 Arguments argumentsFor(const Problem &problem, Family family) {
   // A cap so small that its inverse is cut makes every score all but zero, either way.
   const double inverseCap = 1 / std::max(double(problem.cap), 0x1p-120);
   return {.problem = problem,
+          .headsPerKvHead = Divisor::of(std::max<int64_t>(problem.groupSize(), 1)),
           .keyLayout = keyLayoutOf(problem),
           .capRate = float(2 * std::numbers::log2e * inverseCap),
           .inverseCap = float(inverseCap),
-          .rowsAreAligned = family != Family::Plain};
+          .biasBytes = problem.bias.data ? int(elementSize(problem.bias.dtype)) : 0,
+          .rowsAreAligned = family != Family::Plain,
+          .biasIsWide = isWide(problem, problem.bias),
+          .maskIsWide = isWide(problem, problem.mask),
+          .masksByOperands = masksByOperands(problem)};
 }
 
 bool hasRows(const Problem &problem) {

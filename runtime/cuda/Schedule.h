@@ -10,6 +10,9 @@ namespace flashrt::cuda {
 /// All that does not depend on how the work is cut up.
 Arguments argumentsFor(const Problem &problem, Family family);
 
+/// Whether there is padding, segments or a boolean mask.
+bool masksByOperands(const Problem &problem);
+
 /// Whether any sequence can have a row of output.
 bool hasRows(const Problem &problem);
 

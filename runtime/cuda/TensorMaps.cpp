@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 namespace flashrt::cuda {
 namespace {
@@ -24,14 +25,15 @@ Axes queryAxes(const Problem &problem) {
            {packed ? 1 : problem.batch, strides[0]}}};
 }
 
-/// For packed keys the outer axis steps by one token, and selects a sequence's first. Rows then
-/// count from there, so those that hang over the sequence's front are out of bounds and read as 0.
+/// The outer axis counts sequences or pages, and packed keys have none.
 Axes keyAxes(const Problem &problem, const flashrt_view &view) {
   const int64_t *strides = view.strides;
-  return {{{problem.key_length, strides[2]},
-           {problem.kv_heads, strides[1]},
-           problem.packedKeys() ? Axis{problem.key_tokens, strides[2]}
-                                : Axis{problem.batch, strides[0]}}};
+  const Axis heads{problem.kv_heads, strides[1]};
+  if (problem.paged())
+    return {{{problem.page_size, strides[2]}, heads, {problem.page_count, strides[0]}}};
+  if (problem.packedKeys())
+    return {{{problem.key_tokens, strides[2]}, heads, {1, 0}}};
+  return {{{problem.key_length, strides[2]}, heads, {problem.batch, strides[0]}}};
 }
 
 bool fits(const Axes &axes) {
@@ -64,18 +66,20 @@ Status encode(TensorMap &map, const flashrt_view &view, int64_t width, const Axe
 } // namespace
 
 bool fitsTensorMaps(const Problem &problem) {
-  return fits(queryAxes(problem)) && fits(keyAxes(problem, problem.key)) &&
-         fits(keyAxes(problem, problem.value));
+  // A copy must begin where the swizzle does, every eight rows.
+  return (!problem.paged() || problem.page_size % 8 == 0) && fits(queryAxes(problem)) &&
+         fits(keyAxes(problem, problem.key)) && fits(keyAxes(problem, problem.value));
 }
 
 Status encodeTensorMaps(HopperArguments &args, const Tiling &tiling) {
   const Problem &problem = args.problem;
+  args.keysPerCopy = problem.paged() ? int(std::gcd(problem.page_size, tiling.keys)) : tiling.keys;
   FLASHRT_TRY(
       encode(args.queryMap, problem.query, problem.key_width, queryAxes(problem), tiling.rows));
   FLASHRT_TRY(encode(args.keyMap, problem.key, problem.key_width, keyAxes(problem, problem.key),
-                     tiling.keys));
+                     args.keysPerCopy));
   return encode(args.valueMap, problem.value, problem.value_width, keyAxes(problem, problem.value),
-                tiling.keys);
+                args.keysPerCopy);
 }
 
 } // namespace flashrt::cuda

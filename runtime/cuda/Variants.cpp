@@ -15,7 +15,9 @@ constexpr Features tallFeatures = {
     Feature::GroupedHeads, Feature::Causal,        Feature::Window,          Feature::Offsets,
     Feature::RuntimeScale, Feature::Cap,           Feature::Sinks,           Feature::Lse,
     Feature::Packed,       Feature::Paged,         Feature::Atoms,           Feature::Probabilities,
-    Feature::EmptyRowsNan, Feature::EmptyRowsMean, Feature::EmptyRowsFinite, Feature::ScoreType};
+    Feature::EmptyRowsNan, Feature::EmptyRowsMean, Feature::EmptyRowsFinite, Feature::ScoreType,
+    Feature::Alibi,        Feature::Bias,          Feature::Padding,         Feature::Segments,
+    Feature::Mask};
 
 constexpr Variant onAmpere(const char *name, Tiling tiling) {
   return {name, Family::Ampere, tiling.general ? ampereFeatures : tallFeatures, tiling};
@@ -25,7 +27,8 @@ constexpr Variant onAmpere(const char *name, Tiling tiling) {
 #define FLASHRT_AMPERE_VARIANT(NAME, ...) onAmpere(#NAME, {__VA_ARGS__}),
 #define FLASHRT_TURING_VARIANT(NAME, ...) {#NAME, Family::Turing, turingFeatures, {__VA_ARGS__}},
 #define FLASHRT_BACKWARD_VARIANT(NAME, ...)                                                        \
-  {#NAME "_dq", #NAME "_dkv", #NAME "_dbias", Family::Ampere, {__VA_ARGS__}},
+  {#NAME "_dq", #NAME "_dkv", Family::Ampere, {__VA_ARGS__}},
+#define FLASHRT_BIAS_GRADIENT(NAME, ...) {#NAME "_dbias", {__VA_ARGS__}},
 // clang-format off
 constexpr Variant forwardTable[] = {
     FLASHRT_HOPPER_TILINGS(FLASHRT_HOPPER_VARIANT)
@@ -34,8 +37,10 @@ constexpr Variant forwardTable[] = {
     {"plain", Family::Plain, plainFeatures, kPlainTiling}};
 constexpr BackwardVariant backwardTable[] = {
     FLASHRT_BACKWARD_TILINGS(FLASHRT_BACKWARD_VARIANT)
-    {"plain_dq", "plain_dkv", "plain_dbias", Family::Plain,
+    {"plain_dq", "plain_dkv", Family::Plain,
      {kPlainTiling.keyWidth, kPlainTiling.keys, kPlainTiling.rows}}};
+constexpr std::pair<const char *, BackwardTiling> biasGradientTable[] = {
+    FLASHRT_BIAS_GRADIENT_TILINGS(FLASHRT_BIAS_GRADIENT)};
 // clang-format on
 
 /// In shared memory, a row of 16-bit elements takes whole panels.
@@ -87,7 +92,13 @@ int Variant::sharedBytes() const {
     return kPlainSharedBytes;
   const int stage = tiling.keys * (rowBytes(tiling.keyWidth) + rowBytes(tiling.valueWidth));
   return tiling.rows * rowBytes(tiling.keyWidth) + tiling.stages * stage +
-         (tiling.general ? 0 : kControlBytes);
+         (family == Family::Turing ? 0 : kControlBytes);
+}
+
+int Variant::residentBlocks(SharedMemory shared) const {
+  const int byRegisters = tiling.blocks > 0 ? tiling.blocks : 8 / tiling.warps;
+  const int reserved = family == Family::Turing ? 0 : kDriverBytes;
+  return std::max(std::min(byRegisters, shared.perMultiprocessor / (sharedBytes() + reserved)), 1);
 }
 
 bool Variant::takes(const ProblemKind &kind, Target target, SharedMemory shared) const {
@@ -100,21 +111,29 @@ bool Variant::takes(const ProblemKind &kind, Target target, SharedMemory shared)
 }
 
 bool Variant::lacksRoomToPay(SharedMemory shared) const {
-  return family == Family::Ampere && !tiling.general &&
-         2 * (sharedBytes() + kDriverBytes) > shared.perMultiprocessor;
+  return family == Family::Ampere && !tiling.general && tiling.warps * residentBlocks(shared) < 8;
+}
+
+/// The first that is wide enough. Its tiles take as much shared memory as this variant's own.
+const char *BackwardVariant::gradBias() const {
+  if (family == Family::Plain)
+    return "plain_dbias";
+  return std::ranges::find_if(biasGradientTable,
+                              [&](const auto &row) { return row.second.width >= tiling.width; })
+      ->first;
 }
 
 int BackwardVariant::rowSharedBytes() const {
   if (family == Family::Plain)
     return kPlainSharedBytes;
-  return 2 * (kBackwardRows + tiling.keys) * rowBytes(tiling.width);
+  return 2 * (kBackwardRows + tiling.keys) * rowBytes(tiling.width) + kControlBytes;
 }
 
 int BackwardVariant::keySharedBytes() const {
   if (family == Family::Plain)
     return kPlainSharedBytes;
   return 2 * (tiling.walkedRows + tiling.keys) * rowBytes(tiling.width) +
-         tiling.walkedRows * rowBytes(2 * tiling.keys);
+         tiling.walkedRows * rowBytes(2 * tiling.keys) + kControlBytes;
 }
 
 bool BackwardVariant::takes(const ProblemKind &kind, Target target) const {

@@ -29,19 +29,27 @@ struct Variant {
 
   int sharedBytes() const;
 
+  /// How many of its blocks a multiprocessor runs at once.
+  int residentBlocks(SharedMemory shared) const;
+
+  /// With fewer registers for each thread it would hang; 0 if any number will do.
+  int leastRegisters() const { return family == Family::Hopper ? tiling.allRegisters() : 0; }
+
   /// Whether it can run such a problem, given rows that are aligned as its family needs.
   bool takes(const ProblemKind &kind, Target target, SharedMemory shared) const;
 
-  /// A tall tiling needs a second block on its multiprocessor, whose products hide its softmax.
+  /// A tall tiling of four warps needs a second block on its multiprocessor, whose products hide
+  /// its softmax.
   bool lacksRoomToPay(SharedMemory shared) const;
 };
 
 struct BackwardVariant {
   const char *gradQuery; ///< The names of its kernels.
   const char *gradKeyValue;
-  const char *gradBias;
   Family family;
   BackwardTiling tiling;
+
+  const char *gradBias() const;
 
   int rowSharedBytes() const; ///< Of the kernels for dQ and the bias.
   int keySharedBytes() const;

@@ -24,6 +24,8 @@ A fault in a kernel ends the command with status 70.
   --seed N             vary the order in which warps run (0, the default, is index order)
   --multiprocessors N  report N multiprocessors instead of the card's own number
   --driver-version N   report this version of CUDA, as in 12080 for 12.8, instead of 13.0
+  --registers N        act as if ptxas had given each thread of a kernel with launch bounds N
+  --worst-rounding     truncate in tensor cores, and put ex2 and rcp at their worst permitted error
   --stats              print each kernel's counts when the command ends
   --stats-json FILE    write them to FILE as JSON
   --lenient            allow uncalibrated forms, and two liberties that Triton takes with wgmma
@@ -82,6 +84,8 @@ int main(int argc, char **argv) {
                             {"seed", required_argument, nullptr, 's'},
                             {"multiprocessors", required_argument, nullptr, 'm'},
                             {"driver-version", required_argument, nullptr, 'd'},
+                            {"registers", required_argument, nullptr, 'r'},
+                            {"worst-rounding", no_argument, nullptr, 'w'},
                             {"stats", no_argument, nullptr, 'p'},
                             {"stats-json", required_argument, nullptr, 'j'},
                             {"lenient", no_argument, nullptr, 'l'},
@@ -102,6 +106,12 @@ int main(int argc, char **argv) {
       break;
     case 'd':
       setNumber(kDriverVersionVariable, "--driver-version", optarg);
+      break;
+    case 'r':
+      setNumber(kRegistersVariable, "--registers", optarg);
+      break;
+    case 'w':
+      setenv(kWorstRoundingVariable, "1", 1);
       break;
     case 'p':
       setenv(kStatsVariable, "1", 1);

@@ -2,6 +2,7 @@
 #ifndef FLASHRT_CUDA_KERNELS_ARGUMENTS_H
 #define FLASHRT_CUDA_KERNELS_ARGUMENTS_H
 
+#include "Splits.h"
 #include "common/Problem.h"
 
 namespace flashrt::cuda {
@@ -52,15 +53,31 @@ struct alignas(8) RowStats {
   float mass;
 };
 
-/// A block takes at least this many keys when a range is split.
-constexpr int kMinSplitKeys = 256;
-
-/// The results of blocks that each took one part of the keys, as they lie in the workspace.
+/// The results of blocks that each took one part of an item's keys, as they lie in the workspace.
+///
+/// A launch has `wholeBlocks` blocks that each take a whole item, and then one for each slot:
+///
+///   who splits   wholeBlocks   slots
+///   nobody       the items     0
+///   the host     0             `splits` for each item
+///   the card     the items     as many as SplitRule can use; blocks that are not needed leave
 struct Partials {
-  int splits;      ///< If 1, blocks write the output themselves.
+  int wholeBlocks;
+  int slots;
+  int splits; ///< 1 unless the host splits.
+  /// [batch + 1], if the card splits: where each sequence's slots begin. They are shared equally
+  /// among its stacks, and a sequence that has none is not split.
+  int *firstSlots;
+  SplitRule rule;
+
+  int rows;        ///< Of a slot.
   int pitch;       ///< The value width, rounded up to be even.
-  float *sums;     ///< [row, split, pitch]: not yet divided by the mass; unset where that is 0.
-  RowStats *stats; ///< [row, split]
+  float *sums;     ///< [slot, row, pitch]: not yet divided by the mass; unset where that is 0.
+  RowStats *stats; ///< [slot, row]
+
+  FLASHRT_HOST_DEVICE int64_t placeOf(int slot, int row) const {
+    return int64_t{slot} * rows + row;
+  }
 };
 
 constexpr int kMergeWarps = 4;
@@ -79,6 +96,11 @@ struct KeyLayout {
   Divisor pageSize;
   uint32_t lastPage;
   int64_t pageIdStride;
+
+  /// Where a key lies within its page.
+  FLASHRT_HOST_DEVICE int slotOf(int key) const {
+    return paged ? key - pageSize.quotient(key) * pageSize.value : key;
+  }
 };
 
 /// Under a penalty: the greatest norm of a key that may be hidden, in each part of the keys.
@@ -90,15 +112,47 @@ struct KeyNorms {
   int parts;
 };
 
+/// What padding, segments and the boolean mask make of each square of 64 queries and 64 keys. An
+/// axis along which nothing varies has one element, so there is one map for each distinct mask.
+struct TileMap {
+  static constexpr int kSide = 64;
+  /// A cell has both if it is partial. It leaves out keys that are beyond its queries' sight.
+  static constexpr uint32_t kSomeVisible = 1, kSomeHidden = 2;
+  static constexpr int kCellsPerWarp = 4, kWarps = 4; ///< Of the kernel that fills it.
+
+  uint8_t *cells; ///< [sequence, head, row, column]; null if there is no map.
+  int sequences;
+  int heads;
+  int rows;
+  int columns; ///< A multiple of kCellsPerWarp.
+  bool variesByQuery;
+
+  FLASHRT_HOST_DEVICE int warpsPerRow() const { return columns / kCellsPerWarp; }
+  FLASHRT_HOST_DEVICE int rowOf(unsigned query) const { return variesByQuery ? query / kSide : 0; }
+  FLASHRT_HOST_DEVICE int columnOf(unsigned key) const { return key / kSide; }
+
+  /// The host has checked that the count of cells fits 31 bits.
+  FLASHRT_HOST_DEVICE uint8_t *rowAt(int b, int head, int row) const {
+    const int plane = (sequences > 1 ? b : 0) * heads + (heads > 1 ? head : 0);
+    return cells + unsigned((plane * rows + row) * columns);
+  }
+};
+
 struct Arguments {
   Problem problem;
   Schedule schedule;
+  Divisor headsPerKvHead; ///< At least 1, even without query heads.
   Partials partials;
   KeyLayout keyLayout;
   KeyNorms keyNorms;
-  float capRate;       ///< 2 log2(e) / cap.
-  float inverseCap;    ///< Finite and not zero, whatever the cap.
-  bool rowsAreAligned; ///< Whether rows of Q and K can be read 16 bytes at a time.
+  TileMap tileMap;
+  float capRate;        ///< 2 log2(e) / cap.
+  float inverseCap;     ///< Finite and not zero, whatever the cap.
+  int biasBytes;        ///< Of one element.
+  bool rowsAreAligned;  ///< Whether rows of Q and K can be read 16 bytes at a time.
+  bool biasIsWide;      ///< The same of the bias.
+  bool maskIsWide;      ///< The same of the boolean mask.
+  bool masksByOperands; ///< Whether there is padding, segments or a mask.
   /// Whether an earlier launch has left the output and lse, so that only work items with a row that
   /// is not clear have anything to do.
   bool rechecks;
@@ -110,8 +164,9 @@ struct alignas(16) RowTerms {
   static constexpr uint32_t kOverAllKeys = 1;  ///< Its hidden keys score as `empty_rows` says.
   static constexpr uint32_t kIgnoresQuery = 2; ///< No key with a weight has a score that reads Q.
   static constexpr uint32_t kWeightless = 4;   ///< No key has a weight.
+  static constexpr uint32_t kFarOrigin = 8;    ///< See kNearOrigin.
 
-  float origin;
+  float origin; ///< Zero unless it is far.
   float exponent;
   float delta; ///< dO . O, less the gradient of lse.
   uint32_t flags;
@@ -133,6 +188,7 @@ struct alignas(128) TensorMap {
 struct HopperArguments : Arguments {
   /// Counts the items that blocks have taken after their first. Null if there is a block for each.
   int *itemsTaken;
+  int keysPerCopy; ///< A tile of paged keys takes several copies, each within one page.
   TensorMap queryMap;
   TensorMap keyMap;
   TensorMap valueMap;

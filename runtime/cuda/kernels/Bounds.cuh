@@ -73,9 +73,9 @@ FLASHRT_DEVICE float greatestKeyNorm(const WorkItem &work, KeySpan keys) {
 #pragma unroll 1
   for (int first = keys.begin; first < keys.end; first += blockDim.x / 4) {
     const int key = first + threadIdx.x / 4;
-    const int end = key < keys.end && hideable.has(key) ? keys.end : 0;
-    const char *row =
-        source.keys(args.keyLayout).at(key, end, source.pageOf(args.keyLayout, key, end));
+    const int page = source.pageOf(args.keyLayout, key, keys.end);
+    const bool counts = key < keys.end && hideable.has(key);
+    const char *row = counts ? source.keys(args.keyLayout).at(key, page) : nullptr;
     greatest = maxOrNan(greatest, normOf(args, args.problem.key, row));
   }
   greatest = warpMaxOrNan(greatest);
@@ -153,8 +153,9 @@ public:
 
   /// After a pass over the visible keys, which has rounded its scores: the rows in which a hidden
   /// key may have a weight.
-  FLASHRT_DEVICE RowSet rowsOverAllKeys(const Softmax<kHeight> &softmax, const WorkItem &work,
-                                        int firstRow) const {
+  template <bool kExact>
+  FLASHRT_DEVICE RowSet rowsOverAllKeys(const Softmax<kHeight, kExact> &softmax,
+                                        const WorkItem &work, int firstRow) const {
     const Problem &problem = work.args.problem;
     return RowSet::where<kHeight>(work, firstRow, [&](int r) {
       const RowStats stats = softmax.stats(r);

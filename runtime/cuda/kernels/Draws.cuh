@@ -19,15 +19,12 @@ struct Kept {
 /// not stacked, and tiles begin at multiples of 16 rows and keys.
 class Draws {
 public:
-  FLASHRT_DEVICE explicit Draws(const Problem &problem)
-      : problem(problem), key(on() ? dropoutOf(problem).key : philox::Key{}) {}
+  FLASHRT_DEVICE explicit Draws(const Problem &problem, bool applies = true)
+      : problem(problem), drops(applies && problem.dropout > 0),
+        key(drops ? dropoutOf(problem).key : philox::Key{}) {}
 
-  FLASHRT_DEVICE bool on() const { return problem.dropout > 0; }
+  FLASHRT_DEVICE bool on() const { return drops; }
   FLASHRT_DEVICE float keptScale() const { return fastReciprocal(1 - problem.dropout); }
-
-  FLASHRT_DEVICE KeySpan aligned(KeySpan span) const {
-    return on() && !span.empty() ? KeySpan{span.begin & ~15, span.end} : span;
-  }
 
   template <int kKeys>
   FLASHRT_DEVICE Kept draw(const WorkItem &work, int firstRow, int firstKey) const {
@@ -55,6 +52,7 @@ public:
 
 private:
   const Problem &problem;
+  const bool drops;
   const philox::Key key;
 };
 

@@ -43,10 +43,10 @@ FLASHRT_DEVICE float rowValue(const WorkItem &work, const flashrt_view &view, Ro
 
 /// Divides a warp's sums by their mass, and stores the lse of the chosen rows. A `mean` row has
 /// seen no key, whatever its statistics say.
-template <int kHeight, int kWidth>
-FLASHRT_DEVICE void normalize(Fragment<kHeight, kWidth> &sums, const Softmax<kHeight> &softmax,
-                              const WorkItem &work, int firstRow, RowSet chosen,
-                              bool mean = false) {
+template <int kHeight, int kWidth, bool kExact>
+FLASHRT_DEVICE void normalize(Fragment<kHeight, kWidth> &sums,
+                              const Softmax<kHeight, kExact> &softmax, const WorkItem &work,
+                              int firstRow, RowSet chosen, bool mean = false) {
 #pragma unroll
   for (int r = 0; r < kHeight / 8; ++r) {
     const Row row = work.row(firstRow + fragmentRow(r));
@@ -62,11 +62,11 @@ FLASHRT_DEVICE void normalize(Fragment<kHeight, kWidth> &sums, const Softmax<kHe
   }
 }
 
-/// Leaves one split's sums, whose columns begin at `firstColumn`, for the merge.
-template <int kHeight, int kWidth>
+/// Leaves one part's sums, whose columns begin at `firstColumn`, for the merge.
+template <int kHeight, int kWidth, bool kExact>
 FLASHRT_DEVICE void storePartial(const Fragment<kHeight, kWidth> &sums,
-                                 const Softmax<kHeight> &softmax, const WorkItem &work,
-                                 int firstRow, int firstColumn, int split) {
+                                 const Softmax<kHeight, kExact> &softmax, const WorkItem &work,
+                                 int firstRow, int firstColumn) {
   const Partials &partials = work.args.partials;
 #pragma unroll
   for (int r = 0; r < kHeight / 8; ++r) {
@@ -74,11 +74,11 @@ FLASHRT_DEVICE void storePartial(const Fragment<kHeight, kWidth> &sums,
     const int index = firstRow + fragmentRow(r);
     if (index >= work.rows)
       continue;
-    const int64_t slot = work.serial(work.row(index)) * partials.splits + split;
+    const int64_t place = partials.placeOf(work.slot, index);
     const int column = firstColumn + fragmentColumn(0);
     if (column == 0)
-      partials.stats[slot] = stats;
-    float *target = partials.sums + slot * partials.pitch + column;
+      partials.stats[place] = stats;
+    float *target = partials.sums + place * partials.pitch + column;
     const int remaining = stats.mass == 0 ? 0 : partials.pitch - column;
 #pragma unroll
     for (int c = 0; c < kWidth / 4; c += 2)

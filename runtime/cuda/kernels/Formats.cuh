@@ -30,6 +30,8 @@ FLASHRT_DEVICE void withFormat(flashrt_dtype dtype, Visit visit) {
     visit(HalfFormat<Element::f16>{});
   else if (dtype == FLASHRT_BF16)
     visit(HalfFormat<Element::bf16>{});
+  else
+    __builtin_unreachable(); // Or what `visit` sets would count as live through a whole loop.
 }
 
 /// The element that lies `offset` elements past `base`, in memory that no kernel is writing.

@@ -1,97 +1,86 @@
-// The forward main loop. An engine supplies the two products and the copies that feed them:
+// The forward pass, after FlashAttention-2. An engine supplies the two products and the copies that
+// feed them:
 //
-//   start(keys, readsPadding)    begins a pass over a span of keys; unless it reads padding, the
-//                                values that `key_valid` hides count as zeros;
-//   score(tile, key, active)     computes Q . K^T for the tile at `key`, if the warp is active,
-//                                and readies that tile of V; the whole block calls it;
-//   accumulate(sums, weights)    adds weights . V;
-//   recallWork()                 gives the work item again, wherever the engine has kept it;
-//   store(sums, target)          writes the warp's row l where lane l says, unless that is null.
+//   start(step)                      begins a pass at this tile;
+//   score(tile, step, next, active)  computes Q . K^T if the warp is active, and readies that tile
+//                                    of V; the whole block calls it;
+//   accumulate(sums, weights)        adds weights . V;
+//   store(sums, target)              writes the warp's row l where lane l says, unless that is
+//   null.
 #ifndef FLASHRT_CUDA_KERNELS_FORWARD_CUH
 #define FLASHRT_CUDA_KERNELS_FORWARD_CUH
 
-#include "Bounds.cuh"
 #include "Draws.cuh"
 #include "HiddenScores.cuh"
-#include "Tilings.h"
+#include "Passes.cuh"
+#include "Shares.cuh"
 
 namespace flashrt::cuda {
 
-/// Block (x, y) computes work item x over part y of its keys.
+/// The main loop: one pass of a warp's rows over the work item's keys.
+template <class Engine, class Rule, int kRows = Engine::kWarpRows, int kKeys = Engine::kKeys>
+FLASHRT_DEVICE void attend(Fragment<kRows, Engine::kValueWidth> &sums,
+                           Softmax<kRows, Engine::kExact> &softmax, Engine &engine,
+                           const typename Engine::Recall &recall, const Rule &rule,
+                           const Draws &draws, int firstRow, bool hasRows) {
+  KeyWalk<kKeys> walk;
+  Step step = walk.first(recall());
+  if (step)
+    engine.start(step);
+#pragma unroll 1
+  for (Step next; step; step = next) {
+    next = walk.after(step, recall);
+    const bool active = hasRows && reaches<kRows, kKeys>(step, firstRow, recall);
+    Fragment<kRows, kKeys> tile;
+    engine.score(tile, step, next, active);
+    if (!active)
+      continue;
+    makeScores(tile, rule, recall, firstRow, step);
+    softmax.absorb(tile, sums);
+    if constexpr (Engine::kGeneral)
+      if (draws.on())
+        drop(tile, draws.draw<kKeys>(recall(), firstRow, step.position()));
+    engine.accumulate(sums, tile);
+  }
+  if (Engine::kGeneral && draws.on())
+    sums.transform([scale = draws.keptScale()](float sum, int, int) { return sum * scale; });
+}
+
 template <class Engine>
 FLASHRT_DEVICE void forward(const Arguments &args) {
   constexpr int kRows = Engine::kWarpRows;
-  constexpr int kKeys = Engine::kKeys;
-  constexpr bool kGeneral = Engine::kGeneral;
-
   const Problem &problem = args.problem;
-  const WorkItem work(args);
+  const Share share = Share::ofBlock(args, blockIdx.x);
+  WorkItem work(args, share.place);
   if (work.rows == 0)
     return;
   const int firstRow = warpIndex() * kRows;
-  const bool finishesRows = kGeneral && args.partials.splits == 1;
-  const Bounds<kRows> bounds = finishesRows ? Bounds<kRows>(work, firstRow) : Bounds<kRows>();
-  if (kGeneral && args.rechecks && !bounds.doubtfulRows(work, firstRow).anyInBlock())
+  Passes<kRows, Engine::kGeneral> passes(work, firstRow);
+  if (passes.areNeedless(work))
     return;
-  const Draws draws(problem);
-  Engine engine(work, firstRow);
 
-  // A block with rows that are not clear runs again over all the keys, and stores only those rows.
-  // A tall tiling, or a block with a part of the keys, leaves that to a launch that rechecks.
-  RowSet chosen = RowSet::all<kRows>(work, firstRow);
-  for (bool again = false; !again || chosen.anyInBlock(); again = true) {
-    KeySpan keys = work.allKeys();
-    if (!again) {
-      keys = kGeneral ? draws.aligned(work.keysInSight()) : work.keysInSight();
-      keys = keys.part(blockIdx.y, args.partials.splits, kKeys);
-      keys = kGeneral ? draws.aligned(withoutPadding(work, keys)) : keys;
-    }
-    const bool mean = again && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
-    const bool drops = kGeneral && draws.on() && !mean;
-    const bool idle = again && !chosen.anyInWarp();
-    const ScoreRule<kGeneral, Engine::kExact> rule(args, again);
-    const Mask<kRows, kKeys, kGeneral> mask(work, firstRow, idle ? 0 : keys.end, again);
-    Softmax<kRows> softmax(rule.unit());
+  work.keys = withoutPadding(work, work.keysInSight().part(share.part, share.parts, Engine::kKeys));
+  typename Engine::Recall recall(work);
+  Engine engine(recall, firstRow);
+  while (true) {
+    const ScoreRule<Engine::kGeneral, Engine::kExact> rule(args, passes.isSecond());
+    const Draws draws(problem, Engine::kGeneral && !passes.averages());
+    Softmax<kRows, Engine::kExact> softmax(rule.unit());
     Fragment<kRows, Engine::kValueWidth> sums{};
+    attend(sums, softmax, engine, recall, rule, draws, firstRow, passes.warpHasRows());
 
-    if (!keys.empty())
-      engine.start(keys, again);
-#pragma unroll 1
-    for (int key = keys.begin; key < keys.end; key += kKeys) {
-      const bool active = mask.reaches(key);
-      Fragment<kRows, kKeys> tile;
-      engine.score(tile, key, active);
-      if (!active)
-        continue;
-      rule.scaleAndCap(tile);
-      if constexpr (kGeneral)
-        finishScores(tile, rule, mask, work, key);
-      else if (mask.cuts(key))
-        mask.apply(tile, engine.recallWork(), key);
-      softmax.absorb(tile);
-      softmax.rescale(sums);
-      if constexpr (kGeneral)
-        if (drops)
-          drop(tile, draws.draw<kKeys>(work, firstRow, key));
-      engine.accumulate(sums, tile);
-    }
-    if (drops)
-      sums.transform([scale = draws.keptScale()](float sum, int, int) { return sum * scale; });
-
-    const WorkItem done = engine.recallWork();
-    // Hoisted out of this loop, what follows from the row would be spilled.
-    const int ownRow = kGeneral ? unhoisted(firstRow) : firstRow;
-    if (args.partials.splits > 1)
-      return storePartial(sums, softmax, done, ownRow, engine.firstColumn(), blockIdx.y);
-    if (!kGeneral) // The same rows as before, which is cheaper than to remember them.
-      chosen = RowSet::all<kRows>(done, ownRow);
-    normalize(sums, softmax, done, ownRow, engine.firstColumn() == 0 ? chosen : RowSet{}, mean);
+    const WorkItem done = recall();
+    const int ownRow =
+        unhoisted(firstRow); // Or what follows from it would be held through the loop.
+    if (int(blockIdx.x) >= args.partials.wholeBlocks)
+      return storePartial(sums, softmax, done, ownRow, engine.firstColumn());
+    const RowSet rows = passes.rows(done);
+    normalize(sums, softmax, done, ownRow, engine.firstColumn() == 0 ? rows : RowSet{},
+              passes.averages());
     char *target = done.address(problem.output, done.row(ownRow + laneIndex()), engine.bytes());
-    engine.store(sums, chosen.hasLaneRow() ? target : nullptr);
-
-    if (!kGeneral || again || !problem.weighsHiddenKeys())
+    engine.store(sums, rows.hasLaneRow() ? target : nullptr);
+    if (!passes.repeat(softmax, recall, /*readsPadding=*/true))
       return;
-    chosen = bounds.rowsOverAllKeys(softmax, work, ownRow);
   }
 }
 

@@ -25,7 +25,23 @@ FLASHRT_DEVICE float quadSum(float x) {
   return x + __shfl_xor_sync(kAllLanes, x, 2);
 }
 
-FLASHRT_DEVICE float warpSum(float x) {
+/// Word i of the quad's lane t changes places with word t of its lane i.
+FLASHRT_DEVICE void transposeInQuad(uint32_t (&words)[4]) {
+  const int lane = laneIndex();
+#pragma unroll
+  for (int trade = 0; trade < 4; ++trade) { // First between neighbours, then between twos.
+    const int distance = trade < 2 ? 1 : 2;
+    uint32_t &low = words[trade < 2 ? 2 * trade : trade - 2];
+    uint32_t &high = (&low)[distance];
+    const bool isHigh = lane & distance;
+    const uint32_t received = __shfl_xor_sync(kAllLanes, isHigh ? low : high, distance);
+    low = isHigh ? received : low;
+    high = isHigh ? high : received;
+  }
+}
+
+template <class Number>
+FLASHRT_DEVICE Number warpSum(Number x) {
 #pragma unroll
   for (int distance = 16; distance > 0; distance /= 2)
     x += __shfl_xor_sync(kAllLanes, x, distance);
@@ -47,6 +63,14 @@ struct Fragment {
 #pragma unroll
       for (int c = 0; c < kColumns; ++c)
         at[r][c] = function(at[r][c], r, c);
+  }
+
+  /// For the branch of a warp that skips a product. Left unset there, the last step's elements
+  /// would count as live through all of a loop; and plain zeros would be set ahead of the branch.
+  FLASHRT_DEVICE void discard() {
+#pragma unroll
+    for (int index = 0; index < kRows * kColumns; ++index)
+      asm volatile("mov.b32 %0, 0;" : "=f"(at[index / kColumns][index % kColumns]));
   }
 
   /// Writes the matrix to rows that lie an even `pitch` apart.

@@ -3,7 +3,7 @@
 #ifndef FLASHRT_CUDA_KERNELS_GRADBIAS_CUH
 #define FLASHRT_CUDA_KERNELS_GRADBIAS_CUH
 
-#include "ScoreGradients.cuh"
+#include "GradQuery.cuh"
 
 namespace flashrt::cuda {
 
@@ -30,30 +30,26 @@ struct BiasAxis {
 template <class Engine, class Gradients>
 FLASHRT_DEVICE void addScoreGradients(Fragment<kGradientRows, Engine::kKeys> &sums,
                                       const BackwardArguments &args, const Gradients &gradients,
-                                      const WorkItem &work, BiasAxis axis) {
+                                      WorkItem work, BiasAxis axis) {
   constexpr int kKeys = Engine::kKeys;
   const int firstRow = warpIndex() * kGradientRows;
   const LaneTerms terms = LaneTerms::load(args, work, firstRow);
   const RowSet overAllKeys = terms.with(RowTerms::kOverAllKeys);
-  const bool reachesAll = args.problem.scoresHiddenKeys() && overAllKeys.anyInBlock();
-  const KeySpan seen = reachesAll ? work.allKeys() : work.keysInSight();
-  const KeySpan keys = KeySpan{seen.begin / kKeys * kKeys, seen.end}.within({axis.begin, axis.end});
-  if (keys.empty())
+  work.overAllKeys = args.problem.scoresHiddenKeys() && overAllKeys.anyInBlock();
+  work.readsPadding = true;
+  work.keys =
+      (work.overAllKeys ? work.allKeys() : work.keysInSight()).within({axis.begin, axis.end});
+  if (work.keys.empty())
     return;
-  const Mask<kGradientRows, kKeys, true> mask(work, firstRow, keys.end, overAllKeys.anyInWarp());
-  Engine engine(work, firstRow);
-  engine.start(keys, /*withPadding=*/true);
-#pragma unroll 1
-  for (int key = keys.begin; key < keys.end; key += kKeys) {
-    const bool active = mask.reaches(key);
-    TilePair<kKeys> tiles;
-    engine.multiply(tiles, key, active);
-    if (!active)
-      continue;
-    gradients.differentiate(tiles, terms, mask, work, firstRow, key);
-    gradients.weigh(tiles, terms);
-    sums.transform([&](float sum, int r, int c) { return sum + tiles.grads.at[r][c]; });
-  }
+  const typename Engine::Recall recall(work);
+  Engine engine(recall, firstRow);
+  forEachKeyTile(engine, recall, gradients, terms, firstRow, firstRow < work.rows,
+                 overAllKeys.anyInWarp() ? TileClass::kCutAnyhow : 0, [&](TilePair<kKeys> &tiles) {
+                   gradients.weigh(tiles, terms, /*flagged=*/true);
+                   gradients.clearWeightless(tiles, terms);
+                   sums.transform(
+                       [&](float sum, int r, int c) { return sum + tiles.grads.at[r][c]; });
+                 });
   __syncthreads(); // Every warp is done with shared memory.
 }
 

@@ -2,19 +2,45 @@
 // loop with dS for weights and K for values. A row engine supplies:
 //
 //   dot(output, gradOutput)       this lane's part of the product of two rows in global memory;
-//   start(keys, readsPadding)     begins a pass over a span of keys; unless it reads padding, the
-//                                 keys that `key_valid` hides count as zeros;
-//   multiply(tiles, key, active)  computes Q . K^T and dO . V^T for the tile at `key`, if the warp
-//                                 is active; the whole block calls it;
+//   start(step)                   begins a pass at this tile;
+//   multiply(tiles, starts, step, next, active)
+//                                 computes Q . K^T, and dO . V^T on top of `starts`, if the warp is
+//                                 active; the whole block calls it;
 //   accumulate(sums, grads)       adds dS . K;
 //   store(sums, target)           writes the warp's row l where lane l says, unless that is null.
 #ifndef FLASHRT_CUDA_KERNELS_GRADQUERY_CUH
 #define FLASHRT_CUDA_KERNELS_GRADQUERY_CUH
 
-#include "Bounds.cuh"
+#include "Passes.cuh"
 #include "ScoreGradients.cuh"
 
 namespace flashrt::cuda {
+
+/// Takes a warp's rows over the work item's keys, and calls `use(tiles)` with each tile's scores
+/// and dS / P. Every tile is taken to have `forcedCuts`.
+template <class Engine, class Gradients, class Use>
+FLASHRT_DEVICE void forEachKeyTile(Engine &engine, const typename Engine::Recall &recall,
+                                   const Gradients &gradients, const LaneTerms &terms, int firstRow,
+                                   bool hasRows, int forcedCuts, Use use) {
+  constexpr int kKeys = Engine::kKeys;
+  const RowStarts starts = gradients.startsOf(terms);
+  KeyWalk<kKeys> walk;
+  Step step = walk.first(recall());
+  if (step)
+    engine.start(step);
+#pragma unroll 1
+  for (Step next; step; step = next) {
+    next = walk.after(step, recall);
+    const bool active = hasRows && reaches<kGradientRows, kKeys>(step, firstRow, recall);
+    TilePair<kKeys> tiles;
+    engine.multiply(tiles, starts, step, next, active);
+    if (!active)
+      continue;
+    const TilePlace place{firstRow, step.position(), {step.kind().bits | forcedCuts}};
+    gradients.differentiate(tiles, terms, recall, place);
+    use(tiles);
+  }
+}
 
 /// Block x computes work item x.
 template <class Engine>
@@ -23,59 +49,55 @@ FLASHRT_DEVICE void gradQuery(const BackwardArguments &args) {
   constexpr int kKeys = Engine::kKeys;
 
   const Problem &problem = args.problem;
-  const WorkItem work(args);
-  if (work.rows == 0)
+  WorkItem item(args, blockIdx.x);
+  if (item.rows == 0)
     return;
   const int firstRow = warpIndex() * kRows;
   const ScoreGradients<kKeys, Engine::kExact, /*kPastCap=*/true> gradients{args};
-  const Bounds<kRows> bounds(work, firstRow);
-  Engine engine(work, firstRow);
+  Passes<kRows, true> passes(item, firstRow);
+  item.keys = withoutPadding(item, item.keysInSight());
+  typename Engine::Recall recall(item);
+  Engine engine(recall, firstRow);
 
   LaneTerms terms;
 #pragma unroll
   for (int r = 0; r < kRows / 8; ++r) {
-    const Row row = work.row(firstRow + fragmentRow(r));
-    const float part = engine.dot(work.address(problem.output, row, engine.bytes()),
-                                  work.address(problem.grad_output, row, engine.bytes()));
-    terms.at[r].delta = quadSum(part) - rowValue(work, problem.grad_lse, row);
+    const Row row = item.row(firstRow + fragmentRow(r));
+    const float part = engine.dot(item.address(problem.output, row, engine.bytes()),
+                                  item.address(problem.grad_output, row, engine.bytes()));
+    terms.at[r].delta = quadSum(part) - rowValue(item, problem.grad_lse, row);
   }
 
-  // As in the forward pass, a block with rows that are not clear runs again, and stores only those.
   const bool penalty = problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY;
-  RowSet chosen = RowSet::all<kRows>(work, firstRow);
   RowSet seesNoKey;
-  for (bool again = false; !again || chosen.anyInBlock(); again = true) {
-    const KeySpan keys =
-        again ? work.allKeys() : gradients.draws.aligned(withoutPadding(work, work.keysInSight()));
-    const bool idle = again && !chosen.anyInWarp();
-    const Mask<kRows, kKeys, true> mask(work, firstRow, idle ? 0 : keys.end, again);
-    Softmax<kRows> softmax(gradients.rule.unit());
+  while (true) {
+    Softmax<kRows, Engine::kExact> softmax(gradients.rule.unit());
+    // Beside a large sink, the lse does not tell whether a row is the mean.
+    const bool trustsLse = problem.empty_rows != FLASHRT_EMPTY_ROWS_MEAN || !problem.sinks.data;
+    bool known = trustsLse;
 #pragma unroll
     for (int r = 0; r < kRows / 8; ++r) {
-      terms.at[r].flags = again ? RowTerms::kOverAllKeys : 0;
-      // Beside a large sink, the lse does not tell whether a row is the mean.
-      if (problem.empty_rows != FLASHRT_EMPTY_ROWS_MEAN)
-        softmax.expect(r, rowValue(work, problem.lse, work.row(firstRow + fragmentRow(r))));
+      terms.at[r].flags = passes.isSecond() ? RowTerms::kOverAllKeys : 0;
+      if (const WorkItem work = recall(); trustsLse)
+        known &=
+            softmax.expect(r, rowValue(work, problem.lse, work.row(firstRow + fragmentRow(r))));
     }
+    const bool peaksAreKnown = __all_sync(kAllLanes, known);
     Fragment<kRows, Engine::kWidth> sums{};
+    forEachKeyTile(engine, recall, gradients, terms, firstRow, passes.warpHasRows(), 0,
+                   [&](TilePair<kKeys> &tiles) {
+                     if (!peaksAreKnown) {
+                       softmax.raisePeaks(tiles.scores);
+                       softmax.rescale(sums);
+                     }
+                     softmax.weigh(tiles.scores);
+                     tiles.weighGrads();
+                     engine.accumulate(sums, tiles.grads);
+                   });
 
-    if (!keys.empty())
-      engine.start(keys, again && penalty);
-#pragma unroll 1
-    for (int key = keys.begin; key < keys.end; key += kKeys) {
-      const bool active = mask.reaches(key);
-      TilePair<kKeys> tiles;
-      engine.multiply(tiles, key, active);
-      if (!active)
-        continue;
-      gradients.differentiate(tiles, terms, mask, work, firstRow, key);
-      softmax.absorb(tiles.scores);
-      softmax.rescale(sums);
-      tiles.weighGrads();
-      engine.accumulate(sums, tiles.grads);
-    }
-
-    const bool mean = again && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
+    const WorkItem work = recall();
+    const RowSet chosen = passes.rows(work);
+    const bool mean = passes.averages();
 #pragma unroll
     for (int r = 0; r < kRows / 8; ++r) {
       const Row row = work.row(unhoisted(firstRow) + fragmentRow(r));
@@ -90,7 +112,11 @@ FLASHRT_DEVICE void gradQuery(const BackwardArguments &args) {
         const bool ignoresQuery = weightless || (seesNoKey.has(r) && !penalty);
         const uint32_t flags = terms.at[r].flags | (ignoresQuery ? RowTerms::kIgnoresQuery : 0) |
                                (weightless ? RowTerms::kWeightless : 0);
-        args.terms[work.serial(row)] = {softmax.origin(r), log2f(result.factor), delta, flags};
+        const float exponent = log2f(result.factor), shift = softmax.shift(r);
+        args.terms[work.serial(row)] =
+            Engine::kExact || fabsf(shift) > kNearOrigin
+                ? RowTerms{softmax.origin(r), exponent, delta, flags | RowTerms::kFarOrigin}
+                : RowTerms{0, exponent + shift, delta, flags};
         if (problem.grad_sinks.data)
           args.sinkTerms[work.serial(row)] = sinkWeight == 0 ? 0 : -sinkWeight * delta;
       }
@@ -102,10 +128,8 @@ FLASHRT_DEVICE void gradQuery(const BackwardArguments &args) {
     char *target =
         work.address(problem.grad_query, work.row(firstRow + laneIndex()), engine.bytes());
     engine.store(sums, chosen.hasLaneRow() ? target : nullptr);
-
-    if (again || !problem.weighsHiddenKeys())
+    if (!passes.repeat(softmax, recall, /*readsPadding=*/penalty))
       return;
-    chosen = bounds.rowsOverAllKeys(softmax, work, unhoisted(firstRow));
   }
 }
 

@@ -1,5 +1,5 @@
-// The last steps to a tile's scores in a general kernel: ALiBi and bias, masks, what `empty_rows`
-// gives a hidden key, and `score_type`.
+// The last steps to a tile's scores: ALiBi and bias, masks, and in a general kernel what
+// `empty_rows` gives a hidden key, and `score_type`.
 //
 // A hidden key scores -infinity, except in the rows that are computed over all keys:
 //
@@ -14,6 +14,8 @@
 #include "Mask.cuh"
 #include "RowSet.cuh"
 #include "Scores.cuh"
+
+#include <math_constants.h>
 
 namespace flashrt::cuda {
 
@@ -35,65 +37,96 @@ FLASHRT_DEVICE Columns withoutKeysHiddenByBias(Columns visible, const WorkItem &
   return visible;
 }
 
-/// Turns scaled and capped products into scores. The rows in `overAllKeys` follow the table above.
-/// If the mask cuts the tile, calls `onCut(r, visible, hidden)` for each of the lane's rows, with
-/// the columns that keep their own scores and those that are given one. Under `mean` all are given.
-template <int kRows, int kKeys, bool kExact, class OnCut>
-FLASHRT_DEVICE void finishScores(Fragment<kRows, kKeys> &tile, const ScoreRule<true, kExact> &rule,
-                                 const Mask<kRows, kKeys, true> &mask, const WorkItem &work,
-                                 int firstKey, RowSet overAllKeys, OnCut onCut) {
-  using Tile = Fragment<kRows, kKeys>;
+/// Gives a row's hidden keys the scores of the table above, but for fill_then_bias, whose scores
+/// they have already. Returns those keys, and takes from `visible` any that lose their own scores.
+template <int kColumns>
+FLASHRT_DEVICE Columns scoreHiddenKeys(float (&scores)[kColumns], Columns &visible,
+                                       const WorkItem &work, int index, int firstKey) {
   const Problem &problem = work.args.problem;
-  const flashrt_empty_rows kind = problem.empty_rows;
-  const bool cuts = mask.cuts(firstKey);
-  if (!cuts && rule.leavesProducts())
-    return;
+  const bool mean = problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
+  const bool penalty = problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY;
+  if (mean)
+    visible = withoutKeysHiddenByBias<kColumns>(visible, work, work.row(index), firstKey);
+  const Columns hidden = columnsBelow<4 * kColumns>(work.keys.end, firstKey) & ~visible;
+  visible = mean ? 0 : visible;
+  if (problem.empty_rows != FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS) {
+#pragma unroll
+    for (int c = 0; c < kColumns; ++c)
+      if (hidden & 1U << c)
+        scores[c] = (penalty ? scores[c] : 0) + (mean ? 0 : problem.hidden_score);
+  }
+  return hidden;
+}
 
-  Columns visible[Tile::kRows] = {};
-  if (cuts) {
-    mask.forEachRow(work, firstKey, [&](int r, Columns columns) { visible[r] = columns; });
-    if (mask.overAllKeys && kind == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS)
+/// Turns scaled and capped products into scores. The rows in `overAllKeys` follow the table above,
+/// and a tile that has one must be cut anyhow. In a partial tile this calls `onCut(r, visible,
+/// hidden)` for each of the lane's rows, with the columns that keep their own scores and those that
+/// are given one. Under `mean` all are given.
+template <int kRows, int kKeys, bool kExact, class Recall, class OnCut>
+FLASHRT_DEVICE void finishScores(Fragment<kRows, kKeys> &tile, const ScoreRule<true, kExact> &rule,
+                                 const Recall &recall, TilePlace place, RowSet overAllKeys,
+                                 OnCut onCut) {
+  const Problem &problem = recall.args.problem;
+  const bool cut = place.kind.has(TileClass::kCutAnyhow);
+  Mask<kRows, kKeys> mask{};
+  if (cut) {
+    mask = mask.of(recall(), place);
+    if (rule.overAllKeys && problem.empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS)
       tile.transform([&](float product, int r, int c) {
-        return visible[r] & 1U << c ? product : problem.hidden_score;
+        return mask.visible[r] & 1U << c ? product : problem.hidden_score;
       });
   }
-  rule.addTerms(tile, work, mask.firstRow, firstKey);
+  if (rule.hasTerms())
+    rule.addTerms(tile, recall(), place.firstRow, place.firstKey);
 
-  if (cuts) {
+  if (cut) {
 #pragma unroll
-    for (int r = 0; r < Tile::kRows; ++r) {
+    for (int r = 0; r < kRows / 8; ++r) {
       Columns hidden = 0;
-      if (mask.overAllKeys && overAllKeys.has(r)) {
-        const bool mean = kind == FLASHRT_EMPTY_ROWS_MEAN;
-        if (mean)
-          visible[r] = withoutKeysHiddenByBias<Tile::kColumns>(
-              visible[r], work, work.row(unhoisted(mask.firstRow) + fragmentRow(r)), firstKey);
-        hidden = mask.present(firstKey) & ~visible[r];
-        visible[r] = mean ? 0 : visible[r];
-        const bool penalty = kind == FLASHRT_EMPTY_ROWS_PENALTY;
-        if (kind != FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS) {
-#pragma unroll
-          for (int c = 0; c < Tile::kColumns; ++c)
-            if (float &score = tile.at[r][c]; hidden & 1U << c)
-              score = (penalty ? score : 0) + (mean ? 0 : problem.hidden_score);
-        }
-      }
-      keepColumns(tile.at[r], visible[r] | hidden, -CUDART_INF_F);
-      onCut(r, visible[r], hidden);
+      if (overAllKeys.has(r))
+        hidden = scoreHiddenKeys(tile.at[r], mask.visible[r], recall(),
+                                 unhoisted(place.firstRow) + fragmentRow(r), place.firstKey);
+      keepColumns(tile.at[r], mask.visible[r] | hidden, -CUDART_INF_F);
+      onCut(r, mask.visible[r], hidden);
     }
+    __syncwarp();
   }
   rule.round(tile);
 }
 
-/// The same in a forward pass, which treats all its rows alike.
-template <int kRows, int kKeys, bool kExact>
-FLASHRT_DEVICE void finishScores(Fragment<kRows, kKeys> &tile, const ScoreRule<true, kExact> &rule,
-                                 const Mask<kRows, kKeys, true> &mask, const WorkItem &work,
-                                 int firstKey) {
-  WorkItem own =
-      work; // Hoisted, each operand's address for this sequence would take two registers.
-  own.b = unhoisted(work.b);
-  finishScores(tile, rule, mask, own, firstKey, RowSet{~0U}, [](int, Columns, Columns) {});
+/// All the way from products to scores, in a kernel that is not general. `findMask()` gives the
+/// Mask of a partial tile.
+template <int kRows, int kKeys, int kBiasKeys, class Recall, class FindMask>
+FLASHRT_DEVICE void makeScores(Fragment<kRows, kKeys> &tile,
+                               const ScoreRule<false, false, kBiasKeys> &rule, const Recall &recall,
+                               TilePlace place, FindMask findMask) {
+  if (place.kind.isFull() && rule.leavesProducts())
+    return;
+  if (!rule.onlyAddsBias())
+    rule.scaleAndCap(tile);
+  if (rule.hasTerms())
+    rule.addTerms(tile, recall(), place.firstRow, place.firstKey, rule.onlyAddsBias());
+  if (place.kind.isFull())
+    return;
+  const Mask<kRows, kKeys> mask = findMask();
+#pragma unroll
+  for (int r = 0; r < kRows / 8; ++r)
+    keepColumns(tile.at[r], mask.visible[r], -CUDART_INF_F);
+}
+
+/// The same in any forward kernel, which treats all its rows alike.
+template <int kRows, int kKeys, bool kGeneral, bool kExact, class Recall>
+FLASHRT_DEVICE void makeScores(Fragment<kRows, kKeys> &tile,
+                               const ScoreRule<kGeneral, kExact> &rule, const Recall &recall,
+                               int firstRow, Step step) {
+  const TilePlace place{firstRow, step.position(), step.kind()};
+  if constexpr (!kGeneral) {
+    makeScores(tile, rule, recall, place, [&] { return Mask<kRows, kKeys>::of(recall(), place); });
+  } else if (!place.kind.isFull() || !rule.leavesProducts()) {
+    rule.scaleAndCap(tile);
+    finishScores(tile, rule, recall, place, RowSet{rule.overAllKeys ? ~0U : 0},
+                 [](int, Columns, Columns) {});
+  }
 }
 
 } // namespace flashrt::cuda

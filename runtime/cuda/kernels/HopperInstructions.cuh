@@ -9,14 +9,6 @@ namespace flashrt::cuda {
 
 constexpr int kWarpgroupThreads = 128;
 
-/// True in one lane of the warp.
-FLASHRT_DEVICE bool isElected() {
-  uint32_t elected;
-  asm volatile("{\n\t.reg .pred p;\n\telect.sync _|p, 0xffffffff;\n\tselp.b32 %0, 1, 0, p;\n\t}"
-               : "=r"(elected));
-  return elected;
-}
-
 template <int kRegisters>
 FLASHRT_DEVICE void shrinkRegistersTo() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
@@ -48,7 +40,8 @@ struct Barrier {
                  : "memory");
   }
 
-  /// Makes the barriers that this thread has initialised visible to the copy engine.
+  /// Makes what this thread has written to shared memory, such as new barriers, visible to the copy
+  /// engine and to wgmma.
   static FLASHRT_DEVICE void publish() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }

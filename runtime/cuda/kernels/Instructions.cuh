@@ -14,7 +14,13 @@ constexpr unsigned kAllLanes = ~0U;
 /// The element types of the tensor cores, which are only ever handled as bits.
 enum class Element { f16, bf16 };
 
-FLASHRT_DEVICE int laneIndex() { return threadIdx.x % 32; }
+/// It is read anew each time. Otherwise all that the rare paths of a main loop derive from it would
+/// be computed ahead of the loop and held through it, and spill.
+FLASHRT_DEVICE int laneIndex() {
+  unsigned thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread % 32;
+}
 
 template <class T>
 FLASHRT_DEVICE T *fromLane(T *pointer, int lane) {
@@ -33,6 +39,19 @@ FLASHRT_DEVICE T uniform(T value) {
   return fromLane(value, 0);
 }
 
+/// The least of the lanes' values. Unlike uniform(), from sm_80 on it stays uniform to ptxas even
+/// when it is carried round a loop.
+FLASHRT_DEVICE unsigned warpMin(unsigned value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_min_sync(kAllLanes, value);
+#else
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2)
+    value = min(value, __shfl_xor_sync(kAllLanes, value, distance));
+  return uniform(value);
+#endif
+}
+
 /// The whole block calls this, and it is a barrier. The vote tells ptxas that all lanes have the
 /// same answer; a branch on one that it doubts would cost the kernel its uniform registers.
 FLASHRT_DEVICE bool anyThread(bool condition) {
@@ -46,6 +65,10 @@ FLASHRT_DEVICE int unhoisted(int value) {
   asm volatile("" : "+r"(value));
   return value;
 }
+
+/// The opposite: ptxas cannot see through the shuffle, so it holds the value and does not derive it
+/// again at each use. The whole warp calls this.
+FLASHRT_DEVICE uint32_t held(uint32_t value) { return fromLane(value, laneIndex()); }
 
 FLASHRT_DEVICE int warpIndex() { return uniform(threadIdx.x / 32); }
 
@@ -85,6 +108,18 @@ FLASHRT_DEVICE float widenOne(uint16_t bits) {
   }
 }
 
+template <Element E>
+FLASHRT_DEVICE float2 widenPair(uint32_t pair) {
+  if constexpr (E == Element::f16) {
+    uint16_t low, high;
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
+    return {widenOne<E>(low), widenOne<E>(high)};
+  } else {
+    static_assert(E == Element::bf16);
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+  }
+}
+
 /// Rounds to nearest even. This works on every architecture; `roundPair` is faster.
 template <Element E>
 FLASHRT_DEVICE uint16_t roundOne(float value) {
@@ -112,6 +147,14 @@ FLASHRT_DEVICE uint32_t roundPair(float low, float high) {
 #else
   return roundOne<E>(low) | uint32_t{roundOne<E>(high)} << 16;
 #endif
+}
+
+/// These call a line of global memory into a cache.
+FLASHRT_DEVICE void prefetchToL1(const void *address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+FLASHRT_DEVICE void prefetchToL2(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 /// Starts to copy 16 bytes to shared memory, or zeros unless `present`. sm_75 copies at once.

@@ -15,25 +15,8 @@ struct KeyRows {
 
   FLASHRT_DEVICE const char *unpaged(unsigned key) const { return origin + key * strides.row; }
 
-  /// Null from `end` on.
-  FLASHRT_DEVICE const char *at(int key, int end, unsigned page) const {
-    const Divisor &size = layout.pageSize;
-    const int slot = layout.paged ? key - size.quotient(key) * size.value : key;
-    return key < end ? unpaged(slot) + min(page, layout.lastPage) * strides.page : nullptr;
-  }
-};
-
-/// Keys that a warp's copy replaces by zeros, because even a weight of zero would pass on a NaN.
-struct Gaps {
-  bool atLane = false;
-  bool inWarp = false;
-
-  /// The whole warp calls this, each lane with a key that the warp copies.
-  static FLASHRT_DEVICE Gaps ofPadding(const WorkItem &work, int laneKey) {
-    if (!work.args.problem.key_valid.data)
-      return {};
-    const bool padding = work.isPadding(laneKey);
-    return {padding, __any_sync(kAllLanes, padding) != 0};
+  FLASHRT_DEVICE const char *at(int key, unsigned page) const {
+    return unpaged(layout.slotOf(key)) + min(page, layout.lastPage) * strides.page;
   }
 };
 
@@ -50,12 +33,16 @@ struct KeySource {
       return uniform(static_cast<const char *>(view.data) +
                      elementBytes * offsetOf(view, batch, work.kvHead(), tokens.first));
     };
+    return {origin(problem.key), origin(problem.value), uniform(pageIdsOf(work))};
+  }
+
+  static FLASHRT_DEVICE const char *pageIdsOf(const WorkItem &work) {
+    const Problem &problem = work.args.problem;
     const flashrt_view &table = problem.page_table;
-    const char *ids = problem.atoms
-                          ? reinterpret_cast<const char *>(problem.atoms[work.b].pages)
-                          : static_cast<const char *>(table.data) +
-                                offsetOf(table, work.b) * (table.dtype == FLASHRT_I64 ? 8 : 4);
-    return {origin(problem.key), origin(problem.value), uniform(ids)};
+    if (problem.atoms)
+      return reinterpret_cast<const char *>(problem.atoms[work.b].pages);
+    return static_cast<const char *>(table.data) +
+           offsetOf(table, work.b) * (table.dtype == FLASHRT_I64 ? 8 : 4);
   }
 
   FLASHRT_DEVICE KeyRows keys(const KeyLayout &layout) const {
@@ -66,12 +53,16 @@ struct KeySource {
   }
 
   /// The id as the table gives it, or the low half of an i64. KeyRows checks it on use, so nothing
-  /// waits for this load.
+  /// waits for this load. Outside 0 to `end` it is 0.
   FLASHRT_DEVICE int pageOf(const KeyLayout &layout, int key, int end) const {
+    return pageOf(pageIds, layout, key, end);
+  }
+
+  static FLASHRT_DEVICE int pageOf(const char *pageIds, const KeyLayout &layout, int key, int end) {
     if (!layout.paged)
       return 0;
     const char *id = pageIds + unsigned(layout.pageSize.quotient(key)) * layout.pageIdStride;
-    return key < end ? __ldg(reinterpret_cast<const int *>(id)) : 0;
+    return unsigned(key) < unsigned(end) ? __ldg(reinterpret_cast<const int *>(id)) : 0;
   }
 };
 

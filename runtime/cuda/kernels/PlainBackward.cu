@@ -4,11 +4,15 @@
 #include "GradKeyValue.cuh"
 #include "GradQuery.cuh"
 #include "PlainTile.cuh"
+#include "Recall.cuh"
 
 namespace flashrt::cuda {
 
 /// Nothing stays in shared memory from one product to the next.
 class PlainProducts : public PlainWarp {
+public:
+  using Recall = RecallFromRegisters;
+
 protected:
   using PlainWarp::PlainWarp;
 
@@ -16,8 +20,8 @@ protected:
     return {view, work.address(view, work.row(firstRow + laneIndex()), bytes())};
   }
 
-  FLASHRT_DEVICE LaneRows keysOf(const KeyTile &keys, const flashrt_view &view) const {
-    return {view, keys.address(view, laneKey(keys.first), keys.live, bytes())};
+  FLASHRT_DEVICE LaneRows keysOf(const WorkItem &work, const flashrt_view &view, int first) const {
+    return {view, keyAddress(work, view, laneKey(first), work.keys, bytes())};
   }
 
   FLASHRT_DEVICE void multiplyBoth(TilePair<kKeys> &tiles, const WorkItem &work, LaneRows keys,
@@ -33,8 +37,8 @@ class PlainRowEngine : public PlainProducts {
 public:
   using Sums = Fragment<kWarpRows, kWidth>;
 
-  FLASHRT_DEVICE PlainRowEngine(const WorkItem &work, int firstRow)
-      : PlainProducts(work.args.problem, firstRow), work(work) {}
+  FLASHRT_DEVICE PlainRowEngine(const Recall &recall, int firstRow)
+      : PlainProducts(recall.args.problem, firstRow), recall(recall) {}
 
   FLASHRT_DEVICE float dot(const char *output, const char *gradOutput) const {
     float sum = 0;
@@ -47,16 +51,14 @@ public:
     return sum;
   }
 
-  FLASHRT_DEVICE void start(KeySpan span, bool withPadding) {
-    live = span;
-    readsPadding = withPadding;
-  }
+  FLASHRT_DEVICE void start(Step) const {}
 
-  FLASHRT_DEVICE void multiply(TilePair<kKeys> &tiles, int key, bool active) const {
-    const KeyTile tile{work.sequence, work.b, work.kvHead(), key, live};
-    const LaneRows keys =
-        keysOf(tile, problem.key).unless(!readsPadding && work.isPadding(laneKey(key)));
-    multiplyBoth(tiles, work, keys, keysOf(tile, problem.value), active);
+  FLASHRT_DEVICE void multiply(TilePair<kKeys> &tiles, RowStarts, Step step, Step,
+                               bool active) const {
+    const WorkItem work = recall();
+    const int first = step.position();
+    const LaneRows keys = keysOf(work, problem.key, first).unless(!work.reads(laneKey(first)));
+    multiplyBoth(tiles, work, keys, keysOf(work, problem.value, first), active);
     if (problem.key_width > kWidth) // Or the one piece of K is still there.
       replaceKeys(keys, piece());
   }
@@ -72,9 +74,7 @@ public:
 private:
   FLASHRT_DEVICE Piece piece() const { return Piece::from(firstColumn(), problem.key_width); }
 
-  const WorkItem &work;
-  KeySpan live;
-  bool readsPadding;
+  const Recall &recall;
 };
 
 /// P and dS cross between the warps side by side, where the tile of keys was.
@@ -82,13 +82,24 @@ class PlainKeyEngine : public PlainProducts {
 public:
   using Sums = KeySums<kKeys, kWidth, kPlainTiling.warps>;
 
-  FLASHRT_DEVICE PlainKeyEngine(const Problem &problem, const KeyTile &keys, int warp)
-      : PlainProducts(problem, warp * kWarpRows), keys(keys), warp(warp) {}
+  using PlainWarp::firstRow;
+  static constexpr int kWarpKeys = kKeys;
 
-  FLASHRT_DEVICE void start(const WorkItem &) const {}
+  FLASHRT_DEVICE PlainKeyEngine(const Problem &problem, int warp, int first)
+      : PlainProducts(problem, warp * kWarpRows), warp(warp), first(first) {}
 
-  FLASHRT_DEVICE void multiply(TilePair<kKeys> &tiles, const WorkItem &work, bool active) const {
-    multiplyBoth(tiles, work, keysOf(keys, problem.key), keysOf(keys, problem.value), active);
+  FLASHRT_DEVICE int firstKey() const { return first; }
+
+  template <class Rows>
+  FLASHRT_DEVICE void start(const Rows &) const {}
+
+  template <class Rows>
+  FLASHRT_DEVICE void multiply(TilePair<kKeys> &tiles, RowStarts, const Rows &rows) {
+    const WorkItem work = rows();
+    multiplyBoth(tiles, work, keysOf(work, problem.key, first), keysOf(work, problem.value, first),
+                 firstRow < work.rows);
+    place = work;
+    ignoresQuery = ignoresGradOutput = false;
   }
 
   FLASHRT_DEVICE void ignore(RowSet ofQueries, RowSet ofGradOutputs) {
@@ -96,8 +107,9 @@ public:
     ignoresGradOutput = ofGradOutputs.hasLaneRow();
   }
 
-  FLASHRT_DEVICE void accumulate(Sums &sums, const TilePair<kKeys> &tiles, const WorkItem &work,
-                                 const WorkItem &) const {
+  template <class Rows>
+  FLASHRT_DEVICE void accumulate(Sums &sums, const TilePair<kKeys> &tiles, const Rows &rows) const {
+    const WorkItem work(rows.args, place);
     float *crossing = PlainTile::ofKeys().base;
     __syncthreads(); // Every warp is done with K.
     tiles.scores.put(crossing + firstRow * kPitch, kPitch);
@@ -142,8 +154,9 @@ private:
     __syncthreads();
   }
 
-  const KeyTile &keys;
   const int warp;
+  const int first;
+  WorkPlace place;   ///< Of the tile that was multiplied last.
   bool ignoresQuery; ///< Of the warp's row number `laneIndex()`.
   bool ignoresGradOutput;
 };

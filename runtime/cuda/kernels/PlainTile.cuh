@@ -150,11 +150,11 @@ public:
   static FLASHRT_DEVICE int firstColumn() { return blockIdx.z * kWidth; }
 
 protected:
-  static constexpr int kWarpKeys = kKeys / kPlainTiling.warps; ///< The keys that a warp copies.
+  static constexpr int kCopiedKeys = kKeys / kPlainTiling.warps; ///< The keys that a warp copies.
 
-  FLASHRT_DEVICE int firstKeyRow() const { return firstRow / kWarpRows * kWarpKeys; }
+  FLASHRT_DEVICE int firstKeyRow() const { return firstRow / kWarpRows * kCopiedKeys; }
   FLASHRT_DEVICE int laneKey(int key) const {
-    return key + firstKeyRow() + laneIndex() % kWarpKeys;
+    return key + firstKeyRow() + laneIndex() % kCopiedKeys;
   }
   FLASHRT_DEVICE PlainTile ownRows() const { return PlainTile::ofRows().from(firstRow); }
   FLASHRT_DEVICE PlainTile ownKeys() const { return PlainTile::ofKeys().from(firstKeyRow()); }
@@ -170,7 +170,7 @@ protected:
       __syncthreads(); // Every warp is done with what the tiles held.
       if (loadsRows)
         ownRows().load(kWarpRows, rows, piece);
-      ownKeys().load(kWarpKeys, keys, piece);
+      ownKeys().load(kCopiedKeys, keys, piece);
       __syncthreads();
       if (active)
         addProductTransposed(tile, ownRows(), PlainTile::ofKeys(), piece.count);
@@ -180,7 +180,7 @@ protected:
   /// The whole block calls this.
   FLASHRT_DEVICE void replaceKeys(LaneRows keys, Piece piece) const {
     __syncthreads();
-    ownKeys().load(kWarpKeys, keys, piece);
+    ownKeys().load(kCopiedKeys, keys, piece);
     __syncthreads();
   }
 

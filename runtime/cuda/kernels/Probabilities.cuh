@@ -31,51 +31,50 @@ FLASHRT_DEVICE void storeProbabilities(const Arguments &args) {
   constexpr int kKeys = Engine::kKeys;
 
   const Problem &problem = args.problem;
-  const WorkItem work(args);
+  WorkItem work(args, blockIdx.x);
   if (work.rows == 0)
     return;
   const int firstRow = warpIndex() * kRows;
-  const Bounds<kRows> bounds(work, firstRow);
-  const Draws draws(problem);
-  const KeySpan keys = work.allKeys();
-  Engine engine(work, firstRow);
-  engine.start(keys, /*withPadding=*/true);
+  Passes<kRows, true> passes(work, firstRow);
+  work.keys = work.allKeys();
+  typename Engine::Recall recall(work);
+  Engine engine(recall, firstRow);
+  engine.start({});
 
-  RowSet chosen = RowSet::all<kRows>(work, firstRow);
-  for (bool again = false; chosen.anyInBlock(); again = true) {
-    const bool mean = again && problem.empty_rows == FLASHRT_EMPTY_ROWS_MEAN;
-    const ScoreRule<true, Engine::kExact> rule(args, again);
-    const Mask<kRows, kKeys, true> mask(work, firstRow, keys.end, again);
-    Softmax<kRows> softmax(rule.unit());
+  while (true) {
+    const ScoreRule<true, Engine::kExact> rule(args, passes.isSecond());
+    const Draws draws(problem, !passes.averages());
+    const RowSet chosen = passes.rows(work);
+    Softmax<kRows, Engine::kExact> softmax(rule.unit());
 #pragma unroll 1
     for (int stores = 0; stores < 2; ++stores) {
-      const Softmax<kRows> whole = softmax;
+      const Softmax<kRows, Engine::kExact> whole = softmax;
 #pragma unroll 1
-      for (int key = 0; key < keys.end; key += kKeys) {
+      for (int key = 0; key < work.keys.end; key += kKeys) {
+        const Step step{key + TileClass::kCutAnyhow}; // Hidden elements bear dropout's mark too.
         Fragment<kRows, kKeys> tile;
-        engine.score(tile, key, firstRow < work.rows);
-        rule.scaleAndCap(tile);
-        finishScores(tile, rule, mask, work, key);
-        softmax.absorb(tile); // The second time, no peak moves.
+        engine.score(tile, step, {}, firstRow < work.rows);
+        makeScores(tile, rule, recall, firstRow, step);
+        softmax.raisePeaks(tile); // The second time, none moves.
+        softmax.weigh(tile);
         if (!stores)
           continue;
-        const Kept kept = draws.on() && !mean ? draws.draw<kKeys>(work, firstRow, key) : Kept{};
+        const Kept kept = draws.on() ? draws.draw<kKeys>(work, firstRow, key) : Kept{};
 #pragma unroll
         for (int r = 0; r < tile.kRows; ++r) {
           const Row row = work.row(firstRow + fragmentRow(r));
-          const float factor =
-              finishRow(whole.stats(r), mean ? -CUDART_INF_F : sinkOf(problem, row)).factor;
+          const float sink = passes.averages() ? -CUDART_INF_F : sinkOf(problem, row);
+          const float factor = finishRow(whole.stats(r), sink).factor;
 #pragma unroll
           for (int c = 0; c < tile.kColumns; ++c)
-            if (const int column = key + fragmentColumn(c); chosen.has(r) && column < keys.end)
+            if (const int column = key + fragmentColumn(c); chosen.has(r) && column < work.keys.end)
               probabilityAt(problem, work.b, row, column) =
                   copysignf(tile.at[r][c] * factor, kept.has(r, c) ? 1 : -1);
         }
       }
     }
-    if (again || !problem.weighsHiddenKeys())
+    if (!passes.repeat(softmax, recall, /*readsPadding=*/true))
       return;
-    chosen = bounds.rowsOverAllKeys(softmax, work, firstRow);
   }
 }
 

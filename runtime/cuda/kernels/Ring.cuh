@@ -28,21 +28,23 @@ public:
   /// 0 and 1 in turn.
   FLASHRT_DEVICE uint32_t lap() const { return parity; }
 
-  /// For the producer's thread. On the first lap this waits for nothing.
-  FLASHRT_DEVICE void awaitFree() const { free(slot).wait(parity ^ 1); }
+  FLASHRT_DEVICE uint32_t slotIndex() const { return slot; }
+  FLASHRT_DEVICE Tile tile() const { return {tiles + slot * Tile::kBytes}; }
 
-  /// Starts to fill the slot from `row` of a matrix, and moves on. The slot must be free.
-  FLASHRT_DEVICE void fill(const TensorMap &map, int row, int head, int outer) {
-    full(slot).arriveExpecting(Tile::kBytes);
-#pragma unroll
-    for (int panel = 0; panel < Tile::kPanels; ++panel)
-      startTensorCopy(tile().base + panel * Tile::kPanelBytes, map, {64 * panel, row, head, outer},
-                      full(slot));
-    advance();
+  /// The producer waits for this, fills the slot, completes whenFull() and advances. On the first
+  /// lap it waits for nothing.
+  FLASHRT_DEVICE void awaitFree() const {
+    free(slot).wait(parity ^ 1);
+    __syncwarp();
   }
 
-  /// Wakes the consumers without a tile.
-  FLASHRT_DEVICE void close() const { full(slot).arrive(); }
+  FLASHRT_DEVICE Barrier whenFull() const { return full(slot); }
+
+  FLASHRT_DEVICE void advance() {
+    const bool wraps = slot == kSlots - 1;
+    slot = wraps ? 0 : slot + 1;
+    parity ^= wraps;
+  }
 
   /// For a consumer's whole warp.
   FLASHRT_DEVICE Tile awaitFull() const {
@@ -60,15 +62,8 @@ public:
   }
 
 private:
-  FLASHRT_DEVICE Tile tile() const { return {tiles + slot * Tile::kBytes}; }
   FLASHRT_DEVICE Barrier full(int index) const { return {barriers + index * Barrier::kBytes}; }
   FLASHRT_DEVICE Barrier free(int index) const { return full(kSlots + index); }
-
-  FLASHRT_DEVICE void advance() {
-    const bool wraps = slot == kSlots - 1;
-    slot = wraps ? 0 : slot + 1;
-    parity ^= wraps;
-  }
 
   const uint32_t tiles;
   const uint32_t barriers;

@@ -30,10 +30,17 @@ struct LaneTerms {
     return terms;
   }
 
+  /// Whether any of the warp's rows has a flag.
+  FLASHRT_DEVICE bool anyFlag() const { return __any_sync(kAllLanes, at[0].flags | at[1].flags); }
+
   /// The rows that have one of RowTerms' flags.
   FLASHRT_DEVICE RowSet with(uint32_t flag) const {
     return {uint32_t{(at[0].flags & flag) != 0} | uint32_t{(at[1].flags & flag) != 0} << 1};
   }
+};
+
+struct RowStarts {
+  float at[kGradientRows / 8];
 };
 
 template <int kKeys>
@@ -49,23 +56,33 @@ struct TilePair {
 /// With `kPastCap`, gradients are those of the scaled products, and not of the scores.
 template <int kKeys, bool kExact, bool kPastCap>
 struct ScoreGradients {
-  using TileMask = Mask<kGradientRows, kKeys, true>;
-
   const Arguments &args;
   const Problem &problem = args.problem;
-  const ScoreRule<true, kExact> rule{args, problem.scoresHiddenKeys()};
+  const ScoreRule<true, kExact> rule{args, /*overAllKeys=*/problem.scoresHiddenKeys()};
   const Draws draws{problem};
+  /// Whether the products of a full tile need nothing done to them.
+  const bool idle = __all_sync(kAllLanes, !kExact && rule.leavesProducts() && !draws.on());
+
+  /// What the sum for dO . V^T starts from. Tensor cores take off delta for free, unless dropout
+  /// must come first.
+  FLASHRT_DEVICE RowStarts startsOf(const LaneTerms &terms) const {
+    const bool early = !kExact && !draws.on();
+    return {{early ? -terms.at[0].delta : 0, early ? -terms.at[1].delta : 0}};
+  }
 
   /// From the products to the scores and dS / P. Of `terms` it reads only `delta` and `flags`.
+  template <class Recall>
   FLASHRT_DEVICE Kept differentiate(TilePair<kKeys> &tiles, const LaneTerms &terms,
-                                    const TileMask &mask, const WorkItem &work, int firstRow,
-                                    int firstKey) const {
+                                    const Recall &recall, TilePlace place) const {
     Kept kept;
+    if (idle && place.kind.isFull())
+      return kept;
     if (draws.on()) {
-      kept = draws.draw<kKeys>(work, firstRow, firstKey);
+      kept = draws.draw<kKeys>(recall(), place.firstRow, place.firstKey);
       drop(tiles.grads, kept, draws.keptScale());
     }
-    tiles.grads.transform([&](float grad, int r, int) { return grad - terms.at[r].delta; });
+    if (kExact || draws.on())
+      tiles.grads.transform([&](float grad, int r, int) { return grad - terms.at[r].delta; });
 
     rule.scaleAndCap(tiles.scores);
     if (kPastCap && problem.cap != 0) {
@@ -80,27 +97,29 @@ struct ScoreGradients {
     const bool hiddenScoresVary =
         problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY ||
         (!kPastCap && problem.empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS);
-    finishScores(tiles.scores, rule, mask, work, firstKey, terms.with(RowTerms::kOverAllKeys),
+    finishScores(tiles.scores, rule, recall, place, terms.with(RowTerms::kOverAllKeys),
                  [&](int r, Columns visible, Columns hidden) {
                    keepColumns(tiles.grads.at[r], hiddenScoresVary ? visible | hidden : visible, 0);
                  });
     return kept;
   }
 
-  /// From there to P and dS, for rows whose terms are complete.
-  FLASHRT_DEVICE void weigh(TilePair<kKeys> &tiles, const LaneTerms &terms) const {
+  /// From there to P and dS, for rows whose terms are complete. `flagged` is their anyFlag().
+  FLASHRT_DEVICE void weigh(TilePair<kKeys> &tiles, const LaneTerms &terms, bool flagged) const {
     const float rate = rule.unit() * kLog2E;
-    tiles.scores.transform([&](float score, int r, int) {
-      return fastExp2((score - terms.at[r].origin) * rate + terms.at[r].exponent);
-    });
+    if (flagged)
+      tiles.scores.transform([&](float score, int r, int) { return score - terms.at[r].origin; });
+    tiles.scores.transform(
+        [&](float score, int r, int) { return fastExp2(fmaf(score, rate, terms.at[r].exponent)); });
     tiles.weighGrads();
+  }
 
-    // The output of such a row may be NaN, and then so is likely to be its gradient.
-    if (const RowSet weightless = terms.with(RowTerms::kWeightless); weightless.anyInWarp()) {
-      const auto clear = [&](float x, int r, int) { return weightless.has(r) ? 0 : x; };
-      tiles.scores.transform(clear);
-      tiles.grads.transform(clear);
-    }
+  /// The output of a row without weights may be NaN, and then so is likely to be its gradient.
+  static FLASHRT_DEVICE void clearWeightless(TilePair<kKeys> &tiles, const LaneTerms &terms) {
+    const RowSet weightless = terms.with(RowTerms::kWeightless);
+    const auto clear = [&](float x, int r, int) { return weightless.has(r) ? 0 : x; };
+    tiles.scores.transform(clear);
+    tiles.grads.transform(clear);
   }
 
   /// From P to Z * P. The mean that an empty row gives is not dropped.

@@ -1,9 +1,9 @@
-// From products to scores: scale, cap, ALiBi, bias and rounding.
+// From products to scores: scale, cap, ALiBi, bias and rounding. Every kernel, forward and
+// backward, transforms a score here and nowhere else.
 #ifndef FLASHRT_CUDA_KERNELS_SCORES_CUH
 #define FLASHRT_CUDA_KERNELS_SCORES_CUH
 
-#include "Formats.cuh"
-#include "Fragment.cuh"
+#include "Bias.cuh"
 #include "Tilings.h"
 #include "WorkItem.cuh"
 #include "flashrt/thresholds.h"
@@ -34,22 +34,29 @@ FLASHRT_DEVICE float roundScore(const Problem &problem, float score) {
 }
 
 /// `kGeneral` is Tiling::general. With `kExact` the cap is computed to f32's full precision.
-template <bool kGeneral, bool kExact = false>
+/// The bias is read `kBiasKeys` keys at a time.
+template <bool kGeneral, bool kExact = false, int kBiasKeys = 64>
 class ScoreRule {
 public:
   /// `overAllKeys` says whether some hidden key will be given a score.
   FLASHRT_DEVICE explicit ScoreRule(const Arguments &args, bool overAllKeys = false)
-      : scale(uniform(scaleOf(args.problem))), args(args), problem(args.problem),
-        overAllKeys(overAllKeys) {}
+      : scale(uniform(scaleOf(args.problem))), overAllKeys(kGeneral && overAllKeys), args(args),
+        problem(args.problem),
+        idle(warpMin(scale > 0x1p-60F && scale < 0x1p60F && problem.cap == 0 && !hasTerms() &&
+                     !(kGeneral && (problem.roundsScores() || overAllKeys)))) {}
 
   const float scale;
+  const bool overAllKeys;
 
   /// Usually there is nothing to do, and the scale rides for free on the softmax's change of base.
   /// One that is far from 1 could overflow there, or the products could in their difference.
-  FLASHRT_DEVICE bool leavesProducts() const {
-    const bool needsScores = kGeneral && (problem.slopes.data || problem.bias.data ||
-                                          problem.roundsScores() || overAllKeys);
-    return scale > 0x1p-60F && scale < 0x1p60F && problem.cap == 0 && !needsScores;
+  FLASHRT_DEVICE bool leavesProducts() const { return idle; }
+
+  FLASHRT_DEVICE bool hasTerms() const { return problem.slopes.data || problem.bias.data; }
+
+  /// If so, addTerms() can apply the scale for free, in place of scaleAndCap().
+  FLASHRT_DEVICE bool onlyAddsBias() const {
+    return problem.bias.data && !problem.slopes.data && problem.cap == 0;
   }
 
   /// What this rule leaves must be multiplied by this positive number to give scores.
@@ -68,17 +75,22 @@ public:
 
   /// ALiBi and bias. `tile` holds a warp's rows from `firstRow`, and the keys from `firstKey`.
   template <class Tile>
-  FLASHRT_DEVICE void addTerms(Tile &tile, const WorkItem &work, int firstRow, int firstKey) const {
-    if (kGeneral && (problem.slopes.data || problem.bias.data)) {
+  FLASHRT_DEVICE void addTerms(Tile &tile, const WorkItem &work, int firstRow, int firstKey,
+                               bool withScale = false) const {
+    firstRow = unhoisted(firstRow);
+    if (problem.slopes.data) {
+      // As distanceAhead(). No float tells this limit from the end of i64, and no sum overflows.
+      constexpr int64_t kFarthest = INT64_MAX - UINT32_MAX;
+      const int64_t origin =
+          clampIndex(work.sequence.offset, -kFarthest, kFarthest) - (firstKey + fragmentColumn(0));
 #pragma unroll
       for (int r = 0; r < Tile::kRows; ++r) {
-        const Row row = work.row(unhoisted(firstRow) + fragmentRow(r));
-        if (problem.slopes.data)
-          addAlibi(tile.at[r], work, row, firstKey);
-        if (problem.bias.data)
-          addBias(tile.at[r], work, row, firstKey);
+        const Row row = work.row(firstRow + fragmentRow(r));
+        addAlibi(tile.at[r], -slopeOf(work, row), float(origin + row.query));
       }
     }
+    if (problem.bias.data)
+      addBias<kBiasKeys>(tile, work, firstRow, firstKey, withScale ? scale : 1);
   }
 
   /// Applies `score_type`. Only tiles with a low score pay for more than finding their lowest.
@@ -115,36 +127,17 @@ private:
     return fabsf(x) < 0.25F ? score * series : far;
   }
 
+  /// `distance` is that of the lane's first column.
   template <int kColumns>
-  FLASHRT_DEVICE void addAlibi(float (&scores)[kColumns], const WorkItem &work, Row row,
-                               int firstKey) const {
-    const float slope = slopeOf(work, row);
-    const float distance = distanceAhead(work.sequence, row.query, firstKey + fragmentColumn(0));
+  static FLASHRT_DEVICE void addAlibi(float (&scores)[kColumns], float rate, float distance) {
 #pragma unroll
     for (int c = 0; c < kColumns; ++c)
-      scores[c] -= slope * fabsf(distance - float(columnStep(c)));
-  }
-
-  template <int kColumns>
-  FLASHRT_DEVICE void addBias(float (&scores)[kColumns], const WorkItem &work, Row row,
-                              int firstKey) const {
-    const flashrt_view &bias = problem.bias;
-    const int key = firstKey + fragmentColumn(0);
-    const int remaining = int(work.sequence.keys.count) - key;
-    withFormat(bias.dtype, [&](auto format) {
-      const auto *element = static_cast<const typename decltype(format)::Bits *>(bias.data) +
-                            offsetOf(bias, work.b, row.head, row.query, key);
-#pragma unroll
-      for (int c = 0; c < kColumns; ++c) {
-        scores[c] += format.widen(columnStep(c) < remaining ? __ldg(element) : 0);
-        element += (columnStep(c + 1) - columnStep(c)) * bias.strides[3];
-      }
-    });
+      scores[c] = fmaf(rate, fabsf(distance - float(columnStep(c))), scores[c]);
   }
 
   const Arguments &args;
   const Problem &problem;
-  const bool overAllKeys;
+  const unsigned idle; ///< A word, which stays in a uniform register.
 };
 
 } // namespace flashrt::cuda

@@ -6,6 +6,48 @@
 
 namespace flashrt::cuda {
 
+/// Where chunk `chunk`, one of the first eight, of a row lies within a SharedTile.
+FLASHRT_DEVICE uint32_t swizzled(unsigned row, unsigned chunk) {
+  return 128 * row + 16 * (chunk ^ row % 8);
+}
+
+/// A lane's places in any SharedTile, from which a main loop derives all its addresses.
+struct LanePlaces {
+  int lane = laneIndex();
+  /// The row that it names when ldmatrix reads a 16 x 16 block, whose quarters run down first.
+  uint32_t down = swizzled(lane % 16, lane / 16);
+  /// The same where they run across first.
+  uint32_t across = swizzled(lane % 8 + lane / 16 * 8, lane / 8 % 2);
+  /// The chunk that it copies of four rows. Eight lanes share a panel's row, which is one cache
+  /// line in global memory and every bank here.
+  uint32_t copied = swizzled(lane / 8, lane % 8);
+  uint32_t copiedByte = 16 * (lane % 8); ///< Where that begins in its row.
+
+  FLASHRT_DEVICE unsigned copiedRow() const { return copied / 128; }
+};
+
+/// Gives a main loop its LanePlaces: from four registers if it `kHolds` them, which saves about 40
+/// instructions a step, and otherwise from the lane's number. The whole warp constructs it.
+template <bool kHolds>
+class Lane {
+public:
+  FLASHRT_DEVICE Lane() {
+    if (kHolds)
+      own = {own.lane, held(own.down), held(own.across), held(own.copied), held(own.copiedByte)};
+  }
+
+  FLASHRT_DEVICE LanePlaces places() const {
+    const auto again = [](uint32_t place) { return uint32_t(unhoisted(int(place))); };
+    if (kHolds)
+      return {own.lane, again(own.down), again(own.across), again(own.copied),
+              again(own.copiedByte)};
+    return {};
+  }
+
+private:
+  LanePlaces own;
+};
+
 /// The tile is a row of panels, each 64 columns wide, so a panel's row spans all 32 banks. Within
 /// it, the 16-byte chunk `c` of row `r` lies at position `c ^ r % 8`: eight chunks down a column,
 /// as ldmatrix reads them, then span all banks too. This is Hopper's 128-byte swizzle.
@@ -18,25 +60,20 @@ struct SharedTile {
 
   uint32_t base; ///< A multiple of 1024.
 
-  /// The address of one of the first eight chunks of a row.
-  FLASHRT_DEVICE uint32_t address(unsigned row, unsigned chunk) const {
-    return base + row * kRowBytes + 16 * (chunk ^ row % 8);
+  /// The address of a place that swizzled() gave, moved by a multiple of eight rows, and by chunks
+  /// that share no bit with its own. With constant distances a whole tile needs four registers.
+  FLASHRT_DEVICE uint32_t at(uint32_t place, unsigned rows, unsigned chunks) const {
+    return (place ^ 16 * (chunks % 8)) + (base + chunks / 8 * kPanelBytes + rows * kRowBytes);
   }
 
-  /// Moves an address by a multiple of eight rows, and by chunks that share no bit with its own.
-  /// With constant distances, a whole tile needs only four address registers.
-  static FLASHRT_DEVICE uint32_t moved(uint32_t address, int rows, int chunks) {
-    return (address ^ 16 * (chunks % 8)) + chunks / 8 * kPanelBytes + rows * kRowBytes;
-  }
-
-  /// Starts to fill a warp's `kRows` rows from sources that lie `stride` bytes apart. Columns from
-  /// `width` on become zero.
+  /// Starts to fill a warp's `kRows` rows from a matrix whose rows lie `stride` bytes apart.
+  /// `source` is where this lane's first chunk lies there. Columns from `width` on become zero.
   template <int kRows>
-  FLASHRT_DEVICE void startLoad(int firstRow, const char *source, int64_t stride, int width) const {
-    source += laneIndex() / 8 * stride;
+  FLASHRT_DEVICE void startLoad(const LanePlaces &lane, int firstRow, const char *source,
+                                int64_t stride, int width) const {
 #pragma unroll
     for (int step = 0; step < kRows; step += 4, source += 4 * stride)
-      forEachChunk(firstRow, step, source, width, startCopy);
+      forEachChunk<kRows>(lane, firstRow, step, source, width, startCopy);
   }
 
   /// The same, where lane l gives the source of row `firstRow + l`, or null for zeros.
@@ -45,16 +82,17 @@ struct SharedTile {
     forEachLaneRow<kRows>(firstRow, source, width, startCopy);
   }
 
-  /// Rounds a warp's fragment into the tile. `firstColumn` is a constant multiple of 8.
+  /// Rounds a warp's fragment into the tile. `firstRow` and `firstColumn` are multiples of 8.
   template <Element E, int kRows, int kColumns>
   FLASHRT_DEVICE void put(const Fragment<kRows, kColumns> &values, int firstRow,
                           int firstColumn = 0) const {
-    const uint32_t pair = address(firstRow + fragmentRow(0), 0) + 4 * (laneIndex() % 4);
+    const int lane = laneIndex();
+    const uint32_t pair = swizzled(lane / 4, 0) + 4 * (lane % 4);
 #pragma unroll
     for (int r = 0; r < kRows / 8; ++r)
 #pragma unroll
       for (int chunk = 0; chunk < kColumns / 8; ++chunk)
-        sharedAt<uint32_t>(moved(pair, 8 * r, firstColumn / 8 + chunk)) =
+        sharedAt<uint32_t>(at(pair, firstRow + 8 * r, firstColumn / 8 + chunk)) =
             roundPair<E>(values.at[r][2 * chunk], values.at[r][2 * chunk + 1]);
   }
 
@@ -62,7 +100,14 @@ struct SharedTile {
   FLASHRT_DEVICE void clear(int row) const {
 #pragma unroll
     for (int chunk = 0; chunk < 8 * kPanels; chunk += 4)
-      sharedAt<uint4>(moved(address(row, laneIndex() % 4), 0, chunk)) = {};
+      sharedAt<uint4>(at(swizzled(row, laneIndex() % 4), 0, chunk)) = {};
+  }
+
+  /// The same by one lane.
+  FLASHRT_DEVICE void clearAlone(int row) const {
+#pragma unroll 1
+    for (int chunk = 0; chunk < 8 * kPanels; ++chunk)
+      sharedAt<uint4>(at(swizzled(row, 0), 0, chunk)) = {};
   }
 
   /// Writes a warp's fragment to global memory, by way of its own rows of this tile, so that each
@@ -80,29 +125,30 @@ struct SharedTile {
   }
 
 private:
-  /// Pairs the chunks of the four rows from `firstRow + step` with their places in global memory.
-  /// Eight lanes share a panel's row, which is one cache line there and every bank here.
-  template <class Byte, class Function>
-  FLASHRT_DEVICE void forEachChunk(int firstRow, int step, Byte *row, int width,
-                                   Function function) const {
-    const int chunk = laneIndex() % 8;
-    row += 16 * chunk;
-    asm("" : "+l"(row)); // Or the compiler keeps a pointer for each panel, not an offset from this.
-    const uint32_t shared = address(firstRow + step % 8 + laneIndex() / 8, chunk);
+  /// Pairs the lane's chunks of the four rows from `firstRow + step` with their places in global
+  /// memory. `firstRow` is a multiple of `kRows`.
+  template <int kRows, class Byte, class Function>
+  FLASHRT_DEVICE void forEachChunk(const LanePlaces &lane, int firstRow, int step, Byte *chunk,
+                                   int width, Function function) const {
+    asm(""
+        : "+l"(chunk)); // Or the compiler keeps a pointer for each panel, not an offset from this.
+    const int flip = kRows == 4 ? firstRow & 4 : step % 8; // Four rows down, the swizzle differs.
+    const uint32_t shared = at(lane.copied ^ 16 * flip, firstRow + step, 0);
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel)
-      function(moved(shared, step / 8 * 8, 8 * panel), row + kRowBytes * panel,
-               8 * chunk + 64 * panel < width);
+      function(shared + panel * kPanelBytes, chunk + kRowBytes * panel,
+               int(lane.copiedByte) < 2 * width - kRowBytes * panel);
   }
 
   template <int kRows, class Byte, class Function>
   FLASHRT_DEVICE void forEachLaneRow(int firstRow, Byte *laneRow, int width,
                                      Function function) const {
     static_assert(kRows % 4 == 0 && kRows <= 32);
+    const LanePlaces lane;
 #pragma unroll
     for (int step = 0; step < kRows; step += 4) {
-      Byte *row = fromLane(laneRow, step + laneIndex() / 8);
-      forEachChunk(firstRow, step, row, row ? width : 0, function);
+      Byte *row = fromLane(laneRow, step + lane.copiedRow());
+      forEachChunk<kRows>(lane, firstRow, step, row + lane.copiedByte, row ? width : 0, function);
     }
   }
 };

@@ -2,9 +2,9 @@
 #include "GradBias.cuh"
 #include "GradKeyValue.cuh"
 #include "GradQuery.cuh"
-#include "KeyRows.cuh"
+#include "KeyCopier.cuh"
 #include "Products.cuh"
-#include "Tilings.h"
+#include "Recall.cuh"
 
 namespace flashrt::cuda {
 
@@ -20,22 +20,36 @@ public:
   static FLASHRT_DEVICE int bytes() { return 2; }
 
 protected:
-  static constexpr int kWarpKeys = kKeys / kBackwardWarps; ///< The rows of K and V a warp copies.
+  static constexpr int kCopiedKeys = kKeys / kBackwardWarps; ///< By each warp.
+  static constexpr int kCopiedRows = kRows / kBackwardWarps;
+  static constexpr int kTileBytes =
+      2 * (SharedTile<kRows, kWidth>::kBytes + SharedTile<kKeys, kWidth>::kBytes);
 
   /// Starts to copy the warp's share of a work item's rows, from `first` on.
-  static FLASHRT_DEVICE void startRows(SharedTile<kRows, kWidth> tile, const WorkItem &work,
-                                       const flashrt_view &view, int first, int width) {
-    constexpr int kShare = kRows / kBackwardWarps;
-    if (work.rows == kRows) {
-      tile.template startLoad<kShare>(first, work.address(view, work.row(first), bytes()),
-                                      view.strides[2] * bytes(), width);
-    } else {
-      const int index = first + laneIndex();
-      const char *source = work.address(view, work.row(index), bytes());
-      tile.template startGather<kShare>(first, index < work.rows ? source : nullptr, width);
-    }
+  static FLASHRT_DEVICE void gatherRows(SharedTile<kRows, kWidth> tile, const WorkItem &work,
+                                        const flashrt_view &view, int first, int width) {
+    const int index = unhoisted(first) + laneIndex();
+    const char *source = work.address(view, work.row(index), bytes());
+    tile.template startGather<kCopiedRows>(first, index < work.rows ? source : nullptr, width);
   }
 
+  /// grads = starts + dO . V^T
+  template <Element E, int kColumns>
+  FLASHRT_DEVICE void multiplyGrads(Fragment<kGradientRows, kColumns> &grads, RowStarts starts,
+                                    int firstRow, int firstKey = 0) const {
+    grads.transform([&](float, int r, int) { return starts.at[r]; });
+    addProductTransposed<E>(lane.places(), grads, gradOutputs, firstRow, values, firstKey);
+  }
+
+  /// scores = Q . K^T
+  template <Element E, int kColumns>
+  FLASHRT_DEVICE void multiplyScores(Fragment<kGradientRows, kColumns> &scores, int firstRow,
+                                     int firstKey = 0) const {
+    scores = {};
+    addProductTransposed<E>(lane.places(), scores, queries, firstRow, keys, firstKey);
+  }
+
+  const Lane<true> lane;
   const SharedTile<kRows, kWidth> queries{sharedBase()};
   const SharedTile<kRows, kWidth> gradOutputs{queries.base + queries.kBytes};
   const SharedTile<kKeys, kWidth> keys{gradOutputs.base + gradOutputs.kBytes};
@@ -46,15 +60,17 @@ protected:
 template <Element E, BackwardTiling kTiling>
 class RowEngine : public OperandTiles<kBackwardRows, kTiling> {
   using Tiles = OperandTiles<kBackwardRows, kTiling>;
-  using Tiles::gradOutputs, Tiles::keys, Tiles::kWarpKeys, Tiles::queries, Tiles::values;
+  using Tiles::gradOutputs, Tiles::keys, Tiles::lane, Tiles::queries, Tiles::values;
 
 public:
   using Tiles::kKeys;
   using Sums = Fragment<kGradientRows, kTiling.width>;
 
-  FLASHRT_DEVICE RowEngine(const WorkItem &work, int firstRow)
-      : work(work), problem(work.args.problem), layout(work.args.keyLayout),
-        source(KeySource::of(work, Tiles::bytes())), firstRow(firstRow) {}
+  using Recall = RecallFromShared<Tiles::kTileBytes>;
+
+  FLASHRT_DEVICE RowEngine(const Recall &recall, int firstRow)
+      : recall(recall), problem(recall.args.problem), firstRow(firstRow),
+        copier(recall, unsigned(firstRow) / kGradientRows) {}
 
   static FLASHRT_DEVICE int firstColumn() { return 0; }
 
@@ -72,33 +88,33 @@ public:
     return sum;
   }
 
-  FLASHRT_DEVICE void start(KeySpan span, bool withPadding) {
-    end = span.end;
-    readsPadding = withPadding;
-    Tiles::startRows(queries, work, problem.query, firstRow, problem.key_width);
-    Tiles::startRows(gradOutputs, work, problem.grad_output, firstRow, problem.value_width);
-    startKeys(values, source.values(layout), span.begin, problem.value_width);
+  FLASHRT_DEVICE void start(Step step) const {
+    const WorkItem work = recall();
+    Tiles::gatherRows(queries, work, problem.query, firstRow, problem.key_width);
+    Tiles::gatherRows(gradOutputs, work, problem.grad_output, firstRow, problem.value_width);
+    copier.startValues(lane, values, step);
   }
 
-  FLASHRT_DEVICE void multiply(TilePair<kKeys> &tiles, int key, bool active) const {
-    const Gaps gaps = readsPadding ? Gaps{} : Gaps::ofPadding(work, laneKey(key));
+  FLASHRT_DEVICE void multiply(TilePair<kKeys> &tiles, RowStarts starts, Step step, Step next,
+                               bool active) const {
     awaitCopies();
     __syncthreads(); // V is here, and every warp is done with the previous K.
-    startKeys(keys, source.keys(layout), key, problem.key_width, gaps);
-    tiles = {};
+    copier.startKeys(lane, keys, step);
     if (active)
-      addProductTransposed<E>(tiles.grads, gradOutputs, firstRow, values);
+      Tiles::template multiplyGrads<E>(tiles.grads, starts, firstRow);
+    else
+      tiles.grads.discard();
 
     awaitCopies();
     __syncthreads(); // K is here, and every warp is done with V.
-    if (key + kKeys < end)
-      startKeys(values, source.values(layout), key + kKeys, problem.value_width);
+    if (next)
+      copier.startValues(lane, values, next);
     if (active)
-      addProductTransposed<E>(tiles.scores, queries, firstRow, keys);
+      Tiles::template multiplyScores<E>(tiles.scores, firstRow);
   }
 
   FLASHRT_DEVICE void accumulate(Sums &sums, const Fragment<kGradientRows, kKeys> &grads) const {
-    addProduct<E>(sums, grads, keys);
+    addProduct<E>(lane.places(), sums, grads, keys);
   }
 
   /// No other warp touches this one's rows of Q, so they can carry its result.
@@ -107,96 +123,93 @@ public:
   }
 
 private:
-  FLASHRT_DEVICE int firstKeyRow() const { return unsigned(firstRow) / kGradientRows * kWarpKeys; }
-  FLASHRT_DEVICE int laneKey(int firstKey) const {
-    return firstKey + firstKeyRow() + laneIndex() % kWarpKeys;
-  }
-
-  template <class Tile>
-  FLASHRT_DEVICE void startKeys(Tile tile, const KeyRows &rows, int firstKey, int width,
-                                Gaps gaps = {}) const {
-    const int first = firstKeyRow(), key = laneKey(firstKey);
-    if (firstKey + kKeys > end || gaps.inWarp)
-      tile.template startGather<kWarpKeys>(
-          first, key < end && !gaps.atLane ? rows.unpaged(key) : nullptr, width);
-    else
-      tile.template startLoad<kWarpKeys>(first, rows.unpaged(firstKey + first), rows.strides.row,
-                                         width);
-  }
-
-  const WorkItem &work;
+  const Recall &recall;
   const Problem &problem;
-  const KeyLayout &layout;
-  const KeySource source;
   const int firstRow;
-  int end;
-  bool readsPadding;
+  const KeyCopier<Tiles::kCopiedKeys, /*kMayBePaged=*/false, Recall> copier;
 };
 
-/// K and V stay. Q arrives during dO . V^T, and the next dO during dS^T . Q.
+/// K and V stay. Q arrives during dO . V^T, and the next dO during dS^T . Q. Where a tile has too
+/// few rows to give each warp 16, the warps that share rows divide the keys.
 template <Element E, BackwardTiling kTiling>
 class KeyEngine : public OperandTiles<kTiling.walkedRows, kTiling> {
   using Tiles = OperandTiles<kTiling.walkedRows, kTiling>;
-  using Tiles::gradOutputs, Tiles::keys, Tiles::kWarpKeys, Tiles::queries, Tiles::values;
+  using Tiles::gradOutputs, Tiles::keys, Tiles::lane, Tiles::queries, Tiles::values;
 
 public:
   using Tiles::kKeys, Tiles::kRows;
   using Sums = KeySums<kKeys, kTiling.width, kBackwardWarps>;
 
-  FLASHRT_DEVICE KeyEngine(const Problem &problem, const KeyTile &tile, int warp)
-      : problem(problem), tile(tile), warp(warp) {}
+  using Crossing = SharedTile<kRows, 2 * kKeys>; ///< P beside dS.
+  using Recall = RecallFromShared<Tiles::kTileBytes + Crossing::kBytes>;
 
-  FLASHRT_DEVICE void start(const WorkItem &work) const {
-    const int first = warp * kWarpKeys;
+  static constexpr int kRowGroups = kRows / kGradientRows;
+  static constexpr int kWarpKeys = kKeys * kRowGroups / kBackwardWarps;
+
+  FLASHRT_DEVICE KeyEngine(const Problem &problem, int warp, int firstKeyOfTile)
+      : firstRow((kWarpKeys == kKeys ? warp : warp % kRowGroups) * kGradientRows), problem(problem),
+        warp(warp), firstKeyOfTile(firstKeyOfTile) {}
+
+  const int firstRow;
+  FLASHRT_DEVICE int firstKey() const { return firstKeyOfTile + keyOffset(); }
+
+  template <class Rows>
+  FLASHRT_DEVICE void start(const Rows &rows) const {
+    const WorkItem work = rows();
+    const int first = warp * Tiles::kCopiedKeys;
     const auto source = [&](const flashrt_view &view) {
-      return tile.address(view, tile.first + first + laneIndex(), tile.live, Tiles::bytes());
+      return keyAddress(work, view, firstKeyOfTile + first + laneIndex(), work.keys, 2);
     };
-    keys.template startGather<kWarpKeys>(first, source(problem.key), problem.key_width);
-    values.template startGather<kWarpKeys>(first, source(problem.value), problem.value_width);
-    startGradOutputs(work);
+    keys.template startGather<Tiles::kCopiedKeys>(first, source(problem.key), problem.key_width);
+    values.template startGather<Tiles::kCopiedKeys>(first, source(problem.value),
+                                                    problem.value_width);
+    startGradOutputs(rows);
   }
 
-  FLASHRT_DEVICE void multiply(TilePair<kKeys> &tiles, const WorkItem &work, bool active) const {
+  template <class Rows>
+  FLASHRT_DEVICE void multiply(TilePair<kWarpKeys> &tiles, RowStarts starts,
+                               const Rows &rows) const {
     awaitCopies();
     __syncthreads(); // dO is here, and every warp is done with the previous Q and dS.
-    Tiles::startRows(queries, work, problem.query, firstCopiedRow(), problem.key_width);
-    if (active)
-      addProductTransposed<E>(tiles.grads, gradOutputs, firstRow(), values);
+    startRows(queries, rows, rows.queries, problem.query, problem.key_width);
+    Tiles::template multiplyGrads<E>(tiles.grads, starts, firstRow, keyOffset());
 
     awaitCopies();
     __syncthreads(); // Q is here.
-    if (active)
-      addProductTransposed<E>(tiles.scores, queries, firstRow(), keys);
+    Tiles::template multiplyScores<E>(tiles.scores, firstRow, keyOffset());
+    if (kWarpKeys < kKeys)
+      __syncthreads(); // The other warp has read these rows, so ignore() may clear them.
   }
 
   /// So far only this warp has read its rows. A row whose dO is ignored has its Q ignored too,
   /// unless it lies past the last and is zeros already.
   FLASHRT_DEVICE void ignore(RowSet ofQueries, RowSet ofGradOutputs) const {
-    if (!ofQueries.anyInWarp())
+    if (keyOffset() > 0)
       return;
     __syncwarp();
 #pragma unroll 1
     for (int r = 0; r < kGradientRows / 8; ++r) {
       if (ofQueries.has(r))
-        queries.clear(unhoisted(firstRow()) + fragmentRow(r));
+        queries.clear(unhoisted(firstRow) + fragmentRow(r));
       if (ofQueries.has(r) && ofGradOutputs.has(r))
-        gradOutputs.clear(unhoisted(firstRow()) + fragmentRow(r));
+        gradOutputs.clear(unhoisted(firstRow) + fragmentRow(r));
     }
+    __syncwarp();
   }
 
-  FLASHRT_DEVICE void accumulate(Sums &sums, const TilePair<kKeys> &tiles, const WorkItem &,
-                                 const WorkItem &next) const {
-    if (kRows == kBackwardRows || firstRow() < kRows) {
-      crossing.template put<E>(tiles.scores, firstRow());
-      crossing.template put<E>(tiles.grads, firstRow(), kKeys);
-    }
+  template <class Rows>
+  FLASHRT_DEVICE void accumulate(Sums &sums, const TilePair<kWarpKeys> &tiles,
+                                 const Rows &rows) const {
+    crossing.template put<E>(tiles.scores, firstRow, keyOffset());
+    crossing.template put<E>(tiles.grads, firstRow, kKeys + keyOffset());
     __syncthreads(); // P and dS are here.
-    addTransposedProduct<E>(sums.values, crossing, 0, Sums::firstKey(warp), own(gradOutputs));
+    const int first = Sums::firstKey(warp);
+    addTransposedProduct<E>(lane.places(), sums.values, crossing, 0, first, own(gradOutputs));
 
     __syncthreads(); // Every warp is done with dO.
-    if (next.rows > 0)
-      startGradOutputs(next);
-    addTransposedProduct<E>(sums.keys, crossing, kKeys, Sums::firstKey(warp), own(queries));
+    if (rows.step)
+      startGradOutputs(rows);
+    addTransposedProduct<E>(lane.places(), sums.keys, crossing, kKeys, first, own(queries));
   }
 
   /// K and V were last read two barriers ago, so their tiles can carry the results.
@@ -209,11 +222,27 @@ public:
   }
 
 private:
-  FLASHRT_DEVICE int firstRow() const { return warp * kGradientRows; }
-  FLASHRT_DEVICE int firstCopiedRow() const { return unhoisted(warp) * (kRows / kBackwardWarps); }
+  FLASHRT_DEVICE int keyOffset() const {
+    return kWarpKeys == kKeys ? 0 : unsigned(warp) / kRowGroups * kWarpKeys;
+  }
 
-  FLASHRT_DEVICE void startGradOutputs(const WorkItem &work) const {
-    Tiles::startRows(gradOutputs, work, problem.grad_output, firstCopiedRow(), problem.value_width);
+  /// `origin` is where the walk's tile begins in `view`.
+  template <class Rows>
+  FLASHRT_DEVICE void startRows(SharedTile<kRows, kTiling.width> tile, const Rows &rows,
+                                const char *origin, const flashrt_view &view, int width) const {
+    const int first = warp * Tiles::kCopiedRows;
+    if (rows.step.kind().has(TileClass::kHasGaps))
+      return Tiles::gatherRows(tile, rows(), view, first, width);
+    const LanePlaces places = lane.places();
+    const int64_t stride = view.strides[2] * Tiles::bytes();
+    const char *row = origin + (first + places.copiedRow()) * stride;
+    tile.template startLoad<Tiles::kCopiedRows>(places, first, row + places.copiedByte, stride,
+                                                width);
+  }
+
+  template <class Rows>
+  FLASHRT_DEVICE void startGradOutputs(const Rows &rows) const {
+    startRows(gradOutputs, rows, rows.gradOutputs, problem.grad_output, problem.value_width);
   }
 
   /// The columns that this warp sums.
@@ -224,9 +253,9 @@ private:
   }
 
   const Problem &problem;
-  const KeyTile &tile;
   const int warp;
-  const SharedTile<kRows, 2 * kKeys> crossing{values.base + values.kBytes}; ///< P beside dS.
+  const int firstKeyOfTile;
+  const Crossing crossing{values.base + values.kBytes};
 };
 
 #define FLASHRT_DEFINE_KERNEL(NAME, LOOP, ENGINE, ...)                                             \
@@ -236,9 +265,11 @@ private:
   }
 #define FLASHRT_DEFINE_KERNELS(NAME, ...)                                                          \
   FLASHRT_DEFINE_KERNEL(NAME##_dq, gradQuery, RowEngine, __VA_ARGS__)                              \
-  FLASHRT_DEFINE_KERNEL(NAME##_dkv, gradKeyValue, KeyEngine, __VA_ARGS__)                          \
+  FLASHRT_DEFINE_KERNEL(NAME##_dkv, gradKeyValue, KeyEngine, __VA_ARGS__)
+#define FLASHRT_DEFINE_BIAS_KERNEL(NAME, ...)                                                      \
   FLASHRT_DEFINE_KERNEL(NAME##_dbias, gradBias, RowEngine, __VA_ARGS__)
 
 FLASHRT_BACKWARD_TILINGS(FLASHRT_DEFINE_KERNELS)
+FLASHRT_BIAS_GRADIENT_TILINGS(FLASHRT_DEFINE_BIAS_KERNEL)
 
 } // namespace flashrt::cuda

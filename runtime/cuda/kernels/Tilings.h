@@ -12,12 +12,14 @@ struct Tiling {
   int rows; ///< Of the output, per block.
   int keys; ///< Per step of the main loop.
   int warps;
-  /// Whether it reads the operands that vary within a tile: ALiBi, bias, padding, segments and
-  /// mask; and whether it has dropout, large caps and the pass over all keys. With 32 rows a warp,
-  /// no registers are left for these.
+  /// Whether it has dropout, large caps, `score_type` and the pass over all keys. With 32 rows a
+  /// warp, or a width of 256, no registers are left for these.
   bool general;
   int stages = 1; ///< Tiles of K, and of V, in shared memory.
   int blocks = 0; ///< So many must fit a multiprocessor's registers; 0 leaves that to ptxas.
+
+  /// What each thread has if one block takes all of a multiprocessor's registers.
+  constexpr int allRegisters() const { return 65536 / (32 * warps) / 8 * 8; }
 };
 
 /// Up to here, the quick form of a cap is off by at most 2^-16, far less than a weight's rounding.
@@ -29,7 +31,7 @@ constexpr int kPlainPitch = kPlainTiling.keyWidth + 4; ///< In floats; spreads r
 constexpr int kPlainSharedBytes =
     (kPlainTiling.rows + kPlainTiling.keys) * kPlainPitch * int(sizeof(float));
 
-/// Shared memory beyond the tiles, where a tiling that is not general keeps its work item.
+/// Shared memory beyond the tiles, where a kernel from sm_80 on keeps its work item.
 constexpr int kControlBytes = 512;
 
 /// Three kernels: for dQ, for dK and dV, and for the gradient of the bias. All are general.
@@ -51,12 +53,16 @@ constexpr int kBackwardWarps = kPlainTiling.warps;
 // the tensor cores. Blocks of four warps come in pairs, so that one's softmax hides behind the
 // other's products.
 #define FLASHRT_AMPERE_TILINGS(X)                                 \
+  X(ampere_32_tall,          32,  32, 128,  64,  4, false, 1, 3)  \
+  X(ampere_32,               32,  32,  64,  64,  4, true, 1, 3)   \
   X(ampere_64_tall,          64,  64, 128, 128,  4, false)        \
   X(ampere_64,               64,  64,  64,  64,  4, true, 1, 3)   \
   X(ampere_96_tall,          96,  96, 128,  64,  4, false)        \
+  X(ampere_96,               96,  96,  64,  64,  4, true)         \
   X(ampere_128_tall,        128, 128, 128,  64,  4, false)        \
   X(ampere_128,             128, 128,  64,  64,  4, true)         \
   X(ampere_192,             192, 128, 128,  64,  8, true)         \
+  X(ampere_256_tall,        256, 256, 128,  64,  8, false)        \
   X(ampere_256,             256, 256, 128,  64,  8, true)         \
   X(ampere_256_lean,        256, 256, 128,  32,  8, true)
 
@@ -67,12 +73,21 @@ constexpr int kBackwardWarps = kPlainTiling.warps;
 
 // These fit the 99 KiB of shared memory that a block can have on every card from sm_80 on.
 #define FLASHRT_BACKWARD_TILINGS(X)                               \
+  X(ampere_32,               32,  64,  64)                        \
+  X(ampere_64,               64,  64,  64)                        \
+  X(ampere_96,               96,  64,  64)                        \
+  X(ampere_128,             128,  64,  64)                        \
+  X(ampere_256,             256,  32,  32)
+
+// The gradient of a bias is seldom asked for, and so has fewer widths.
+#define FLASHRT_BIAS_GRADIENT_TILINGS(X)                          \
   X(ampere_64,               64,  64,  64)                        \
   X(ampere_128,             128,  64,  64)                        \
   X(ampere_256,             256,  32,  32)
 
 #define FLASHRT_HOPPER_TILINGS(X)                                 \
   X(hopper_64,               64,  64, 192, 128, 16, false, 3)     \
+  X(hopper_96,               96, 128, 128, 128, 12, false, 2)     \
   X(hopper_128,             128, 128, 128, 128, 12, false, 2)     \
   X(hopper_256,             256, 256, 128,  64, 12, false, 2)   \
   FLASHRT_HOPPER_CANDIDATES(X)

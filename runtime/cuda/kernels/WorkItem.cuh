@@ -18,11 +18,22 @@ struct KeySpan {
     return {max(begin, other.begin), min(end, other.end)};
   }
 
-  /// Part `index` of `parts`. All but the last that holds keys are whole multiples of `step`.
+  FLASHRT_DEVICE bool holds(KeySpan other) const {
+    return begin <= other.begin && other.end <= end;
+  }
+
+  /// Part `index` of `parts`, which meet at multiples of `step`. A short span has fewer parts, and
+  /// the others are empty.
   FLASHRT_DEVICE KeySpan part(int index, int parts, int step) const {
-    const unsigned steps = unsigned(max(end - begin, 0) + step - 1) / step;
-    const int size = max(int((steps + parts - 1) / parts * step), kMinSplitKeys);
-    return within({begin + index * size, begin + (index + 1) * size});
+    if (parts == 1 || empty())
+      return *this;
+    const unsigned used = max(min(parts, (end - begin) / kMinSplitKeys), 1);
+    const unsigned first = unsigned(begin) / step, steps = unsigned(end - 1) / step + 1 - first;
+    const auto start = [&](unsigned part) {
+      part = min(part, used);
+      return int(first + steps / used * part + min(part, steps % used)) * step;
+    };
+    return within({start(index), start(index + 1)});
   }
 };
 
@@ -41,7 +52,54 @@ struct Row {
   int head;
 };
 
-/// Where a tile of rows lies. See Schedule.
+/// The last sequence for which `holds(b)`, or the first. It must hold for all before that one.
+template <class Predicate>
+FLASHRT_DEVICE int lastSequence(const Arguments &args, Predicate holds) {
+  int low = 0;
+#pragma unroll 1
+  for (int high = args.problem.batch - 1; low < high;) {
+    const int middle = high - (high - low) / 2;
+    if (holds(middle))
+      low = middle;
+    else
+      high = middle - 1;
+  }
+  return low;
+}
+
+FLASHRT_DEVICE unsigned stacksPerSequence(const Arguments &args) {
+  return args.schedule.stackedHeads.quotient(args.problem.query_heads);
+}
+
+/// Which tile of which stack a work item is. See Schedule.
+struct TileIndex {
+  int b;
+  int firstHead;
+  int tile; ///< It may lie outside the sequence, at either end.
+
+  static FLASHRT_DEVICE TileIndex ofItem(const Arguments &args, unsigned item) {
+    const Schedule &schedule = args.schedule;
+    const unsigned sectionItems = schedule.stacksPerSection * schedule.tilesPerStack;
+    const unsigned firstStack = item / sectionItems * schedule.stacksPerSection;
+    const unsigned stacks = min(schedule.stacksPerSection, int(schedule.stacks - firstStack));
+    const unsigned stack = firstStack + item % sectionItems % stacks;
+    const int tile = schedule.tilesPerStack - 1 - item % sectionItems / stacks;
+    const int firstHead = stack % stacksPerSequence(args) * schedule.stackedHeads.value;
+    if (!schedule.ragged)
+      return {int(stack / stacksPerSequence(args)), firstHead, tile};
+    const int b = lastSequence(args, [&](int at) { return firstTileOf(args, at) <= tile; });
+    return {b, firstHead, tile - firstTileOf(args, b)};
+  }
+
+private:
+  static FLASHRT_DEVICE int firstTileOf(const Arguments &args, int b) {
+    const Problem &problem = args.problem;
+    const int start = clampIndex(loadIndex(problem.query_starts, b), 0, problem.query_tokens);
+    return b + unsigned(start * args.schedule.stackedHeads.value) / args.schedule.tileRows;
+  }
+};
+
+/// Where a tile of rows lies, and which keys the current pass takes it over.
 struct WorkPlace {
   Sequence sequence; ///< From narrowSequenceOf().
   int b;
@@ -49,29 +107,23 @@ struct WorkPlace {
   int firstRow; ///< Within the stack.
   int rows;     ///< How many of the tile's rows exist.
 
-  static FLASHRT_DEVICE WorkPlace of(const Arguments &args, unsigned item) {
-    const Schedule &schedule = args.schedule;
-    const unsigned sectionItems = schedule.stacksPerSection * schedule.tilesPerStack;
-    const unsigned firstStack = item / sectionItems * schedule.stacksPerSection;
-    const unsigned stacks = min(schedule.stacksPerSection, int(schedule.stacks - firstStack));
-    const unsigned stack = firstStack + item % sectionItems % stacks;
-    int tile = schedule.tilesPerStack - 1 - item % sectionItems / stacks;
+  KeySpan keys;      ///< No other key is read.
+  bool overAllKeys;  ///< Whether hidden keys may have weights, so that no tile is skipped.
+  bool readsPadding; ///< If not, keys and values that `key_valid` hides count as zeros.
+  int slot;          ///< For its partial results, if `keys` are a part.
 
-    const unsigned stacksPerSequence = schedule.stackedHeads.quotient(args.problem.query_heads);
-    const int firstHead = stack % stacksPerSequence * schedule.stackedHeads.value;
-    int b = stack / stacksPerSequence;
-    if (schedule.ragged) {
-      b = sequenceOfTile(args, tile);
-      tile -= firstTileOf(args, b);
-    }
-    const Sequence sequence = narrowSequenceOf(args.problem, b);
-    const int64_t firstRow = int64_t{tile} * schedule.tileRows;
+  static FLASHRT_DEVICE WorkPlace of(const Arguments &args, TileIndex index) {
+    const Schedule &schedule = args.schedule;
+    const Sequence sequence = narrowSequenceOf(args.problem, index.b);
+    const int64_t firstRow = int64_t{index.tile} * schedule.tileRows;
     const int64_t rows = sequence.queries.count * schedule.stackedHeads.value - firstRow;
-    return {sequence, b, firstHead, int(firstRow),
-            tile < 0 ? 0 : int(clampIndex(rows, 0, schedule.tileRows))};
+    return {sequence, index.b, index.firstHead, int(firstRow),
+            index.tile < 0 ? 0 : int(clampIndex(rows, 0, schedule.tileRows))};
   }
 
-  /// The whole warp must call this. Counts and indices of tokens fit 32 bits.
+  FLASHRT_DEVICE KeySpan allKeys() const { return {0, int(sequence.keys.count)}; }
+
+  /// The whole warp must call this, before it sets `keys`. Counts and indices fit 32 bits.
   FLASHRT_DEVICE WorkPlace asUniform() const {
     const auto ofTokens = [](const Tokens &tokens) {
       return Tokens{uniform(int(tokens.batch)), uniform(int(tokens.first)),
@@ -86,25 +138,6 @@ struct WorkPlace {
             uniform(firstRow),
             uniform(rows)};
   }
-
-private:
-  static FLASHRT_DEVICE int firstTileOf(const Arguments &args, int b) {
-    const Problem &problem = args.problem;
-    const int start = clampIndex(loadIndex(problem.query_starts, b), 0, problem.query_tokens);
-    return b + unsigned(start * args.schedule.stackedHeads.value) / args.schedule.tileRows;
-  }
-
-  static FLASHRT_DEVICE int sequenceOfTile(const Arguments &args, int tile) {
-    int low = 0;
-    for (int high = args.problem.batch - 1; low < high;) {
-      const int middle = high - (high - low) / 2;
-      if (firstTileOf(args, middle) <= tile)
-        low = middle;
-      else
-        high = middle - 1;
-    }
-    return low;
-  }
 };
 
 /// A tile of rows, and the index arithmetic on them.
@@ -114,13 +147,11 @@ struct WorkItem : WorkPlace {
   FLASHRT_DEVICE WorkItem(const Arguments &args, const WorkPlace &place)
       : WorkPlace(place), args(args) {}
 
-  /// The item of this block, in a launch that has a block for each.
-  FLASHRT_DEVICE explicit WorkItem(const Arguments &args)
-      : WorkItem(args, of(args, blockIdx.x).asUniform()) {}
+  /// The whole warp must call this.
+  FLASHRT_DEVICE WorkItem(const Arguments &args, unsigned item)
+      : WorkItem(args, of(args, TileIndex::ofItem(args, item)).asUniform()) {}
 
-  FLASHRT_DEVICE int kvHead() const {
-    return firstHead / (unsigned(args.problem.query_heads) / unsigned(args.problem.kv_heads));
-  }
+  FLASHRT_DEVICE int kvHead() const { return args.headsPerKvHead.quotient(firstHead); }
 
   /// Rows past the last stand for the last, so that reading their operands needs no guard.
   FLASHRT_DEVICE Row row(int index) const {
@@ -130,12 +161,15 @@ struct WorkItem : WorkPlace {
     return {query, firstHead + inStack - query * heads.value};
   }
 
-  FLASHRT_DEVICE KeySpan allKeys() const { return {0, int(sequence.keys.count)}; }
-
   /// Whether `key_valid` hides one of the sequence's keys.
   FLASHRT_DEVICE bool isPadding(int key) const {
     const flashrt_view &valid = args.problem.key_valid;
     return valid.data && key < allKeys().end && !loadFlag(valid, b, key);
+  }
+
+  /// If not, the key's rows of K and V count as zeros, and may hold anything.
+  FLASHRT_DEVICE bool reads(int key) const {
+    return key >= keys.begin && key < keys.end && (readsPadding || !isPadding(key));
   }
 
   /// keysSeenByAny() in 32 bits, for the queries from `first` to `last`, both included. With the

@@ -228,7 +228,8 @@ inline constexpr Features hopperFeatures = {
     Feature::GroupedHeads, Feature::Causal,       Feature::Window,        Feature::Offsets,
     Feature::RuntimeScale, Feature::Cap,          Feature::Sinks,         Feature::Lse,
     Feature::Packed,       Feature::EmptyRowsNan, Feature::EmptyRowsMean, Feature::EmptyRowsFinite,
-    Feature::ScoreType};
+    Feature::ScoreType,    Feature::Alibi,        Feature::Bias,          Feature::Padding,
+    Feature::Segments,     Feature::Mask,         Feature::Paged,         Feature::Atoms};
 
 /// In order of preference: a problem gets the first row that covers it. On CUDA, rows of Q, K, V or
 /// the output that are not contiguous and aligned to 16 bytes go to cuda_plain.

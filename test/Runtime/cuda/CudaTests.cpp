@@ -35,7 +35,7 @@ void addTilingTests(Suite &suite) {
   const auto spoiled = [](const Field &field) -> Field {
     return [=](At at) { return at.b % 2 == 1 ? NAN : field(at); };
   };
-  for (int64_t width : {64, 128, 256}) {
+  for (int64_t width : {64, 96, 128, 256}) {
     const std::string name = "cuda/tiles/" + std::to_string(width);
     const auto add = [&](const char *kind, Case c, flashrt_dtype dtype) {
       c.width = c.valueWidth = width;
@@ -75,16 +75,68 @@ void addOperandTests(Suite &suite) {
          .emptyRows = FLASHRT_EMPTY_ROWS_FILL,
          .hiddenScore = -1e9,
          .dtype = FLASHRT_F16};
-  for (int64_t width : {64, 128, 192, 256}) {
+  for (int64_t width : {32, 64, 96, 128, 192, 256}) {
     c.width = width;
     c.valueWidth = width == 192 ? 128 : width;
     addTypedCase(suite, "cuda/operands/" + std::to_string(width), c);
   }
 }
 
+/// Masks that hide some tiles, cut some and leave others whole, and terms that can be read 16 bytes
+/// at a time but for a ragged last tile.
+void addMaskTests(Suite &suite) {
+  const auto isHole = [](int64_t j) { return (j > 100 && j < 260) || j == 300; };
+  const Field documents = [](At at) { return double((at.i + at.j + 70 * at.b) / 150); };
+  const std::pair<std::string, Case> kinds[] = {
+      {"holes",
+       {.keyValid = [=](At at) { return !isHole(at.j); },
+        .key = [=, rest = noise(2)](At at) { return isHole(at.i) ? NAN : rest(at); },
+        .value = [=, rest = noise(3)](At at) { return isHole(at.i) ? NAN : rest(at); }}},
+      {"documents",
+       {.batch = 2, .causal = true, .querySegments = documents, .keySegments = documents}},
+      {"blocks-by-head",
+       {.heads = 2,
+        .kvHeads = 1,
+        .mask =
+            [](At at) { return (at.i / 128 + at.j / 128 + at.h) % 2 == 0 || at.j == 2 * at.i; }}},
+      {"padded-queries",
+       {.queryValid = [](At at) { return at.i > 140; }, .emptyRows = FLASHRT_EMPTY_ROWS_MEAN}},
+      {"half-bias", {.alibi = true, .bias = noise(4), .biasLikeQuery = true}},
+      {"f32-bias", {.bias = noise(4)}}};
+  int turn = 0;
+  for (auto [name, c] : kinds) {
+    c.queries = 200;
+    c.keys = 336;
+    for (int64_t width : {64, 128}) {
+      c.width = c.valueWidth = width;
+      c.dtype = ++turn / 2 % 2 ? FLASHRT_F16 : FLASHRT_BF16;
+      addTypedCase(suite, "cuda/masks/" + name + "/" + std::to_string(width), c);
+    }
+    c.width = c.valueWidth = 32;
+    c.workspace = false;
+    addTypedCase(suite, "cuda/masks/" + name + "/no-workspace", c);
+    c.workspace = c.backward = true;
+    addTypedCase(suite, "cuda/gradient/masks/" + name, c);
+  }
+
+  // A walk looks 32 tiles ahead. The slots of a last page hold NaN.
+  addTypedCase(suite, "cuda/masks/long-gap",
+               inHalf({.queries = 70, .keys = 4500, .width = 8, .keyValid = [](At at) {
+                         return at.j < 10 || at.j > 4400;
+                       }}));
+  for (int64_t pageSize : {8, 48, 256})
+    addTypedCase(suite, "cuda/tiles/paged/" + std::to_string(pageSize),
+                 inHalf({.queryLengths = {140, 70},
+                         .keyLengths = {300, 77},
+                         .width = 128,
+                         .pageSize = pageSize,
+                         .causal = true,
+                         .bottomRight = true}));
+}
+
 /// Each backward tiling, over several tiles of rows and of keys.
 void addBackwardTests(Suite &suite) {
-  for (int64_t width : {64, 128, 256}) {
+  for (int64_t width : {64, 96, 128, 256}) {
     const auto add = [&](const std::string &kind, Case c, flashrt_dtype dtype) {
       c.width = width;
       c.valueWidth = width - 8;
@@ -137,6 +189,21 @@ void addScheduleTests(Suite &suite) {
            .pageSize = 5,
            .causal = true,
            .bottomRight = true});
+  Case unequal{.heads = 4,
+               .kvHeads = 2,
+               .queryLengths = {1, 2, 0, 1, 1},
+               .keyLengths = {40, 1700, 900, 0, 600},
+               .width = 8,
+               .pageSize = 16,
+               .sinks = true};
+  addCase(suite, "cuda/ragged/long-among-short", unequal);
+  unequal.queryLengths = std::vector<int64_t>(70, 1);
+  unequal.keyLengths = std::vector<int64_t>(70, 20);
+  unequal.queryLengths[3] = unequal.keyLengths[3] = 90;
+  unequal.keyLengths[66] = 3000;
+  unequal.heads = 10;
+  unequal.kvHeads = 5;
+  addTypedCase(suite, "cuda/ragged/long-decode-among-prefills", inHalf(unequal));
   addCase(suite, "cuda/wider-than-a-piece",
           {.queries = 18, .keys = 40, .width = 261, .valueWidth = 131});
   addCase(suite, "cuda/wider-than-a-piece/split",
@@ -150,7 +217,7 @@ const Case decode = inHalf({.heads = 4, .kvHeads = 1, .queries = 1, .keys = 1500
 void addWorkspaceTests(Suite &suite) {
   suite.add("cuda/workspace/too-small", [] {
     Case c = decode;
-    c.alibi = true; // So that the Hopper kernel, which splits no keys, cannot take it.
+    c.cap = 100; // So that the Hopper kernel, which splits no keys, cannot take it.
     Call call(c, FLASHRT_DEVICE_CUDA);
     const uint64_t whole = call.params.workspace_size;
     expect(whole > 0, "this decode should ask for a workspace");
@@ -251,7 +318,7 @@ void addCapTests(Suite &suite) {
 
 /// Three times as many work items as an H100 has multiprocessors, so that its blocks persist.
 void addPersistentTests(Suite &suite) {
-  const Case dense = inHalf({.heads = 400, .kvHeads = 50, .queries = 66, .keys = 130, .width = 16});
+  const Case dense = inHalf({.heads = 400, .kvHeads = 50, .queries = 66, .keys = 130, .width = 40});
   suite.add("cuda/persistent/graph", [=] { checkGraph(dense); }, true);
   for (int64_t width : {72, 136})
     addTypedCase(suite, "cuda/persistent/packed/" + std::to_string(width),
@@ -296,6 +363,27 @@ void addCountedTests(Suite &suite) {
   paged.pageSize = 16;
   addTypedCase(suite, "cuda/counted/decode/dense", inHalf(grouped), true);
   addTypedCase(suite, "cuda/counted/decode/paged", inHalf(paged), true);
+  paged.keyLengths = {300, 300, 300, 300, 16384, 300, 300, 300};
+  paged.width = paged.valueWidth = 32;
+  addTypedCase(suite, "cuda/counted/decode/ragged", inHalf(paged), true);
+  for (int64_t batch : {5, 10})
+    addTypedCase(suite, "cuda/counted/decode/batch-" + std::to_string(batch),
+                 inHalf({.batch = batch, .queries = 1, .keys = 4096, .width = 128}), true);
+
+  // Each mask leaves a quarter of the scores.
+  const Field documents = [](At at) { return double((at.i + at.j) / 128); };
+  const std::pair<std::string, Case> features[] = {
+      {"none", {}},
+      {"padding",
+       {.keyValid = [](At at) { return at.j / 128 == 1; }, .emptyRows = FLASHRT_EMPTY_ROWS_MEAN}},
+      {"documents", {.querySegments = documents, .keySegments = documents}},
+      {"blocks", {.mask = [](At at) { return (at.i / 128 + at.j / 128) % 4 == 0; }}},
+      {"terms", {.alibi = true, .bias = noise(4), .biasLikeQuery = true}}};
+  for (auto [name, c] : features) {
+    c.queries = c.keys = 512;
+    c.width = c.valueWidth = 128;
+    addTypedCase(suite, "cuda/counted/features/" + name, inHalf(c), true);
+  }
   addTypedCase(suite, "cuda/counted/decode/long",
                inHalf({.heads = 4, .kvHeads = 1, .queries = 1, .keys = 32768, .width = 64}), true);
 }
@@ -307,6 +395,7 @@ void addCudaTests(Suite &suite) {
     return;
   addTilingTests(suite);
   addOperandTests(suite);
+  addMaskTests(suite);
   addBackwardTests(suite);
   addScheduleTests(suite);
   addWorkspaceTests(suite);

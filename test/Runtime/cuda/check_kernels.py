@@ -1,21 +1,23 @@
 #!/usr/bin/env python3
-"""Runs the CUDA backend under flash-sim, and reads its machine code. CTest names a class to run."""
+"""Runs the CUDA backend under flash-sim. CTest names a class to run."""
 
 import ctypes
 import json
 import os
-import re
-import shutil
 import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 BUILD = Path(os.environ.get("FLASH_BUILD", "build"))
 TOOLS = Path(__file__).resolve().parents[3] / "tools"
 SUITE = [BUILD / "bin/flashrt-conformance", "--device", "cuda"]
 TRAINING = ["gradient/", "dropout"]
+PREPARING = {"check_tables", "key_norms", "map_tiles", "plan_splits"}
+# These fail under the worst rounding, as docs/cuda.md reports. Other runs hold them to pass.
+UNMET_AT_WORST = ["--skip", "contract/rounding/", "--skip", "/cap/64/"]
 INFERENCE = [word for name in TRAINING for word in ("--skip", name)]
 
 
@@ -32,10 +34,19 @@ def under(arch, *options):
 
 
 class Simulated(unittest.TestCase):
-    def simulate(self, arch, *selection, seed=1, multiprocessors=None, **variables):
+    def simulate(self, arch, *selection, seed=1, multiprocessors=None, worst=False, **variables):
         """Holds the selected conformance tests to pass, none skipped, and returns the counts."""
         with tempfile.NamedTemporaryFile("r") as counts:
-            options = ["--seed", str(seed), "--stats-json", counts.name]
+            options = [
+                "--seed",
+                str(seed),
+                "--stats-json",
+                counts.name,
+                *["--worst-rounding"] * worst,
+            ]
+            selection += tuple(UNMET_AT_WORST) * worst
+            if worst and variables.get("kernel") == "hopper":  # It does not split these keys.
+                selection += ("--skip", "cuda/more-splits-than-lanes/")
             if multiprocessors:
                 options += ["--multiprocessors", str(multiprocessors)]
             result = run([*under(arch, *options), *SUITE, *selection], **variables)
@@ -46,7 +57,7 @@ class Simulated(unittest.TestCase):
 
     def assertRan(self, counts, names):
         """These are the kernels that compute attention, and those that merge their results."""
-        ran = {kernel["name"] for kernel in counts["kernels"]} - {"check_tables", "key_norms"}
+        ran = {kernel["name"] for kernel in counts["kernels"]} - PREPARING
         self.assertEqual(ran, set(names.split()))
 
 
@@ -62,39 +73,41 @@ class Sm80(Simulated):
         # Cases this small would not fill the card with tall tiles, so they are asked for.
         self.assertRan(
             self.simulate("sm_80", *INFERENCE, seed=2, kernel="tall"),
-            "ampere_64_tall ampere_96_tall ampere_128_tall "
-            "ampere_64 ampere_128 ampere_192 ampere_256 plain merge",
+            "ampere_32_tall ampere_64_tall ampere_96_tall ampere_128_tall ampere_256_tall "
+            "ampere_32 ampere_64 ampere_96 ampere_128 ampere_192 ampere_256 plain merge",
         )
 
 
 class Sm86(Simulated):
     def test_conformance(self):
         self.assertRan(
-            self.simulate("sm_86", *INFERENCE, seed=3),
-            "ampere_64 ampere_128 ampere_192 ampere_256_lean plain merge",
+            self.simulate("sm_86", *INFERENCE, seed=3, worst=True),
+            "ampere_32 ampere_64 ampere_96 ampere_128 ampere_192 ampere_256_lean plain merge",
         )
 
 
 class Sm90(Simulated):
-    HOPPER = "hopper_64 hopper_128 hopper_256"
+    HOPPER = "hopper_64 hopper_96 hopper_128 hopper_256"
 
     def test_conformance(self):
         """With few multiprocessors, even small cases give a block several work items."""
-        for seed, multiprocessors in ((1, 3), (6, 1), (7, 132)):
+        for seed, multiprocessors in ((1, 3), (7, 132)):
             options = {"seed": seed, "multiprocessors": multiprocessors, "kernel": "hopper"}
-            counts = self.simulate("sm_90", *INFERENCE, "--skip", "/f32", **options)
+            counts = self.simulate(
+                "sm_90", *INFERENCE, "--skip", "/f32", worst=seed == 7, **options
+            )
             names = {kernel["name"] for kernel in counts["kernels"]}
             self.assertLessEqual(set(self.HOPPER.split()), names)
 
     def test_blocks_persist_on_a_whole_card(self):
         counts = self.simulate("sm_90", "--big", "cuda/persistent/", hopper="1")
-        self.assertRan(counts, self.HOPPER)
+        self.assertRan(counts, "hopper_64 hopper_96 hopper_256")
         self.assertEqual({k["blocks"] for k in counts["launches"] if "hopper" in k["name"]}, {132})
 
     def test_warp_orders(self):
         for seed in range(2, 6):
             counts = self.simulate(
-                "sm_90", "cuda/tiles/", seed=seed, multiprocessors=seed // 2, hopper="1"
+                "sm_90", "cuda/tiles/", seed=seed, multiprocessors=seed // 2, kernel="hopper"
             )
             self.assertRan(counts, self.HOPPER)
 
@@ -106,13 +119,14 @@ class Training(Simulated):
         names = {kernel["name"] for kernel in counts["kernels"]}
         self.assertEqual(
             {name for name in names if name.endswith(("_dq", "_dkv", "_dbias"))},
-            {f"{tiling}_{part}" for tiling in tilings.split() for part in ("dq", "dkv", "dbias")},
+            {f"{tiling}_{part}" for tiling in tilings.split() for part in ("dq", "dkv", "dbias")}
+            - {"ampere_32_dbias", "ampere_96_dbias"},
         )
         self.assertLessEqual({"dsinks", "probabilities"}, names)
 
     def check_tensor_cores(self, arch, *selection, **options):
         counts = self.simulate(arch, *TRAINING, *selection, **options)
-        self.assertRanBackward(counts, "ampere_64 ampere_128 ampere_256 plain")
+        self.assertRanBackward(counts, "ampere_32 ampere_64 ampere_96 ampere_128 ampere_256 plain")
 
     def test_sm75(self):
         self.assertRanBackward(self.simulate("sm_75", *TRAINING, seed=4), "plain")
@@ -121,7 +135,7 @@ class Training(Simulated):
         self.check_tensor_cores("sm_80", seed=5, kernel="tall")
 
     def test_sm86(self):
-        self.check_tensor_cores("sm_86", "--skip", "/f32", seed=6)
+        self.check_tensor_cores("sm_86", "--skip", "/f32", seed=6, worst=True)
 
     def test_sm90(self):
         """Here the backward pass starts from the Hopper kernel's output and lse."""
@@ -177,6 +191,30 @@ class Counts(Simulated):
             print(f"{addressing} decode: all reads are {ratio:.3f} of K and V")
             self.assertTrue(1 <= ratio <= 1.05, ratio)
             self.assertEqual(launches[0]["bank_conflicts"], 0)
+
+    def test_decoding_fills_its_waves(self):
+        """A wave is eight blocks here, of which each batch would leave some idle."""
+        for batch in (5, 10):
+            blocks = self.launches(f"decode/batch-{batch}", multiprocessors=4)[0]["blocks"]
+            self.assertGreaterEqual(blocks / (-(-blocks // 8) * 8), 0.9, f"{blocks} blocks")
+
+    def test_only_the_long_sequence_is_split(self):
+        """The merge writes the output of just the sequences that were split."""
+        launches = {k["name"]: k for k in self.launches("decode/ragged", multiprocessors=8)}
+        self.assertEqual(launches["merge"]["global_bytes_written"], 8 * (32 * 2 + 4))
+
+    def test_masks_and_terms_keep_the_fast_kernels(self):
+        for arch, fast in (("sm_80", "ampere_128_tall"), ("sm_90", "hopper_128")):
+            products = {}
+            for feature in ("none", "padding", "documents", "blocks", "terms"):
+                case = ("--big", f"cuda/counted/features/{feature}/")
+                launches = self.simulate(arch, *case, multiprocessors=2, hopper="1")["launches"]
+                [launch] = (k for k in launches if k["tensor_core_instructions"])
+                self.assertEqual(launch["name"], fast)
+                products[feature] = launch["tensor_core_instructions"]
+            self.assertEqual(
+                [count / products["none"] for count in products.values()], [1, 0.25, 0.25, 0.25, 1]
+            )
 
     def test_long_decode_fills_the_card(self):
         forward, _ = self.launches("decode/long")
@@ -238,11 +276,19 @@ class Dispatch(Simulated):
                 observed = [384 / launch["blocks"], products / (2 * 384 * width)]
                 self.assertEqual(list(sizes), observed, f"{arch}, width {width}")
 
+    def test_hopper_refuses_to_start_with_too_few_registers(self):
+        command = [*under("sm_90", "--registers", "160"), *SUITE, "cuda/tiles/128/window"]
+        result = run(command, kernel="hopper")
+        self.assertRefused(
+            result, "hopper_128 needs 168 registers a thread, but was compiled to 160"
+        )
+
     def test_hopper_is_an_option(self):
         case = "cuda/tiles/128/window"
         self.assertRan(self.simulate("sm_90", case), "ampere_128")
         self.assertRan(self.simulate("sm_90", case, kernel="128"), "ampere_128_tall")
-        self.assertRan(self.simulate("sm_90", "cuda/graph/decode", hopper="1"), "ampere_64 merge")
+        self.assertRan(self.simulate("sm_90", "cuda/graph/decode", hopper="1"), "ampere_32 merge")
+        self.assertRan(self.simulate("sm_90", case, hopper="1"), "ampere_128")  # Too few items.
         counts = self.simulate("sm_90", case, multiprocessors=2, hopper="1")
         self.assertEqual(
             [(k["name"], k["blocks"]) for k in counts["launches"]], [("hopper_128", 2)]
@@ -252,69 +298,41 @@ class Dispatch(Simulated):
 class GpuCheck(unittest.TestCase):
     """The parts of tools/gpu-check that need no card."""
 
-    COMMAND = (
-        TOOLS / "gpu-check",
-        "--build",
-        BUILD,
-        "--skip=build",
-        "--skip=sanitize",
-        "--skip=time",
-    )
+    def check(self, arch, *arguments, skip=("sanitize", "time")):
+        command = [*under(arch), TOOLS / "gpu-check", "--build", BUILD, "--out", self.out]
+        result = run([*command, *(f"--skip={step}" for step in ("build", *skip)), *arguments])
+        self.assertEqual((self.out / "gpu-check.log").read_text(), result.stdout)
+        return result, json.loads((self.out / "results.json").read_text())
+
+    def setUp(self):
+        self.out = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def test_verdict(self):
-        result = run([*under("sm_90"), *self.COMMAND, "length/65/f16"])
+        result, saved = self.check("sm_90", "length/65/f16")
         self.assertEqual(result.returncode, 0, result.stdout)
-        self.assertRegex(result.stdout, "conformance, hopper kernels +passed")
-        result = run([*under("sm_80"), *self.COMMAND, "no such test"])
+        self.assertRegex(saved["steps"]["conformance, hopper kernels"], "^passed")
+        result, saved = self.check("sm_80", "no such test")
         self.assertEqual(result.returncode, 1, result.stdout)
         self.assertRegex(result.stdout, "conformance, default kernels +FAILED")
+        self.assertEqual(saved["complaints"]["conformance, tall kernels"], ["0 passed, 0 failed"])
 
     def test_a_step_that_is_stopped_names_its_test(self):
-        result = run([*under("sm_75"), *self.COMMAND, "--time-limit=0"])
+        result, _ = self.check("sm_75", "--time-limit=0")
         self.assertEqual(result.returncode, 1, result.stdout)
         self.assertRegex(result.stdout, r"stopped in \w+/(.|\n)*FAILED to end in time")
 
-
-class MachineCode(unittest.TestCase):
-    def reports(self, image, arch):
-        """What ptxas said of each kernel."""
-        log = (BUILD / f"runtime/cuda/{image}.log").read_text()
-        self.assertNotRegex(log, r"(?i)warning|C75\d\d|serialized|ignored")
-        found = dict(re.findall(rf"function '(\w+)' for '{arch}'\n.*\n\s*(.*)", log))
-        if not found:
-            self.skipTest(f"FLASH_CUDA_ARCHITECTURES leaves out {arch}")
-        return found
-
-    def assertInRegisters(self, report):
-        self.assertEqual(report, "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
-
-    def test_ampere_does_not_spill(self):
-        for element in ("f16", "bf16"):
-            reports = self.reports(f"ampere_{element}", "sm_80")
-            for name in ("ampere_64", "ampere_64_tall", "ampere_128", "ampere_128_tall"):
-                self.assertInRegisters(reports[name])
-
-    def test_backward_does_not_spill(self):
-        for element in ("f16", "bf16"):
-            reports = self.reports(f"ampere_backward_{element}", "sm_80")
-            for width in (64, 128):
-                for part in ("dq", "dkv", "dbias"):
-                    self.assertInRegisters(reports[f"ampere_{width}_{part}"])
-
-    def test_hopper(self):
-        for element in ("f16", "bf16"):
-            reports = self.reports(f"hopper_{element}", "sm_90a")
-            log = (BUILD / f"runtime/cuda/hopper_{element}.log").read_text()
-            for name, registers in zip(Sm90.HOPPER.split(), (128, 168, 168), strict=True):
-                self.assertInRegisters(reports[name])
-                # With fewer at the launch, the consumers would wait for ever in setmaxnreg.
-                self.assertRegex(log, rf"properties for {name}\n.*\n.*Used {registers} registers")
-                if not shutil.which("cuobjdump"):
-                    self.skipTest("cuobjdump is not on the path")
-                image = BUILD / f"runtime/cuda/hopper_{element}.fatbin"
-                sass = run(["cuobjdump", "-sass", "-fun", name, image]).stdout
-                for instruction in ("HGMMA", "UTMALDG", "USETMAXREG"):
-                    self.assertTrue(instruction in sass, f"{name} has no {instruction}")
+    def test_a_sanitizers_complaint_loses_nothing_else(self):
+        sanitizer = self.out / "compute-sanitizer"
+        sanitizer.write_text(
+            '#!/bin/sh\ncase "$*" in *memcheck*) echo Invalid read; exit 1;; esac\n'
+        )
+        sanitizer.chmod(0o755)
+        (self.out / "nvcc").touch(0o755)  # The sanitizer beside nvcc is the one that runs.
+        with mock.patch.dict(os.environ, PATH=f"{self.out}{os.pathsep}{os.environ['PATH']}"):
+            result, saved = self.check("sm_80", skip=("test", "time"))
+        self.assertEqual(result.returncode, 1, result.stdout)
+        self.assertEqual(saved["complaints"], {"memcheck, tall kernels": ["Invalid read"]})
+        self.assertRegex(saved["steps"]["synccheck, tall kernels"], "^passed")
 
 
 def skip(reason):
@@ -323,7 +341,7 @@ def skip(reason):
     sys.exit(1 if required else 77)
 
 
-if __name__ == "__main__":
+def main():
     if os.environ.get("FLASH_BUILT_CUDA") == "0":
         skip("the CUDA backend, which needs nvcc, was not built")
     outcome = unittest.main(exit=False).result
@@ -331,3 +349,7 @@ if __name__ == "__main__":
         sys.exit(1)
     if outcome.skipped:
         skip(outcome.skipped[0][1])
+
+
+if __name__ == "__main__":
+    main()

@@ -198,6 +198,8 @@ FLASH_SIM_API cuFuncGetAttribute(int *value, int attribute, Kernel *kernel) {
       return give(value, kernel->maxThreads());
     case 1: // SHARED_SIZE_BYTES
       return give(value, kernel->program().staticSharedBytes);
+    case 4: // NUM_REGS
+      return give(value, registersAtLaunch(*kernel->function));
     case 8: // MAX_DYNAMIC_SHARED_SIZE_BYTES
       return give(value, kernel->maxDynamicShared());
     default:

@@ -1,7 +1,10 @@
 // Floating-point arithmetic. f16 and bf16 are widened, computed in f32 and rounded back. The
-// `.approx` instructions are as good as f32 allows, which is better than a card's.
+// `.approx` instructions are as good as f32 allows, which is better than a card's, unless
+// --worst-rounding is given.
 
+#include "Settings.h"
 #include "instructions/Lanewise.h"
+#include "instructions/WorstRounding.h"
 
 #include <cfenv>
 #include <cmath>
@@ -46,7 +49,7 @@ struct Operation {
 
 /// With `Flush`, subnormal operands and results become zero.
 template <class T, bool Flush>
-Operation findOperation(std::string_view op, bool keepsNan) {
+Operation findOperation(std::string_view op, bool keepsNan, bool errs = false) {
   static constexpr auto in = [](T x) { return Flush ? flushed(x) : x; };
 #define UNARY(result)                                                                              \
   Operation{lanewise([](T x) -> T {                                                                \
@@ -60,6 +63,12 @@ Operation findOperation(std::string_view op, bool keepsNan) {
               return in(result);                                                                   \
             }),                                                                                    \
             2}
+  if constexpr (sizeof(T) == 4) { // The ISA permits these errors of the `.approx` forms.
+    if (errs && op == "ex2")
+      return UNARY(displaced(float(std::exp2(double(a))), a, 2));
+    if (errs && op == "rcp")
+      return UNARY(displaced(1 / a, a, 1));
+  }
   if (op == "add")
     return BINARY(a + b);
   if (op == "sub")
@@ -151,10 +160,11 @@ bool decodeFloat(Decoder &d) {
   const auto find = type == kF64 ? findOperation<double, false>
                     : flush      ? findOperation<float, true>
                                  : findOperation<float, false>;
-  const Operation operation = find(d.opcode(), d.take("NaN"));
+  const bool errs = d.take("approx") && settings().worstRounding;
+  const Operation operation = find(d.opcode(), d.take("NaN"), errs);
   if (!operation.handler || d.operandCount() != operation.sources + 1)
     Decoder::reject({"it is not simulated for this type and number of operands"});
-  d.ignore({"approx", "full", "rn"});
+  d.ignore({"full", "rn"});
   if (type.isHalf()) {
     emitHalf(d, operation, type, flush, saturate);
     return true;

@@ -7,6 +7,8 @@
 //   D has four planes of f32: lane 4g + t of plane 2h + j holds row 8h + g, column 2t + j.
 #pragma once
 
+#include "Settings.h"
+#include "instructions/WorstRounding.h"
 #include "machine/Simd.h"
 #include "machine/Warp.h"
 
@@ -56,6 +58,8 @@ public:
 
   /// Adds the products of 8 steps of k.
   [[gnu::always_inline]] void multiply(const Rows (&a)[2], const Columns &b) {
+    if (truncates)
+      return multiplyTruncating(a, b);
     for (int v = 0; v < kVectors; ++v) {
       multiplyPair<0>(a, b, v);
       multiplyPair<1>(a, b, v);
@@ -75,6 +79,23 @@ private:
               simd::repeatQuad(&b.values[element][8 * Pair + 4 * j]), sums[2 * half + j][v]);
   }
 
+  [[gnu::always_inline]] void multiplyTruncating(const Rows (&a)[2], const Columns &b) {
+    for (int v = 0; v < kVectors; ++v)
+      for (int plane = 0; plane < 4; ++plane) {
+        simd::Floats terms[9] = {sums[plane][v]};
+        for (int element = 0; element < 2; ++element) {
+          const simd::Floats row = a[plane / 2].columns[element][v];
+          const float *column = &b.values[element][4 * (plane % 2)];
+          terms[1 + element] = simd::spreadInQuads<0>(row) * simd::repeatQuad(column);
+          terms[3 + element] = simd::spreadInQuads<1>(row) * simd::repeatQuad(column + 8);
+          terms[5 + element] = simd::spreadInQuads<2>(row) * simd::repeatQuad(column + 16);
+          terms[7 + element] = simd::spreadInQuads<3>(row) * simd::repeatQuad(column + 24);
+        }
+        sums[plane][v] = truncatedSum(terms);
+      }
+  }
+
+  const bool truncates = settings().worstRounding;
   simd::Floats sums[4][kVectors];
 };
 

@@ -35,6 +35,8 @@ void runGrid(const Launch &launch) {
 uint32_t registersAtLaunch(const Function &kernel) {
   if (kernel.maxRegisters || !kernel.maxThreads)
     return kernel.maxRegisters;
+  if (settings().registers)
+    return settings().registers;
   return std::min(kRegistersPerMultiprocessor / (kernel.maxThreads * kernel.minBlocks), 256u) / 8 *
          8;
 }

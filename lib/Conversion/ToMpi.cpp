@@ -6,8 +6,8 @@
 //
 // The C function takes pointers, which deallocation cannot follow. The small function around it
 // keeps both buffers in use for as long as the call.
-#include "flash/Dialect/Emitter.h"
 #include "flash/Conversion/Passes.h"
+#include "flash/Dialect/Emitter.h"
 #include "flash/Dialect/Marks.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"

@@ -86,8 +86,11 @@ def measure(case: Case, kernels: Sequence[str], device: str) -> dict[str, Any]:
     row["ours"] = {}
     for kernel in kernels:
         os.environ["FLASHRT_CUDA_KERNEL"] = kernel
-        outcome = verdict(problem, expected) if expected else "UNCHECKED: no peer ran"
-        rate = problem.work / seconds(problem.ours, device)
+        try:
+            outcome = verdict(problem, expected) if expected else "UNCHECKED: no peer ran"
+            rate = problem.work / seconds(problem.ours, device)
+        except Exception as error:  # The later rows are still wanted.
+            outcome, rate = f"FAILED: {type(error).__name__}: {error}"[:300], 0.0
         row["ours"][kernel or "default"] = {"rate": rate, "verdict": outcome}
     return row
 

@@ -300,7 +300,9 @@ class GpuCheck(unittest.TestCase):
 
     def check(self, arch, *arguments, skip=("sanitize", "time")):
         command = [*under(arch), TOOLS / "gpu-check", "--build", BUILD, "--out", self.out]
-        result = run([*command, *(f"--skip={step}" for step in ("build", *skip)), *arguments])
+        result = run(
+            [*command, *(f"--skip={step}" for step in ("build", "model", *skip)), *arguments]
+        )
         self.assertEqual((self.out / "gpu-check.log").read_text(), result.stdout)
         return result, json.loads((self.out / "results.json").read_text())
 

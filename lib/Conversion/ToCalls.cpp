@@ -8,6 +8,7 @@
 // when attention gains an operand or an option.
 #include "ParamsWriter.h"
 #include "flash/Conversion/Passes.h"
+#include "flash/Dialect/Functions.h"
 #include "flash/Dialect/RunTimeChecks.h"
 #include "flash/Transforms/Passes.h"
 
@@ -132,7 +133,7 @@ public:
     SmallVector<Operation *> ops;
     getOperation().walk([&](Operation *op) {
       if (isa_and_present<FlashDialect>(op->getDialect()) && !isAttentionCall(op) &&
-          !op->hasTrait<OpTrait::IsTerminator>())
+          !isa<ReadOp, flash::YieldOp>(op))
         ops.push_back(op);
     });
     IRRewriter rewriter(&getContext());

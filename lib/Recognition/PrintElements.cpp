@@ -108,13 +108,13 @@ void ElementPrinter::printTensor(Value tensor) {
 
 void ElementPrinter::printMatch(const Attention &match) {
   const Roles &roles = match.roles;
-  for (auto [axis, letter] : {std::pair(roles.batch, "b"),
-                              {roles.keyHeads, "h"},
-                              {roles.group, "g"},
-                              {roles.queries, "i"},
-                              {roles.keys, "j"},
-                              {roles.depth, "d"},
-                              {roles.width, "e"}})
+  for (const auto &[axis, letter] : {std::pair(roles.batch, "b"),
+                                     {roles.keyHeads, "h"},
+                                     {roles.group, "g"},
+                                     {roles.queries, "i"},
+                                     {roles.keys, "j"},
+                                     {roles.depth, "d"},
+                                     {roles.width, "e"}})
     name(axis, letter);
   os << " is attention over ";
   printRange(

@@ -202,9 +202,9 @@ void printJson(raw_ostream &os, ArrayRef<Row> rows) {
     entry["mask"] = Array(row.mask);
     entry["features"] = Array(row.features);
     entry["kernel"] = row.kernel;
-    for (auto [key, text] : {std::pair("score_function", row.scoreFunction),
-                             {"mask_function", row.maskFunction},
-                             {"quadratic", row.quadratic}})
+    for (const auto &[key, text] : {std::pair("score_function", row.scoreFunction),
+                                    {"mask_function", row.maskFunction},
+                                    {"quadratic", row.quadratic}})
       if (!text.empty())
         entry[key] = text;
     if (!row.tiles.rows.empty())

@@ -17,7 +17,8 @@ MaskDescriber::MaskDescriber(ElementAnalysis &analysis, const AttentionCall &cal
   for (Extent extent : {Extent::Batch, Extent::QueryHeads, Extent::Queries, Extent::Keys}) {
     const int64_t size = call.shape.getStaticSize(extent);
     at.push_back(b.variable(at.size(), b.integer(size > 0 ? size : kAssumedLength)));
-    if (const auto [view, axis] = call.shape.getSource(extent); view && size < 0)
+    if (const auto [view, axis] = call.shape.getSource(extent);
+        view && size < 0 && !call.hasBufferSemantics())
       assumedSizes[analysis.extent(view->value, axis->dim)] = b.integer(kAssumedLength);
   }
 }
@@ -108,10 +109,10 @@ MaskPicture MaskDescriber::classify(int64_t height, int64_t width) {
     for (Expr keys : columns) {
       Expr box = b.substitute(strip, at[3], keys);
       const bool readsData = findNode(box, [](Expr e) { return bool(e->value); });
-      row += box->isFalse()  ? MaskPicture::Hidden
-             : box->isTrue() ? MaskPicture::Full
-             : readsData     ? MaskPicture::Unknown
-                             : MaskPicture::Partial;
+      row.push_back(box->isFalse()  ? MaskPicture::Hidden
+                    : box->isTrue() ? MaskPicture::Full
+                    : readsData     ? MaskPicture::Unknown
+                                    : MaskPicture::Partial);
     }
   }
   return picture;
@@ -134,7 +135,7 @@ std::string MaskDescriber::explainQuadratic() {
     const View::Axis *queries = view.findAxis(Extent::Queries), *keys = view.findAxis(Extent::Keys);
     if (!queries || !keys || queryCount() == 1 || keyCount() == 1)
       continue;
-    const std::string name = "'" + view.name.str() + "' has an element for each query and key";
+    std::string name = "'" + view.name.str() + "' has an element for each query and key";
     if (view.isResult || call.hasBufferSemantics())
       return name;
     SmallVector<Expr> indices;

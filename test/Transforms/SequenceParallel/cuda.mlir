@@ -1,5 +1,5 @@
 // Ranks that run CUDA kernels match the unfused graph on one rank.
-// REQUIRES: mpi, cuda
+// REQUIRES: mpi, cuda, runner
 // RUN: %mpirun -n 2 flash-sim --arch sm_80 -- flash-run -O0 --device cuda %s --seed 1 --check
 
 !x = tensor<2x5x3x4xf16>

@@ -15,8 +15,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char *bytes, size_t size) {
   llvm::raw_string_ostream stream(written);
   writeNpy(stream, *array);
   const Array again = llvm::cantFail(parseNpy(written));
-  if (again.getType().str() != array->getType().str() ||
-      compare(again, *array, /*nanMayBeZero=*/false).relative != 0)
+  if (again.getType().str() != array->getType().str() || compare(again, *array).relative != 0)
     std::abort();
 
   for (const ElementType type : {ElementType::Bool, ElementType::I16, ElementType::BF16})

@@ -42,6 +42,7 @@ public:
     for (int count = 0; count < 8 && input.remaining_bytes() > 0; ++count) {
       overwrite(p);
       overwrite(g);
+      p.functions = nullptr; // These calls read through it, so it cannot be any bits.
       uint64_t bytes = 0;
       accepted(flashrt_attention_supported(&p, nullptr));
       accepted(flashrt_attention_workspace_size(&p, &bytes));

@@ -3,6 +3,7 @@
 #include "../Call.h"
 #include "../Card.h"
 
+#include <cmath>
 #include <cstring>
 
 namespace conformance {
@@ -86,7 +87,7 @@ void addOperandTests(Suite &suite) {
 /// at a time but for a ragged last tile.
 void addMaskTests(Suite &suite) {
   const auto isHole = [](int64_t j) { return (j > 100 && j < 260) || j == 300; };
-  const Field documents = [](At at) { return double((at.i + at.j + 70 * at.b) / 150); };
+  const Field documents = [](At at) { return std::floor(double(at.i + at.j + 70 * at.b) / 150); };
   const std::pair<std::string, Case> kinds[] = {
       {"holes",
        {.keyValid = [=](At at) { return !isHole(at.j); },
@@ -371,7 +372,7 @@ void addCountedTests(Suite &suite) {
                  inHalf({.batch = batch, .queries = 1, .keys = 4096, .width = 128}), true);
 
   // Each mask leaves a quarter of the scores.
-  const Field documents = [](At at) { return double((at.i + at.j) / 128); };
+  const Field documents = [](At at) { return std::floor(double(at.i + at.j) / 128); };
   const std::pair<std::string, Case> features[] = {
       {"none", {}},
       {"padding",

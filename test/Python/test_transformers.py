@@ -5,6 +5,7 @@ import functools
 import unittest
 from unittest import mock
 
+import flashrt.torch
 import flashrt.transformers
 import torch
 import transformers
@@ -81,6 +82,11 @@ class Pretrained(ModelTest):
             AutoModelForCausalLM.from_pretrained(name, attn_implementation=implementation)
             for implementation in ("eager", FLASH)
         ]
+        # In f32 this model's other layers move its logits by 2e-4, so only Flash runs in f32.
+        models = [model.double() for model in models]
+        self.spy.side_effect = lambda *tensors, **options: flashrt.torch.attention(
+            *(tensor.float() for tensor in tensors), **options
+        ).double()
         tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
         tokenizer.pad_token = tokenizer.eos_token
         for prompts in (["The capital of France is"], ["Hello", "A compiler is a program that"]):

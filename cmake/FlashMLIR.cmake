@@ -31,7 +31,7 @@ install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/ TYPE INCLUDE COMPONENT
         REGEX "/flash(-c|/Dialect)/[^/]*[.](h|h[.]inc|td)$"
         REGEX "/(InitAll[.]h|Pipelines/Pipeline[.]h|Passes[.](h|h[.]inc|td))$"
         REGEX "/Dialect/(Emitter|Functions|ProblemKind|RunTimeChecks)[.]h$" EXCLUDE
-        REGEX "/include/flash/(CMakeFiles|Analysis|Support|Runner|Host)$" EXCLUDE)
+        REGEX "/include/flash/(CMakeFiles|Analysis|CodeGen|Support|Runner|Host)$" EXCLUDE)
 
 # flash_tablegen(FILE.td OUTPUT "OPTIONS" [OUTPUT "OPTIONS"]...)
 function(flash_tablegen source)

@@ -1,4 +1,4 @@
 flash_add_library(FlashRunner
-  AheadOfTime.cpp CHeader.cpp CodeGenerator.cpp Entry.cpp Executable.cpp SelfContained.cpp
+  AheadOfTime.cpp CHeader.cpp CodeGenerator.cpp Entry.cpp Executable.cpp
   Weights.cpp
-  LINK FlashArrays FlashPasses flashhost flashrt)
+  LINK FlashArrays FlashCodeGen FlashPasses flashhost flashrt)

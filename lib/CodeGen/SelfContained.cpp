@@ -8,7 +8,7 @@
 #include "llvm/Support/MemoryBufferRef.h"
 #include "llvm/Support/SourceMgr.h"
 
-namespace mlir::flash::runner {
+namespace mlir::flash {
 namespace {
 
 using llvm::Instruction;
@@ -200,4 +200,4 @@ void makeSelfContained(llvm::Module &module) {
     llvm::reportFatalInternalError(problem.getMessage());
 }
 
-} // namespace mlir::flash::runner
+} // namespace mlir::flash

@@ -2,19 +2,19 @@
 //
 // LLVM leaves what a processor lacks to routines such as __truncsfbf2, and assumes that the system
 // has them. Many do not: that one came with GCC 13, and those for f16 with GCC 12.
-#ifndef FLASH_RUNNER_CODEGEN_SELFCONTAINED_H
-#define FLASH_RUNNER_CODEGEN_SELFCONTAINED_H
+#ifndef FLASH_LIB_CODEGEN_SELFCONTAINED_H
+#define FLASH_LIB_CODEGEN_SELFCONTAINED_H
 
 namespace llvm {
 class Module;
 } // namespace llvm
 
-namespace mlir::flash::runner {
+namespace mlir::flash {
 
 /// Leaves the C library as the only one that instruction selection will call. It must come after
 /// optimisation, which would undo it.
 void makeSelfContained(llvm::Module &module);
 
-} // namespace mlir::flash::runner
+} // namespace mlir::flash
 
-#endif // FLASH_RUNNER_CODEGEN_SELFCONTAINED_H
+#endif // FLASH_LIB_CODEGEN_SELFCONTAINED_H

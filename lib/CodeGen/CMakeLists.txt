@@ -1,0 +1,1 @@
+flash_add_library(FlashCodeGen ExpandMath.cpp Machine.cpp SelfContained.cpp)

@@ -9,6 +9,7 @@ add_library(flashrt SHARED
   common/Backend.cpp
   common/CheckParams.cpp
   common/CheckTables.cpp
+  common/Functions.cpp
   common/Operands.cpp
   common/Overlap.cpp
   common/Plan.cpp

@@ -1,1 +1,1 @@
-flash_add_library(FlashCodeGen ExpandMath.cpp Machine.cpp SelfContained.cpp)
+flash_add_library(FlashCodeGen ExpandMath.cpp Machine.cpp Ptx.cpp SelfContained.cpp)

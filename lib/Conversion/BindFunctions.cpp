@@ -1,7 +1,6 @@
 #include "BindFunctions.h"
 
 #include "FunctionFrame.h"
-#include "flashrt/functions.h"
 
 using namespace mlir;
 using namespace mlir::flash;
@@ -14,115 +13,67 @@ static Value allocateZeros(Emitter &emit, size_t size) {
   return memory;
 }
 
-BoundFunctions::BoundFunctions(Emitter &emit, FunctionCompiler &compiler, Operation *op)
-    : emit(emit), call(op),
-      context(allocateZeros(emit, sizeof(int64_t) * ContextLayout(call.operands.captures).words)),
-      functions(allocateZeros(emit, sizeof(flashrt_functions))) {
-  describeCaptures();
-  const auto store = [&](size_t offset, Value value) {
-    LLVM::StoreOp::create(emit, value,
-                          emitAddress(emit, functions, emit.getI8Type(), emit.index(offset)));
-  };
-  const auto address = [&](LLVM::LLVMFuncOp function) -> Value {
-    return LLVM::AddressOfOp::create(emit, function);
-  };
-  const auto flag = [&](bool truth) -> Value {
-    return arith::ConstantIntOp::create(emit, truth, 32);
-  };
-#define SET(field, value) store(offsetof(flashrt_functions, field), value)
-  SET(struct_size, arith::ConstantIntOp::create(emit, sizeof(flashrt_functions), 64));
-  SET(context, context);
-  const auto [score, visible] = call.options.functions;
-  if (score)
-    SET(score, address(compiler.compileScore(call)));
-  if (score && call.gradients) {
-    allocateSums();
-    SET(score_gradient, address(compiler.compileScoreGradient(call)));
-    SET(orders_gradients, flag(!partialSums.empty()));
-  }
-  if (visible) {
-    const FunctionArgs used = Dependences(call.options.functions.getBlock())[visible];
-    SET(visible, address(compiler.compileVisible(call)));
-    SET(classify, address(compiler.compileClassify(call)));
-    SET(visible_ignores_sequence, flag(!used.contains(FunctionArg::Batch)));
-    SET(visible_ignores_head, flag(!used.contains(FunctionArg::Head)));
-  }
-#undef SET
+static int64_t getElementSize(Value buffer) {
+  const Type element = cast<MemRefType>(buffer.getType()).getElementType();
+  return element.isIndex()
+             ? sizeof(int64_t)
+             : llvm::PowerOf2Ceil(llvm::divideCeil(element.getIntOrFloatBitWidth(), 8));
 }
 
-void BoundFunctions::storeWord(int word, Value value) {
-  const Type i64 = emit.getI64Type();
-  LLVM::StoreOp::create(emit, emit.convert(value, i64),
-                        emitAddress(emit, context, i64, emit.index(word)));
+static Value emitArray(Emitter &emit, ArrayRef<OpFoldResult> numbers) {
+  const Value array = allocateZeros(emit, sizeof(int64_t) * numbers.size());
+  for (auto [place, number] : llvm::enumerate(numbers))
+    storeField(emit, array, sizeof(int64_t) * place,
+               emit.convert(emit.index(number), emit.getI64Type()));
+  return array;
 }
 
-/// A function that strays is sent to element 0, which an empty buffer lacks. So that gets a word of
-/// the context in its place, and the stray is reported all the same.
-Value BoundFunctions::addressOf(Value buffer) {
-  const auto type = cast<MemRefType>(buffer.getType());
+/// Pointers to a buffer's first element and to its strides.
+static std::pair<Value, Value> locate(Emitter &emit, Value buffer) {
   auto metadata = memref::ExtractStridedMetadataOp::create(emit, buffer);
-  const int64_t bytes = type.getElementType().isIndex()
-                            ? sizeof(int64_t)
-                            : llvm::divideCeil(type.getElementTypeBitWidth(), 8);
-  const Value offset = emit.mul(emit.index(metadata.getConstifiedMixedOffset()), emit.index(bytes));
+  const Value skipped =
+      emit.mul(emit.index(metadata.getConstifiedMixedOffset()), emit.index(getElementSize(buffer)));
   const Value first =
-      emit.add(memref::ExtractAlignedPointerAsIndexOp::create(emit, buffer), offset);
-  const auto hasElements = llvm::map_to_vector(llvm::seq(type.getRank()), [&](int64_t dim) {
-    return emit.less(emit.index(0), emit.dim(buffer, dim));
-  });
-  const Type i64 = emit.getI64Type();
-  const Value spare = LLVM::PtrToIntOp::create(
-      emit, i64, emitAddress(emit, context, i64, emit.index(ContextLayout::Spare)));
-  return emit.select(emit.all(hasElements), first, emit.toIndex(spare));
+      emit.add(memref::ExtractAlignedPointerAsIndexOp::create(emit, buffer), skipped);
+  return {LLVM::IntToPtrOp::create(emit, emit.getType<LLVM::LLVMPointerType>(),
+                                   emit.convert(first, emit.getI64Type())),
+          emitArray(emit, metadata.getConstifiedMixedStrides())};
 }
 
-void BoundFunctions::describeCaptures() {
-  const ContextLayout layout(call.operands.captures);
+static Value describeCaptures(Emitter &emit, const AttentionCall &call) {
+  const Value array = allocateZeros(emit, sizeof(flashrt_capture) * call.operands.captures.size());
+#define SET(field, value)                                                                          \
+  storeField(emit, array, number * sizeof(flashrt_capture) + offsetof(flashrt_capture, field),     \
+             value)
   for (auto [number, capture] : llvm::enumerate(call.operands.captures)) {
-    storeWord(layout.starts[number] + ContextLayout::Address, addressOf(capture));
-    const int64_t rank = cast<MemRefType>(capture.getType()).getRank();
-    const SmallVector<OpFoldResult> strides =
-        memref::ExtractStridedMetadataOp::create(emit, capture).getConstifiedMixedStrides();
-    for (int dim : llvm::seq(rank)) {
-      storeWord(layout.sizeOf(number, dim), emit.dim(capture, dim));
-      storeWord(layout.strideOf(number, dim), emit.index(strides[dim]));
-    }
+    const SmallVector<OpFoldResult> sizes = memref::getMixedSizes(emit, emit.getLoc(), capture);
+    const auto [data, strides] = locate(emit, capture);
+    SET(data, data);
+    SET(element_size, arith::ConstantIntOp::create(emit, getElementSize(capture), 32));
+    SET(rank, arith::ConstantIntOp::create(emit, std::ssize(sizes), 32));
+    SET(sizes, emitArray(emit, sizes));
+    SET(strides, strides);
   }
-}
-
-void BoundFunctions::allocateSums() {
-  const auto size = [&](Extent extent) {
-    return emit.index(call.shape.createSize(emit, emit.getLoc(), extent));
-  };
-  const Value keyHeads = size(Extent::KeyHeads);
-  storeWord(ContextLayout::KeyHeads, keyHeads);
-  storeWord(ContextLayout::GroupSize, emit.div(size(Extent::QueryHeads), keyHeads));
-  const ContextLayout layout(call.operands.captures);
+  if (!call.gradients)
+    return array;
   for (auto [number, sums] :
        llvm::zip_equal(call.gradients->differentiatedCaptures, call.gradients->captureSums)) {
-    const SumCopies copies(call.options.functions.score, number);
-    const Value count = emit.mul(copies.perSequence ? size(Extent::Batch) : emit.index(1),
-                                 copies.perKeyHead ? keyHeads : emit.index(1));
-    SmallVector<OpFoldResult> sizes = memref::getMixedSizes(emit, emit.getLoc(), sums);
-    sizes.insert(sizes.begin(), getAsOpFoldResult(count));
-    const Value partial = memref::AllocOp::create(emit, sizes, emit.getF32Type());
-    linalg::FillOp::create(emit, emit.f32(0), partial);
-    storeWord(layout.starts[number] + ContextLayout::Sums, addressOf(partial));
-    partialSums.push_back(partial);
+    const auto [data, strides] = locate(emit, sums);
+    SET(gradient, data);
+    SET(gradient_strides, strides);
   }
+#undef SET
+  return array;
 }
 
-void BoundFunctions::finish() {
-  for (auto [place, partial] : llvm::enumerate(partialSums)) {
-    linalg::ReduceOp::create(emit, partial, call.gradients->captureSums[place],
-                             ArrayRef<int64_t>{0}, [&](OpBuilder &, Location, ValueRange in) {
-                               linalg::YieldOp::create(emit, emit.add(in[0], in[1]));
-                             });
-    memref::DeallocOp::create(emit, partial);
-  }
-  const Type i64 = emit.getI64Type();
-  const Value fault = LLVM::LoadOp::create(
-      emit, i64, emitAddress(emit, context, i64, emit.index(ContextLayout::Fault)));
-  emit.require(emit.equal(fault, emit.zero(i64)),
-               "a function reads outside a capture, or divides an integer by zero");
+FailureOr<Value> flash::bindFunctions(Emitter &emit, FunctionCompiler &compiler, Operation *op,
+                                      flashrt_device device) {
+  const AttentionCall call(op);
+  const Value functions = allocateZeros(emit, sizeof(flashrt_functions));
+  if (failed(compiler.emitCode(emit, call, device, functions)))
+    return failure();
+  storeField(emit, functions, offsetof(flashrt_functions, captures), describeCaptures(emit, call));
+  storeField(emit, functions, offsetof(flashrt_functions, capture_count),
+             arith::ConstantIntOp::create(emit, std::ssize(call.operands.captures), 64));
+  return functions;
 }

@@ -1,34 +1,16 @@
-// A function becomes one loop over a row's keys, in a form that LLVM vectorises:
+// For the host, a function becomes one loop over a row's keys, in a form that LLVM vectorises:
 //
 //   what does not depend on j or s                 c = table[h, i]
 //   are linear indices in range at both ends?      if (first + count - 1 < size)
 //   the loop, with the other indices checked         for j: scores[j] += c - table[h, j]
 //   the report of a fault                          else context->fault = 1
-#include "CompileFunctions.h"
-
 #include "ClassifyBoxes.h"
+#include "flash/Conversion/FunctionCompiler.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/OperationSupport.h"
 
 using namespace mlir;
 using namespace mlir::flash;
-
-SumCopies::SumCopies(Value score, int64_t capture) {
-  const auto reads = llvm::filter_to_vector(findSteps(score), [&](Operation *step) {
-    return isa<ReadOp>(step) && cast<ReadOp>(step).getCaptureAttr().getInt() == capture;
-  });
-  if (reads.empty())
-    return;
-  const auto indexesAnAxis = [&](FunctionArg which) {
-    const Value argument = getArgument(*score.getParentBlock(), which);
-    return llvm::any_of(llvm::seq(reads[0]->getNumOperands()), [&](unsigned dim) {
-      return llvm::all_of(reads,
-                          [&](Operation *read) { return read->getOperand(dim) == argument; });
-    });
-  };
-  perSequence = !indexesAnAxis(FunctionArg::Batch);
-  perKeyHead = !indexesAnAxis(FunctionArg::Head);
-}
 
 namespace {
 
@@ -175,15 +157,15 @@ LLVM::LLVMFuncOp FunctionCompiler::compileScoreGradient(const AttentionCall &cal
     RowLoop loop(emit, call, score, in);
     FunctionFrame &frame = loop.frame;
     const Type f32 = emit.getF32Type();
-    const Value keyHeads = frame.loadWord(ContextLayout::KeyHeads);
-    const Value keyHead = emit.div(in[2], frame.loadWord(ContextLayout::GroupSize));
+    const Value keyHeads = frame.loadWord(FLASHRT_FRAME_KV_HEADS);
+    const Value keyHead = emit.div(in[2], frame.loadWord(FLASHRT_FRAME_GROUP_SIZE));
     DenseMap<int64_t, std::pair<Value, Value>> sums; // Where they are, and this call's copy.
     for (int64_t number : numbers) {
       const SumCopies copies(score, number);
       Value copy = copies.perSequence ? in[1] : emit.index(0);
       if (copies.perKeyHead)
         copy = emit.add(emit.mul(copy, keyHeads), keyHead);
-      sums[number] = {frame.loadPointer(frame.layout.starts[number] + ContextLayout::Sums), copy};
+      sums[number] = {frame.loadPointer(frame.layout.starts[number] + FLASHRT_CAPTURE_SUMS), copy};
     }
     const auto addTo = [&](ReadOp read, const IRMapping &values, Value share) {
       auto [array, offset] = sums.at(read.getCapture());

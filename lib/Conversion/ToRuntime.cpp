@@ -70,6 +70,11 @@ class ToRuntimePass : public flash::impl::ToRuntimePassBase<ToRuntimePass> {
 public:
   using Base::Base;
 
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    FunctionCompiler::addDependencies(registry);
+  }
+
   LogicalResult initialize(MLIRContext *context) override {
     const FailureOr<flashrt_device> parsed = parseDevice(context, device);
     if (failed(parsed))
@@ -122,7 +127,7 @@ private:
       return op->emitOpError() << "on device buffers needs a stream: give its function an argument "
                                << "of type !llvm.ptr with the attribute " << kStreamAttrName;
     const Value workspace = findArgument(op, kWorkspaceAttrName);
-    if (!workspace && isa<AttentionGradOp>(op))
+    if (!workspace && (isa<AttentionGradOp>(op) || op->getNumRegions() != 0))
       return op->emitOpError() << "on device buffers needs a workspace: give its function an "
                                << "argument of type memref<?xi8> with the attribute "
                                << kWorkspaceAttrName;
@@ -137,19 +142,17 @@ private:
     FailureOr<Launch> launch = getLaunch(op);
     if (failed(launch))
       return failure();
-    const bool hasFunctions = op->getNumRegions() != 0;
-    if (hasFunctions && deviceId == FLASHRT_DEVICE_CUDA)
-      return op->emitOpError("has functions, which the CUDA kernels do not call; run "
-                             "--flash-legalize for the card before bufferizing");
     emitSizeChecks(emit, op);
 
     // The struct lives only for the call, so that attention in a loop does not grow the stack.
     const Type pointer = LLVM::LLVMPointerType::get(op->getContext());
     const Value stack = LLVM::StackSaveOp::create(emit, pointer);
-    std::optional<BoundFunctions> functions;
-    if (auto module = op->getParentOfType<ModuleOp>(); hasFunctions) {
-      functions.emplace(emit, compilers.try_emplace(module, module).first->second, op);
-      launch->functions = functions->getPointer();
+    if (auto module = op->getParentOfType<ModuleOp>(); op->getNumRegions() != 0) {
+      const FailureOr<Value> functions =
+          bindFunctions(emit, compilers.try_emplace(module, module).first->second, op, deviceId);
+      if (failed(functions))
+        return failure();
+      launch->functions = *functions;
     }
     const SmallVector<Value, 2> structs = emitParams(emit, op, *launch);
     if (deviceBuffers && validate &&
@@ -162,8 +165,6 @@ private:
       entry += "_staged";
     if (failed(emitCheckedCall(emit, op, entry, structs)))
       return failure();
-    if (functions)
-      functions->finish();
     LLVM::StackRestoreOp::create(emit, stack);
     return success();
   }

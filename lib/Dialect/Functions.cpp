@@ -1,5 +1,6 @@
 #include "flash/Dialect/Functions.h"
 
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -24,6 +25,36 @@ bool flash::isAllowedInFunctions(Operation *op) {
   return isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()) &&
          !isa<math::IPowIOp>(op) && op->getNumResults() == 1 &&
          isScalar(op->getResult(0).getType()) && llvm::all_of(op->getOperandTypes(), isScalar);
+}
+
+/// Whether a few products and a root give the power, and its derivative.
+static bool isSimplePower(Operation *op) {
+  constexpr int kMostFactors = 16;
+  APFloat real(0.0);
+  APInt whole;
+  if (isa<math::FPowIOp>(op) && matchPattern(op->getOperand(1), m_ConstantInt(&whole)))
+    return whole.abs().ule(kMostFactors);
+  if (!isa<math::PowFOp>(op) || !matchPattern(op->getOperand(1), m_ConstantFloat(&real)))
+    return false;
+  const double halves = 2 * real.convertToDouble();
+  return std::abs(halves) <= 2 * kMostFactors && halves == std::trunc(halves);
+}
+
+Operation *flash::findOpWithoutPtx(Value function) {
+  for (Operation *op : findSteps(function)) {
+    const bool isInstruction =
+        isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp, math::FloorOp, math::FmaOp,
+            math::IsFiniteOp, math::IsInfOp, math::IsNaNOp, math::RoundEvenOp, math::RoundOp,
+            math::RsqrtOp, math::SqrtOp, math::TruncOp>(op);
+    const bool isPolynomial =
+        isa<math::ErfOp, math::ExpOp, math::Log1pOp, math::LogOp, math::TanhOp>(op) &&
+        !op->getResult(0).getType().isF64();
+    if (isa<math::MathDialect>(op->getDialect())
+            ? !isInstruction && !isPolynomial && !isSimplePower(op)
+            : isa<arith::RemFOp>(op))
+      return op;
+  }
+  return nullptr;
 }
 
 bool flash::allowsScoreFunction(EmptyRows kind) {

@@ -1,5 +1,6 @@
 // The C entry points: each validates, finds the backend, and turns the outcome into a status code.
 #include "common/Atoms.h"
+#include "common/Functions.h"
 #include "common/Validation.h"
 #include "cpu/Tiling.h"
 #include "cuda/Variants.h"
@@ -99,6 +100,7 @@ struct Call {
   Status run(Buffers buffers) {
     const bool staged = buffers == Buffers::OnHost;
     FLASHRT_TRY(checkBuffers(problem));
+    FLASHRT_TRY(checkCaptureBuffers(problem));
     if (staged || !onCard()) {
       FLASHRT_TRY(checkTables(problem, nullptr));
       return compute(staged);
@@ -110,10 +112,19 @@ struct Call {
   Status compute(bool staged) const {
     if (!hasWork())
       return {};
-    if (problem.backward)
-      return staged ? backend->backwardStaged(problem, *kernel)
-                    : backend->backward(problem, *kernel);
-    return staged ? backend->forwardStaged(problem, *kernel) : backend->forward(problem, *kernel);
+    if (onCard() || !problem.hasFunctions())
+      return dispatch(problem, staged);
+    HostFrame frame(problem);
+    Problem bound = problem;
+    bound.functions = frame.functions();
+    FLASHRT_TRY(dispatch(bound, staged));
+    return frame.finish();
+  }
+
+  Status dispatch(const Problem &work, bool staged) const {
+    if (work.backward)
+      return staged ? backend->backwardStaged(work, *kernel) : backend->backward(work, *kernel);
+    return staged ? backend->forwardStaged(work, *kernel) : backend->forward(work, *kernel);
   }
 };
 

@@ -1,3 +1,4 @@
+#include "common/Functions.h"
 #include "common/Operands.h"
 #include "common/Overlap.h"
 #include "common/Validation.h"
@@ -85,24 +86,6 @@ Status checkTraining(const Problem &problem) {
     return invalid("dropout needs dropout_seed");
   if (problem.paged() && (problem.dropout > 0 || problem.probabilities.data || problem.backward))
     return invalid("paged keys take neither dropout, probabilities nor the backward pass");
-  return {};
-}
-
-Status checkFunctions(const Problem &problem) {
-  const flashrt_functions *functions = problem.functions;
-  if (!functions)
-    return {};
-  if (functions->struct_size != sizeof *functions)
-    return invalid("functions->struct_size is ", functions->struct_size, " but this library's is ",
-                   sizeof *functions);
-  if (functions->reserved != 0)
-    return invalid("functions->reserved must be 0, but is ", functions->reserved);
-  if (!functions->score)
-    return {};
-  if (problem.weighsHiddenKeys() && problem.empty_rows != FLASHRT_EMPTY_ROWS_FILL)
-    return invalid("a score function needs empty_rows to be zero, nan or fill");
-  if (problem.backward && !functions->score_gradient)
-    return invalid("the backward pass of a score function needs score_gradient");
   return {};
 }
 

@@ -22,8 +22,11 @@ struct Problem : flashrt_attention_params, flashrt_attention_gradients {
   bool backward;
   const TileMap *tiles; // Null unless the backend has made one.
 
-  bool hasScoreFunction() const { return functions && functions->score; }
-  bool hasMaskFunction() const { return functions && functions->visible; }
+  bool hasScoreFunction() const { return functions && (functions->score || functions->ptx.score); }
+  bool hasMaskFunction() const {
+    return functions && (functions->visible || functions->ptx.visible);
+  }
+  bool hasFunctions() const { return hasScoreFunction() || hasMaskFunction(); }
 
   FLASHRT_HOST_DEVICE int64_t groupSize() const { return query_heads / kv_heads; }
   FLASHRT_HOST_DEVICE bool packedQueries() const { return query_starts.data || atoms; }

@@ -25,6 +25,8 @@ bool rowsAreAligned(const Problem &problem) {
 
 /// The kernels count in 32 bits, except where they form addresses.
 Status checkLimits(const Problem &problem) {
+  if (problem.hasFunctions())
+    return failure(FLASHRT_UNSUPPORTED, "the CUDA kernels have no place for functions");
   constexpr int64_t most = (int64_t{1} << 30) - 1;
   const int64_t group = problem.kv_heads > 0 ? std::max<int64_t>(problem.groupSize(), 1) : 1;
   const struct {

@@ -23,6 +23,9 @@ inline BlockArgument getArgument(Block &block, FunctionArg which) {
 /// Whether an op other than flash.read may stand in the region.
 bool isAllowedInFunctions(Operation *op);
 
+/// An op of the function that needs the C library, which a card lacks; or null.
+Operation *findOpWithoutPtx(Value function);
+
 /// The others weigh hidden keys by their own scores, which nothing bounds after a function.
 bool allowsScoreFunction(EmptyRows kind);
 

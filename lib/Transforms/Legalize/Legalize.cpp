@@ -1,7 +1,7 @@
 // --flash-legalize: tries the rewrites in Rewrites.h on each op until a kernel takes it.
 #include "Rewrites.h"
 #include "flash/Dialect/AttentionShape.h"
-#include "flash/Dialect/Emitter.h"
+#include "flash/Dialect/Functions.h"
 #include "flash/Transforms/KernelChoice.h"
 #include "flash/Transforms/Passes.h"
 
@@ -44,14 +44,23 @@ struct Planner {
     return flashrt::whyNoKernel(machine, kind);
   }
 
-  /// Whether the op needs a feature that the kernels for its type and widths do not have.
+  /// An op that keeps the score or the mask function from being compiled for the machine; or null.
+  Operation *findUncompiled(Operation *op, Feature function) const {
+    const auto [score, visible] = AttentionCall(op).options.functions;
+    if (machine == flashrt::Target::Cpu)
+      return nullptr;
+    return findOpWithoutPtx(function == Feature::ScoreFunction ? score : visible);
+  }
+
+  /// Whether the op has a function that the kernels for its type and widths cannot take.
   bool isLacking(Operation *op, Feature feature) const {
     const ProblemKind kind = getProblemKind(op);
     const auto fitsWith = [&](flashrt::Features features) {
       return findObstacle({kind.dtype, kind.keyWidth, kind.valueWidth, features}, canPadWidths(op))
           .empty();
     };
-    return kind.features.contains(feature) && fitsWith({}) && !fitsWith({feature});
+    return kind.features.contains(feature) && fitsWith({}) &&
+           (!fitsWith({feature}) || machine != flashrt::Target::Cpu);
   }
 
   /// `stored` are functions that are yet to become a mask or a bias.
@@ -86,6 +95,14 @@ struct Planner {
       plan.kind = ungrouped(plan.kind);
     if (!fits(plan.kind))
       plan.obstacle = findObstacle(ungrouped(kindOf(AttentionCall(op))), mayPad);
+    for (Feature function : {Feature::MaskFunction, Feature::ScoreFunction})
+      if (machine != flashrt::Target::Cpu && plan.kind.features.contains(function))
+        plan.obstacle = "no kernel for " + std::string(nameOf(machine)) + " supports '" +
+                        std::string(nameOf(function)) + "'"; // GATE
+    for (Feature function : {Feature::MaskFunction, Feature::ScoreFunction})
+      if (Operation *step = stored.contains(function) ? nullptr : findUncompiled(op, function))
+        plan.obstacle = "its function has '" + step->getName().getStringRef().str() +
+                        "', which cannot be compiled for a card";
     return plan;
   }
 };

@@ -221,15 +221,17 @@ inline constexpr Features turingFeatures = {Feature::GroupedHeads,  Feature::Cau
                                             Feature::Lse,           Feature::Packed,
                                             Feature::Paged,         Feature::Atoms,
                                             Feature::Dropout,       Feature::Probabilities,
-                                            Feature::EmptyRowsNan,  Feature::ScoreType};
+                                            Feature::EmptyRowsNan,  Feature::ScoreType,
+                                            Feature::ScoreFunction, Feature::MaskFunction};
 inline constexpr Features ampereFeatures = turingFeatures.with({Feature::Backward});
 inline constexpr Features plainFeatures = turingFeatures.with({Feature::Backward});
 inline constexpr Features hopperFeatures = {
-    Feature::GroupedHeads, Feature::Causal,       Feature::Window,        Feature::Offsets,
-    Feature::RuntimeScale, Feature::Cap,          Feature::Sinks,         Feature::Lse,
-    Feature::Packed,       Feature::EmptyRowsNan, Feature::EmptyRowsMean, Feature::EmptyRowsFinite,
-    Feature::ScoreType,    Feature::Alibi,        Feature::Bias,          Feature::Padding,
-    Feature::Segments,     Feature::Mask,         Feature::Paged,         Feature::Atoms};
+    Feature::GroupedHeads,  Feature::Causal,       Feature::Window,        Feature::Offsets,
+    Feature::RuntimeScale,  Feature::Cap,          Feature::Sinks,         Feature::Lse,
+    Feature::Packed,        Feature::EmptyRowsNan, Feature::EmptyRowsMean, Feature::EmptyRowsFinite,
+    Feature::ScoreType,     Feature::Alibi,        Feature::Bias,          Feature::Padding,
+    Feature::Segments,      Feature::Mask,         Feature::Paged,         Feature::Atoms,
+    Feature::ScoreFunction, Feature::MaskFunction};
 
 /// In order of preference: a problem gets the first row that covers it. On CUDA, rows of Q, K, V or
 /// the output that are not contiguous and aligned to 16 bytes go to cuda_plain.

@@ -1,6 +1,7 @@
 // Each step runs only on a graph that needs it, so that other graphs pay for one walk.
 #include "flash/Pipelines/Passes.h"
 
+#include "flash/Support/WeightsFile.h"
 #include "mlir/Conversion/TosaToArith/TosaToArith.h"
 #include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
 #include "mlir/Conversion/TosaToSCF/TosaToSCF.h"
@@ -45,6 +46,8 @@ struct ImportPass : impl::ImportPassBase<ImportPass> {
   }
 
   void runOnOperation() override {
+    if (failed(mapWeights(getOperation())))
+      return signalPassFailure();
     const auto holds = [&](function_ref<bool(Operation *)> wanted) {
       const auto visit = [&](Operation *op) { return WalkResult(failure(wanted(op))); };
       return getOperation().walk(visit).wasInterrupted();

@@ -4,6 +4,7 @@
 #include "flash/Dialect/AttentionShape.h"
 #include "flash/Recognition/Passes.h"
 #include "flash/Support/Inliner.h"
+#include "flash/Support/WeightsFile.h"
 #include "flash/Transforms/KernelChoice.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -23,6 +24,9 @@ struct RecognizePass : impl::RecognizePassBase<RecognizePass> {
   using Base::Base;
 
   void runOnOperation() override {
+    // A mask may be among them.
+    if (auto module = dyn_cast<ModuleOp>(getOperation()); module && failed(mapWeights(module)))
+      return signalPassFailure();
     // Inner blocks come first, since they may read the tensors that an outer one replaces.
     for (Block *block : findBlocksWithSoftmax(getOperation())) {
       while (fuse(*block)) {

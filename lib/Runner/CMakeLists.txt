@@ -5,6 +5,7 @@ add_subdirectory(Library)
 add_subdirectory(Transforms)
 add_subdirectory(CodeGen)
 add_subdirectory(Driver)
+add_subdirectory(Loader)
 
 # Installs flash/Runner/NAME. It is flash/Host/NAME too, with any further headers that are listed.
 function(flash_runner_header name component)

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch_mlir import ir
 
 from . import assertions, folder, lowering, pytorch
 from .console import say, step
 from .model import Model, Program, Tensors
 from .options import Options
+from .weights import Weights, name_file
 
 # The inputs and the expected outputs, by the sample's name.
 Samples = dict[str, tuple[Tensors, Tensors]]
@@ -45,10 +47,17 @@ def _samples(model: Model, program: Program) -> Samples:
     return samples
 
 
-def _save(place: Path, graph: list[str], samples: Samples) -> None:
-    """Puts the first sample beside the graph and the others in subfolders."""
+def _save_graph(place: Path, module: ir.Module, weights: Weights, options: Options) -> None:
+    if is_apart := weights.set_apart(module):
+        # The whole path serves a graph that is read from a pipe, or copied elsewhere.
+        home = Path() if options.no_locations or not options.output else options.output.resolve()
+        name_file(module, home / folder.WEIGHTS, weights.write(place / folder.WEIGHTS))
     with open(place / folder.GRAPH, "w", encoding="utf-8") as file:
-        file.writelines(graph)
+        file.writelines(lowering.to_text(module, not options.no_locations, resources=not is_apart))
+
+
+def _save_samples(place: Path, samples: Samples) -> None:
+    """Puts the first sample beside the graph and the others in subfolders."""
     for position, (name, sample) in enumerate(samples.items()):
         within = place / name if position else place
         within.mkdir(exist_ok=True)
@@ -70,12 +79,13 @@ def _write(model: Model, output: Path, options: Options) -> None:
         samples = _samples(model, program)
     inputs, outputs = next(iter(samples.values()))
     with step("converting the graph to linalg"):
-        module = program.to_linalg()
+        weights = Weights()
+        module = program.to_linalg(weights)
         lowering.mark_unsigned_results(module, outputs)
         assertions.insert(module, program.conditions)
-        graph = lowering.to_text(module, locations=not options.no_locations)
     with step(f"writing {output}"), folder.replacing(output) as place:
-        _save(place, graph, samples)
+        _save_graph(place, module, weights, options)
+        _save_samples(place, samples)
 
     for index, (name, tensor) in enumerate(zip(model.input_names, inputs, strict=True)):
         say(f"  in{index}.npy   {_describe(tensor)}  {name}")

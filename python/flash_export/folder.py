@@ -15,10 +15,13 @@ from pathlib import Path
 from .console import ExportError
 
 GRAPH = Path("graph.mlir")
+WEIGHTS = Path("weights.safetensors")
 
 # In the format of sha256sum.
 _RECORD = Path(".flash-export.sha256")
-_ENTRY = re.compile(r"([0-9a-f]{64})  (graph\.mlir|(?:[a-z]+/)?(?:in|out)\d+\.npy)")
+_ENTRY = re.compile(
+    r"([0-9a-f]{64})  (graph\.mlir|weights\.safetensors|(?:[a-z]+/)?(?:in|out)\d+\.npy)"
+)
 
 
 def _digest(path: Path) -> str:

@@ -10,12 +10,16 @@ from torch_mlir.extras import fx_importer
 from . import places
 from .console import ExportError, summarise
 from .lowering import run_passes
+from .weights import Weights
 
 
-class _Weights(fx_importer.FxImporterHooks):
+class _Literals(fx_importer.FxImporterHooks):
     """Imports a tensor as a view of its memory; the default copies it through a Python list."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: torch.export.ExportedProgram, weights: Weights) -> None:
+        self._weights = weights
+        named = reversed((program.state_dict | program.constants).items())
+        self._names = {x.data_ptr(): name for name, x in named if isinstance(x, torch.Tensor)}
         # Tied weights are stored once. Holding the tensor keeps its address from being reused.
         self._seen: dict[tuple[Any, ...], tuple[torch.Tensor, ir.Attribute]] = {}
 
@@ -25,12 +29,9 @@ class _Weights(fx_importer.FxImporterHooks):
         key = (literal.data_ptr(), literal.dtype, literal.shape, literal.stride())
         if key not in self._seen:
             data = literal.detach().contiguous().view(torch.uint8).numpy()
-            name = f"torch_tensor_{'_'.join(map(str, literal.shape))}_{literal.dtype}"
-            tensor_type = fx_importer.create_mlir_tensor_type(literal)
-            resource = ir.DenseResourceElementsAttr.get_from_buffer(
-                data, name, tensor_type, alignment=literal.element_size()
-            )
-            self._seen[key] = literal, resource
+            name = self._names.get(literal.data_ptr(), "constant")
+            kind = fx_importer.create_mlir_tensor_type(literal)
+            self._seen[key] = literal, self._weights.add(name, data, kind)
         return ir.Operation.create(
             "torch.vtensor.literal",
             results=[importer._cc.tensor_to_vtensor_type(literal)],
@@ -77,7 +78,7 @@ def _keep_assertions(graph: torch.fx.Graph) -> None:
         node.target, node.args = aten._assert_scalar.default, (truth, message)
 
 
-def to_torch_dialect(program: torch.export.ExportedProgram) -> ir.Module:
+def to_torch_dialect(program: torch.export.ExportedProgram, weights: Weights) -> ir.Module:
     """Consumes `program`."""
     # The importer looks for buffers only here, where the non-persistent ones are not.
     for name in program.graph_signature.non_persistent_buffers:
@@ -87,7 +88,7 @@ def to_torch_dialect(program: torch.export.ExportedProgram) -> ir.Module:
     _copy_listed_weights(program.graph)
     context = ir.Context()
     torch_dialect.register_dialect(context)
-    importer = fx_importer.FxImporter(context=context, hooks=_Weights())
+    importer = fx_importer.FxImporter(context=context, hooks=_Literals(program, weights))
     importer._cc = _Locations(context, py_attr_tracker=importer._py_attr_tracker)
     try:
         importer.import_frozen_program(program, func_name="main")

@@ -1,5 +1,6 @@
 """From the torch dialect to text that a stock MLIR reads."""
 
+import re
 from collections.abc import Sequence
 
 import torch
@@ -101,15 +102,21 @@ def mark_unsigned_results(module: ir.Module, outputs: Sequence[torch.Tensor]) ->
         main.function_type = ir.TypeAttr.get(signature)
 
 
-def to_text(module: ir.Module, locations: bool) -> list[str]:
+def to_text(module: ir.Module, locations: bool, resources: bool) -> list[str]:
     """Prints upstream ops in their own syntax, and tm_tensor.attention in the generic one.
 
     The printer has no such mode, but it is what a context without tm_tensor does. The weights,
     which are nearly all of the text, need not make that trip.
     """
-    generic = module.operation.get_asm(print_generic_op_form=True, enable_debug_info=locations)
+    generic = module.operation.get_asm(
+        print_generic_op_form=True,
+        enable_debug_info=locations,
+        large_resource_limit=None if resources else 0,
+    )
     code, marker, weights = generic.partition(_RESOURCES)
     with ir.Context() as context:
         context.allow_unregistered_dialects = True
         code = ir.Module.parse(code).operation.get_asm(enable_debug_info=locations)
-    return [code, marker, weights]
+    # With no location of its own, a module gets that of its file, beside which the weights lie.
+    code = re.sub(r"^} loc\(.*\)$", "}", code, flags=re.MULTILINE)
+    return [code, marker, weights] if resources else [code]

@@ -8,6 +8,7 @@ from torch_mlir import ir
 
 from .assertions import Condition
 from .options import Options
+from .weights import Weights
 
 Tensors = tuple[torch.Tensor, ...]
 
@@ -23,7 +24,7 @@ class Program(Protocol):
     def run(self, inputs: Tensors) -> Tensors:
         """Computes the expected outputs, or none if that would take too long."""
 
-    def to_linalg(self) -> ir.Module:
+    def to_linalg(self, weights: Weights) -> ir.Module:
         """Converts it to a function `main` that flash-run can run."""
 
 

@@ -1,17 +1,20 @@
 """ONNX models, imported by torch-mlir and run by ONNX Runtime."""
 
-import copy
 import math
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx.reference
 import onnxruntime
 import onnxscript.optimizer
 import torch
-from onnx import helper
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 from torch_mlir import ir
+from torch_mlir.dialects import arith
 from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras import onnx_importer
 
@@ -22,6 +25,7 @@ from .declared import Declared, make_samples, to_numpy, to_torch
 from .lowering import lower, run_passes
 from .model import Tensors
 from .options import Options
+from .weights import Weights
 
 # torch-mlir's conversions are written for the newer forms of ONNX's ops.
 _OLDEST_OPSET = 17
@@ -29,10 +33,27 @@ _OLDEST_OPSET = 17
 # A constant of more elements than this is taken for a weight, on which no shape depends.
 _FOLDED_ELEMENTS = 8192
 
+_WEIGHT_TYPES = "FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL", "INT8", "UINT8", "INT32", "INT64"
 
-def _set_weights_aside(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
-    """Makes inputs of the large initializers. ONNX's tools copy a model, and stop at 2 GB."""
-    weights = [tensor for tensor in graph.initializer if math.prod(tensor.dims) > _FOLDED_ELEMENTS]
+
+def _is_weight(tensor: TensorProto) -> bool:
+    is_plain = TensorProto.DataType.Name(tensor.data_type) in _WEIGHT_TYPES
+    return is_plain and math.prod(tensor.dims) > _FOLDED_ELEMENTS
+
+
+def _read(tensor: TensorProto, folder: Path) -> NDArray[Any]:
+    if onnx.external_data_helper.uses_external_data(tensor):
+        # It is read into this copy. Protobuf would not free it from the model.
+        tensor = TensorProto.FromString(tensor.SerializeToString())
+    return np.ascontiguousarray(onnx.numpy_helper.to_array(tensor, str(folder)))
+
+
+def _set_weights_aside(graph: onnx.GraphProto) -> list[TensorProto]:
+    """Makes inputs of the large initializers, until the graph is in linalg.
+
+    ONNX's tools copy a model and stop at 2 GB, and torch-mlir copies each constant several times.
+    """
+    weights = list(filter(_is_weight, graph.initializer))
     names = {tensor.name for tensor in graph.initializer}
     for field, gone in (graph.input, names), (graph.initializer, {w.name for w in weights}):
         for index in reversed(range(len(field))):
@@ -42,10 +63,29 @@ def _set_weights_aside(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
     return weights
 
 
-def _import(proto: onnx.ModelProto) -> ir.Module:
-    """Consumes `proto`."""
-    weights = _set_weights_aside(proto.graph)
-    proto = onnx.ModelProto.FromString(proto.SerializeToString())
+def _put_weights_back(module: ir.Module, arrays: dict[str, NDArray[Any]], weights: Weights) -> None:
+    main = ir.SymbolTable(module.operation)["main"]
+    body, kept = main.entry_block, len(main.type.inputs) - len(arrays)
+    with module.context, ir.Location.unknown(), ir.InsertionPoint.at_block_begin(body):
+        for name, array in arrays.items():
+            argument = body.arguments[kept]
+            value = weights.add(name, array, argument.type)
+            argument.replace_all_uses_with(arith.ConstantOp(argument.type, value).result)
+            body.erase_argument(kept)
+        signature = ir.FunctionType.get(main.type.inputs[:kept], main.type.results)
+        main.function_type = ir.TypeAttr.get(signature)
+
+
+def _convert(proto: onnx.ModelProto, folder: Path, weights: Weights) -> ir.Module:
+    """Consumes `proto`, whose tensors may lie in files in `folder`."""
+    large = _set_weights_aside(proto.graph)
+    onnx.load_external_data_for_model(proto, str(folder))
+    module = lower(_import(proto, {tensor.name for tensor in large}))
+    _put_weights_back(module, {tensor.name: _read(tensor, folder) for tensor in large}, weights)
+    return module
+
+
+def _import(proto: onnx.ModelProto, weights: set[str]) -> ir.Module:
     opset = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
     if opset < _OLDEST_OPSET:
         proto = onnx.version_converter.convert_version(proto, _OLDEST_OPSET)
@@ -54,10 +94,7 @@ def _import(proto: onnx.ModelProto) -> ir.Module:
     proto = onnxscript.optimizer.optimize(
         onnx_attention.spelled_out(proto, max(opset, _OLDEST_OPSET))
     )
-    proto = onnx_corrections.corrected(proto, {weight.name for weight in weights})
-    del proto.graph.input[len(proto.graph.input) - len(weights) :]
-    for weight in weights:
-        proto.graph.initializer.add().CopyFrom(weight)
+    proto = onnx_corrections.corrected(proto, weights)
 
     proto.graph.name = "main"
     context = ir.Context()
@@ -74,11 +111,11 @@ def _remainder(x: Any, y: Any) -> Any:
     return onnxscript.opset18.Mod(x, onnxscript.opset18.CastLike(y, x))
 
 
-def import_through_onnx(program: torch.export.ExportedProgram) -> ir.Module:
+def convert_through_onnx(program: torch.export.ExportedProgram, weights: Weights) -> ir.Module:
     remainder = torch.ops.aten.remainder
     own = dict.fromkeys([remainder.Tensor, remainder.Scalar], _remainder)
     exported = torch.onnx.export(program, custom_translation_table=own, verbose=False)
-    return _import(exported.model_proto)
+    return _convert(exported.model_proto, Path(), weights)
 
 
 def _declare(value: onnx.ValueInfoProto) -> Declared:
@@ -108,7 +145,7 @@ def _start(proto: onnx.ModelProto, options: Options) -> Any:
         except (ort_errors.NotImplemented, ort_errors.Fail) as error:
             say(f"  ONNX Runtime cannot run it: {summarise(error)}")
     say("  it is run by ONNX's reference implementation")
-    return onnx.reference.ReferenceEvaluator(proto)
+    return onnx.reference.ReferenceEvaluator(onnx.load(options.source))
 
 
 class OnnxModel:
@@ -116,7 +153,8 @@ class OnnxModel:
 
     def __init__(self, options: Options) -> None:
         self.conditions: list[Condition] = []
-        self._proto = onnx.load(options.source)
+        self._proto = onnx.load(options.source, load_external_data=False)
+        self._folder = Path(options.source).parent
         graph = self._proto.graph
         for value in (*graph.input, *graph.output, *graph.value_info):
             for dim in value.type.tensor_type.shape.dim:
@@ -142,5 +180,5 @@ class OnnxModel:
     def trace(self, options: Options) -> "OnnxModel":
         return self
 
-    def to_linalg(self) -> ir.Module:
-        return lower(_import(copy.deepcopy(self._proto)))
+    def to_linalg(self, weights: Weights) -> ir.Module:
+        return _convert(self._proto, self._folder, weights)

@@ -16,6 +16,7 @@ from .console import ExportError, summarise
 from .corrections import complex_numbers
 from .model import DTYPES, Tensors
 from .options import Options
+from .weights import Weights
 
 
 def _tensors_of(result: Any) -> Tensors:
@@ -100,12 +101,12 @@ class TorchProgram:
         with torch.no_grad():
             return _tensors_of(self._traced(*inputs))
 
-    def to_linalg(self) -> ir.Module:
+    def to_linalg(self, weights: Weights) -> ir.Module:
         if self._through_onnx:
             from . import onnx_file
 
-            return lowering.lower(onnx_file.import_through_onnx(self._decomposed))
-        return lowering.lower(fx_import.to_torch_dialect(self._decomposed))
+            return onnx_file.convert_through_onnx(self._decomposed, weights)
+        return lowering.lower(fx_import.to_torch_dialect(self._decomposed, weights))
 
 
 def load(options: Options) -> TorchModel:

@@ -17,6 +17,7 @@ from .lowering import operations, require_runnable, run_passes
 from .model import Tensors
 from .options import Options
 from .places import describe
+from .weights import Weights
 
 # The interpreter takes about half a microsecond for each element and each term of a product.
 _INTERPRETED_STEPS = 50_000_000
@@ -142,7 +143,7 @@ class StableHloModel:
     def trace(self, options: Options) -> "StableHloModel":
         return self
 
-    def to_linalg(self) -> ir.Module:
+    def to_linalg(self, weights: Weights) -> ir.Module:
         module = ir.Module.parse(
             self._module.operation.get_asm(binary=False, enable_debug_info=True),
             self._module.context,

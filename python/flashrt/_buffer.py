@@ -124,15 +124,19 @@ def _from_dlpack(name: str, source: Any, stream: int) -> Buffer:
     return Buffer(name, capsule, address, tensor.dtype_name(), shape, strides, card, writable)
 
 
-def borrow(name: str, source: Any, stream: int) -> Buffer:
+def view_of(name: str, source: Any, stream: int) -> Buffer:
+    """With elements of any type."""
     if isinstance(source, np.ndarray):
-        buffer = _from_numpy(name, source)
-    elif _torch_tensors.is_torch(source):
-        buffer = _from_torch(name, source)
-    elif hasattr(source, "__dlpack__"):
-        buffer = _from_dlpack(name, source, stream)
-    else:
-        raise TypeError(f"{name} must be a DLPack tensor, but is a {type(source).__name__}")
+        return _from_numpy(name, source)
+    if _torch_tensors.is_torch(source):
+        return _from_torch(name, source)
+    if hasattr(source, "__dlpack__"):
+        return _from_dlpack(name, source, stream)
+    raise TypeError(f"{name} must be a DLPack tensor, but is a {type(source).__name__}")
+
+
+def borrow(name: str, source: Any, stream: int) -> Buffer:
+    buffer = view_of(name, source, stream)
     if buffer.dtype not in ELEMENT_TYPES:
         known = ", ".join(ELEMENT_TYPES)
         raise TypeError(f"{name} is {buffer.dtype}, but the runtime takes {known}")

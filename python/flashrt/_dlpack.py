@@ -31,7 +31,7 @@ class DLTensor(ctypes.Structure):
     def dtype_name(self) -> str:
         """The element type as NumPy would spell it."""
         name = _TYPE_CODES.get(self.code, f"DLPack type {self.code} of width ") + str(self.bits)
-        name = "bool" if name == "bool8" else name
+        name = {(6, 8): "bool", (10, 8): "float8_e4m3fn"}.get((self.code, self.bits), name)
         return name if self.lanes == 1 else f"{name}x{self.lanes}"
 
 

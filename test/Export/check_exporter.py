@@ -24,6 +24,7 @@ environment.enter()
 import numpy as np  # noqa: E402
 import onnx  # noqa: E402
 import onnx_cases  # noqa: E402
+import safetensors.torch  # noqa: E402
 import torch  # noqa: E402
 from flash_export.export import export  # noqa: E402
 from torch_mlir import ir  # noqa: E402
@@ -118,6 +119,22 @@ class Modules(ExportTest):
     def test_weights_in_lists(self):
         self.export(f"{MODULES}:weights_in_lists")
         self.assert_matches()
+
+    def test_weights_are_written_once(self):
+        graph = self.export(f"{MODULES}:large_weights")
+        self.assertLess(len(graph), 100_000)
+        self.assertIn("dense_resource<embedding.weight>", graph)
+        stored = safetensors.torch.load_file(self.out / "weights.safetensors")
+        shapes = {name: list(tensor.shape) for name, tensor in stored.items()}
+        self.assertEqual(
+            shapes, {"embedding.weight": [9001, 33], "gain.1": [33], "constant": [7, 7]}
+        )
+
+        self.export(f"{MODULES}:large_weights")  # It knows the file for its own.
+        self.out = self.out.rename(self.scratch / "moved")
+        self.assert_matches()
+        fused = self.run_tool(BIN / "flash-opt", self.out / "graph.mlir", "--flash-fuse")
+        self.assertIn("mask<causal>", fused)
 
     def test_complex_numbers(self):
         self.assert_refused(f"{MODULES}:complex_result", "cannot take or return complex")
@@ -333,12 +350,26 @@ class Onnx(ExportTest):
         self.assert_matches("resized")
 
     def test_weights_in_another_file(self):
-        text = "f (float[2, 128] x) => (float[2, 128] y) { y = MatMul(x, w) }"
-        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 13]> {text}')
-        model.graph.initializer.append(onnx.numpy_helper.from_array(floats(128, 128), "w"))
-        onnx.save(model, self.file, save_as_external_data=True)
-        self.export(self.file)
-        self.assert_matches()
+        text = """f (float[2, N] x) => (float[2, N] y) {
+            steps = Cast<to = 1>(bytes)
+            stepped = Add(w_1, steps)
+            kept = Where(keep, stepped, w)
+            product = MatMul(x, kept)
+            y = Add(product, bias) }"""
+        for size in 128, 515:
+            with self.subTest(size):
+                header = '<ir_version: 10, opset_import: ["": 13]>'
+                model = onnx.parser.parse_model(f"{header} {text.replace('N', str(size))}")
+                w = floats(size, size)
+                stored = {"w": w, "w_1": w.T * 99, "bias": 999 * floats(size), "keep": w > 0}
+                stored["bytes"] = (w * 99).astype(int).astype(np.uint8)
+                model.graph.initializer.extend(
+                    onnx.numpy_helper.from_array(array, name) for name, array in stored.items()
+                )
+                onnx.save(model, self.file, save_as_external_data=True, size_threshold=0)
+                self.export(self.file)
+                self.assertEqual((self.out / "weights.safetensors").exists(), size > 128)
+                self.assert_matches()
 
     def test_the_standards_attention(self):
         cases = onnx_cases.collect()
@@ -466,6 +497,14 @@ class StableHlo(ExportTest):
                 self.export_text(text.replace("f32", element).replace("FF800000", lowest))
                 self.assert_matches(tolerance=tolerance)
                 self.assert_fused(1)
+
+    def test_weights_as_literals(self):
+        kind, digits = "tensor<300000xf32>", floats(300000).tobytes().hex()
+        body = f'%w = stablehlo.constant dense<"0x{digits}"> : {kind}\n'
+        body += f"%y = stablehlo.add %x, %w : {kind}\nreturn %y : {kind}"
+        graph = self.export_text(f"func.func @main(%x: {kind}) -> {kind} {{ {body} }}")
+        self.assertLess(len(graph), 10_000)
+        self.assert_matches()
 
     def test_portable_artifact(self):
         with ir.Context() as context:

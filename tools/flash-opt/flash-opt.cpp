@@ -3,7 +3,9 @@
 #include "flash/Support/CommandLine.h"
 #include "flash/Support/GraphFile.h"
 #include "flash/Support/OutputFiles.h"
+#include "flash/Support/WeightsFile.h"
 #include "mlir/IR/DialectRegistry.h"
+#include "mlir/Pass/PassManager.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/WithColor.h"
@@ -15,6 +17,30 @@ using namespace mlir;
 static int report(const Twine &message) {
   llvm::WithColor::error() << message << '\n';
   return EXIT_FAILURE;
+}
+
+namespace {
+
+struct MapWeights : PassWrapper<MapWeights, OperationPass<>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(MapWeights)
+
+  void runOnOperation() override {
+    if (auto module = dyn_cast<ModuleOp>(getOperation());
+        module && failed(flash::mapWeights(module)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+
+/// Whatever the passes are, they see the weights, and the output holds them.
+static MlirOptMainConfig withWeights(const MlirOptMainConfig &given) {
+  return MlirOptMainConfig(given).setPassPipelineSetupFn([given](PassManager &pm) {
+    pm.addPass(std::make_unique<MapWeights>());
+    const LogicalResult result = given.setupPassPipeline(pm);
+    pm.addPass(std::make_unique<MapWeights>()); // --pass-pipeline discards the first.
+    return result;
+  });
 }
 
 int main(int argc, char **argv) {
@@ -46,7 +72,9 @@ int main(int argc, char **argv) {
     if (const StringRef reproducer = config.getReproducerFilename(); !reproducer.empty())
       if (llvm::Error error = flash::checkOutputPaths(reproducer.str()))
         return failure(report(toString(std::move(error))));
-    return MlirOptMain(stream, llvm::MemoryBuffer::getMemBuffer(*input), registry, config);
+    const bool namesWeights = input->getBuffer().contains(flash::kWeightsAttrName);
+    return MlirOptMain(stream, llvm::MemoryBuffer::getMemBuffer(*input), registry,
+                       namesWeights ? withWeights(config) : config);
   }();
   if (failed(result)) {
     // MlirOptMain lets no handler see its diagnostics, so the graph is read once more.

@@ -13,9 +13,28 @@
 
 namespace mlir::flash {
 
-enum class ElementType { Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64 };
+enum class ElementType {
+  Bool,
+  I8,
+  I16,
+  I32,
+  I64,
+  U8,
+  U16,
+  U32,
+  U64,
+  F16,
+  BF16,
+  F32,
+  F64,
+  F8E4M3FN
+};
 
 inline bool isFloat(ElementType type) { return type >= ElementType::F16; }
+/// NumPy lacks these, so files hold them as float32.
+inline bool isSavedAsF32(ElementType type) {
+  return type == ElementType::BF16 || type == ElementType::F8E4M3FN;
+}
 size_t byteSize(ElementType type);
 llvm::StringRef nameOf(ElementType type);
 
@@ -27,6 +46,8 @@ struct ArrayType {
   llvm::SmallVector<int64_t, 4> shape;
   /// Whether the graph leaves it to its ops to read these integers as signed or unsigned.
   bool signless = false;
+  /// Whether this is an argument that the graph may write to: a memref, and not a tensor.
+  bool inPlace = false;
 
   /// Whether an array of shape `sizes` fits this one.
   bool admits(llvm::ArrayRef<int64_t> sizes) const;

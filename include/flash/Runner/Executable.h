@@ -32,6 +32,8 @@ struct CompileOptions {
 struct Signature {
   SmallVector<ArrayType> arguments;
   SmallVector<ArrayType> results;
+  /// The `flash.*` attributes of each.
+  SmallVector<DictionaryAttr> argumentAttributes, resultAttributes;
 
   /// Reports problems through the context's diagnostics.
   static FailureOr<Signature> of(ModuleOp module, StringRef entry = {});
@@ -44,9 +46,11 @@ public:
   /// the result.
   static FailureOr<Executable> compile(ModuleOp module, const CompileOptions &options = {});
 
+  /// That of the compiled function, which the pipeline's options may have changed.
   const Signature &getSignature() const { return signature; }
 
-  /// Calls the graph. The inputs must have the signature's types, and are not modified.
+  /// Calls the graph. The inputs must have the signature's types. Only those that it marks as
+  /// `inPlace` are modified, and they may overlap no other.
   llvm::Expected<SmallVector<Array>> run(ArrayRef<Array> inputs) const;
 
 private:

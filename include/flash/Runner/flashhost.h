@@ -25,6 +25,7 @@ FLASH_HOST_API void flash_host_free(void *buffer);
 
 /* Sets how many threads the calling thread's graphs use, their attention included. */
 FLASH_HOST_API void flash_host_set_threads(int32_t threads);
+FLASH_HOST_API int32_t flash_host_get_threads(void);
 
 /* Calls body(data, begin, end) on ranges that cover 0 to `count`, from several threads if `work`,
  * the number of elements visited in all, is worth it. */

@@ -3,6 +3,7 @@
 #include "../Library/Memory.h"
 #include "../Library/ShortFloats.h"
 
+#include "llvm/ADT/APFloat.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/MathExtras.h"
 
@@ -10,6 +11,24 @@
 #include <numeric>
 
 namespace mlir::flash {
+
+namespace {
+
+struct Float8 {
+  uint8_t bits;
+
+  explicit Float8(float value) {
+    llvm::APFloat number(value);
+    bool isInexact = false;
+    number.convert(llvm::APFloat::Float8E4M3FN(), llvm::APFloat::rmNearestTiesToEven, &isInexact);
+    bits = number.bitcastToAPInt().getZExtValue();
+  }
+  explicit operator float() const {
+    return llvm::APFloat(llvm::APFloat::Float8E4M3FN(), llvm::APInt(8, bits)).convertToFloat();
+  }
+};
+
+} // namespace
 
 /// Calls `visit` with `data` as a pointer to elements of `type`.
 template <typename Visit>
@@ -38,6 +57,8 @@ static auto withElements(ElementType type, void *data, Visit visit) {
     return visit(static_cast<flashhost::BFloat *>(data));
   case ElementType::F32:
     return visit(static_cast<float *>(data));
+  case ElementType::F8E4M3FN:
+    return visit(static_cast<Float8 *>(data));
   case ElementType::F64:
     break;
   }
@@ -59,7 +80,7 @@ size_t byteSize(ElementType type) {
 
 llvm::StringRef nameOf(ElementType type) {
   static constexpr const char *kNames[] = {"i1",   "i8",   "i16", "i32",  "i64", "ui8", "ui16",
-                                           "ui32", "ui64", "f16", "bf16", "f32", "f64"};
+                                           "ui32", "ui64", "f16", "bf16", "f32", "f64", "f8E4M3FN"};
   return kNames[static_cast<int>(type)];
 }
 

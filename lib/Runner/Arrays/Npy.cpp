@@ -185,7 +185,7 @@ llvm::Expected<Array> readNpy(StringRef path) {
 }
 
 void writeNpy(llvm::raw_ostream &stream, const Array &array) {
-  const bool widen = array.getElementType() == ElementType::BF16;
+  const bool widen = isSavedAsF32(array.getElementType());
   const ElementType element = widen ? ElementType::F32 : array.getElementType();
   const auto *entry = llvm::find_if(kTypeCodes, [&](auto code) { return code.second == element; });
 

@@ -31,12 +31,10 @@ FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name,
   if (name.empty() || llvm::isDigit(name[0]) ||
       !llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; }))
     return emitError(nowhere) << "the name '" << name << "' is not a C identifier";
-  const FailureOr<Signature> signature = Signature::of(module, options.entry);
-  if (failed(signature))
+  const FailureOr<runner::LoweredGraph> graph = runner::lowerGraph(module, options);
+  if (failed(graph))
     return failure();
-  const OwningOpRef<ModuleOp> lowered = runner::lowerGraph(module, options);
-  if (!lowered)
-    return failure();
+  const auto &[lowered, signature] = *graph;
 
   const SmallVector<runner::Weight> weights = runner::detachWeights(*lowered);
   llvm::LLVMContext context;
@@ -66,7 +64,7 @@ FailureOr<CompiledGraph> compileAheadOfTime(ModuleOp module, StringRef name,
   const StringRef processor = options.cpu == "native" ? llvm::sys::getHostCPUName() : options.cpu;
   return CompiledGraph{
       std::move(*object),
-      runner::writeHeader(*signature, {name, processor, libraries, standsAlone, hasRanks}),
+      runner::writeHeader(signature, {name, processor, libraries, standsAlone, hasRanks}),
       libraries};
 }
 

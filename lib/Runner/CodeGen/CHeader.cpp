@@ -27,7 +27,7 @@ typedef struct $name_results {
 $fields  void *buffers[$count + 1]; /* What $name_free releases. */
 } $name_results;
 
-/* Runs the graph, without modifying the inputs. Returns null, or the reason for a failure, which
+/* Runs the graph, which modifies no const input. Returns null, or the reason for a failure, which
  * lasts until this thread's next call. Several threads may call it at once. */
 static inline const char *$name_run($parameters
     $name_results *results);
@@ -155,7 +155,7 @@ constexpr StringLiteral kConclude = R"(  if (failure)
 StringRef cTypeOf(ElementType type) {
   static constexpr const char *kNames[] = {
       "uint8_t",  "int8_t",   "int16_t",  "int32_t",  "int64_t", "uint8_t", "uint16_t",
-      "uint32_t", "uint64_t", "uint16_t", "uint16_t", "float",   "double"};
+      "uint32_t", "uint64_t", "uint16_t", "uint16_t", "float",   "double",  "uint8_t"};
   return kNames[static_cast<int>(type)];
 }
 
@@ -174,8 +174,8 @@ std::string writeHeader(const Signature &signature, const HeaderOptions &options
   std::string parameters, arguments, fields, results;
   size_t word = 0;
   for (auto [number, type] : llvm::enumerate(signature.arguments)) {
-    parameters +=
-        formatv("\n    const {0} *in{1} /* {2} */,", cTypeOf(type.element), number, type.str());
+    parameters += formatv("\n    {0}{1} *in{2} /* {3} */,", type.inPlace ? "" : "const ",
+                          cTypeOf(type.element), number, type.str());
     SmallVector<std::string> sizes;
     for (auto [axis, size] : llvm::enumerate(type.shape)) {
       const bool dynamic = size == ArrayType::kDynamic;

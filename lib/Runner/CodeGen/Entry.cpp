@@ -1,9 +1,12 @@
 #include "Entry.h"
 
+#include "flash/Dialect/Marks.h"
 #include "flash/Pipelines/Pipeline.h"
+#include "flash/Support/WeightsFile.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
 
 namespace mlir::flash {
@@ -34,16 +37,18 @@ static func::FuncOp findEntry(ModuleOp module, StringRef name) {
 
 static std::optional<ArrayType> toArrayType(Type type) {
   ArrayType array;
-  if (auto tensor = dyn_cast<RankedTensorType>(type)) {
-    llvm::append_range(array.shape, tensor.getShape());
-    type = tensor.getElementType();
+  auto memref = dyn_cast<MemRefType>(type);
+  array.inPlace = memref && memref.getLayout().isIdentity() && !memref.getMemorySpace();
+  if (array.inPlace || isa<RankedTensorType>(type)) {
+    llvm::append_range(array.shape, cast<ShapedType>(type).getShape());
+    type = cast<ShapedType>(type).getElementType();
   }
   array.signless = type.isSignlessInteger();
   std::string name;
   llvm::raw_string_ostream(name) << type;
   if (type.isIndex() || type.isSignedInteger())
     name = type.isIndex() ? "i64" : name.substr(1);
-  for (int code = 0; code <= static_cast<int>(ElementType::F64); ++code)
+  for (int code = 0; code <= static_cast<int>(ElementType::F8E4M3FN); ++code)
     if (array.element = static_cast<ElementType>(code); nameOf(array.element) == name)
       return array;
   return std::nullopt;
@@ -77,43 +82,67 @@ static LogicalResult checkOps(ModuleOp module) {
   return failure(result.wasInterrupted());
 }
 
-FailureOr<Signature> Signature::of(ModuleOp module, StringRef entry) {
-  func::FuncOp function = succeeded(checkOps(module)) ? findEntry(module, entry) : nullptr;
-  if (!function)
-    return failure();
+/// Leaves out the marks that ask for another calling convention than the runner's.
+static DictionaryAttr getFlashAttributes(MLIRContext *context, ArrayRef<NamedAttribute> all) {
+  return DictionaryAttr::get(context, llvm::filter_to_vector(all, [](NamedAttribute attribute) {
+                               const StringRef name = attribute.getName();
+                               return name.starts_with("flash.") && name != kSequenceAxisAttrName &&
+                                      name != kStreamAttrName && name != kWorkspaceAttrName;
+                             }));
+}
+
+static FailureOr<Signature> getSignature(func::FuncOp function) {
   Signature signature;
   for (auto [types, arrays] : {std::pair(function.getArgumentTypes(), &signature.arguments),
                                std::pair(function.getResultTypes(), &signature.results)})
     for (const Type type : types) {
       const std::optional<ArrayType> array = toArrayType(type);
-      if (!array)
+      if (!array || (array->inPlace && arrays == &signature.results))
         return emitError(function.getLoc())
                << "cannot pass " << type << " to or from '" << function.getName()
-               << "': only booleans, integers, floats and ranked tensors of them";
+               << "': only booleans, integers, floats and ranked tensors of them, and plain "
+                  "memrefs as "
+                  "arguments";
       arrays->push_back(*array);
     }
+  for (const unsigned number : llvm::seq(function.getNumArguments()))
+    signature.argumentAttributes.push_back(getFlashAttributes(
+        function.getContext(), function_interface_impl::getArgAttrs(function, number)));
+  for (const unsigned number : llvm::seq(function.getNumResults()))
+    signature.resultAttributes.push_back(getFlashAttributes(
+        function.getContext(), function_interface_impl::getResultAttrs(function, number)));
   return signature;
 }
 
+FailureOr<Signature> Signature::of(ModuleOp module, StringRef entry) {
+  if (failed(mapWeights(module)) || failed(checkOps(module)))
+    return failure();
+  if (const func::FuncOp function = findEntry(module, entry))
+    return getSignature(function);
+  return failure();
+}
+
 /// Adds the only public function, which calls `entry` with scalars taken from and put in tensors.
-static void addGraphFunction(ModuleOp module, func::FuncOp entry) {
+static void addGraphFunction(ModuleOp module, func::FuncOp entry, const Signature &signature) {
   for (auto function : module.getOps<func::FuncOp>())
     function.setPrivate();
 
   const auto asTensors = [](TypeRange types) {
     return llvm::map_to_vector(types, [](Type type) -> Type {
-      return isa<TensorType>(type) ? type : RankedTensorType::get({}, type);
+      return isa<ShapedType>(type) ? type : RankedTensorType::get({}, type);
     });
   };
   auto builder = ImplicitLocOpBuilder::atBlockEnd(entry.getLoc(), module.getBody());
   auto graph = func::FuncOp::create(builder, runner::kGraphName,
                                     builder.getFunctionType(asTensors(entry.getArgumentTypes()),
                                                             asTensors(entry.getResultTypes())));
+  graph.setAllArgAttrs(signature.argumentAttributes);
+  graph.setAllResultAttrs(signature.resultAttributes);
   builder.setInsertionPointToStart(graph.addEntryBlock());
 
   SmallVector<Value> arguments(graph.getArguments());
   for (auto [argument, type] : llvm::zip_equal(arguments, entry.getArgumentTypes()))
-    if (!isa<TensorType>(type))
+    if (!isa<ShapedType>(type))
       argument = tensor::ExtractOp::create(builder, argument, ValueRange());
   SmallVector<Value> results(func::CallOp::create(builder, entry, arguments).getResults());
   for (auto [result, type] : llvm::zip_equal(results, graph.getResultTypes()))
@@ -122,13 +151,35 @@ static void addGraphFunction(ModuleOp module, func::FuncOp entry) {
   func::ReturnOp::create(builder, results);
 }
 
-OwningOpRef<ModuleOp> runner::lowerGraph(ModuleOp module, const CompileOptions &options) {
+namespace {
+
+/// Passes on tensors may change what the graph takes. After bufferization one could no longer tell
+/// which of its memrefs it may write to, so the signature is read just before.
+struct SignatureReader : PassInstrumentation {
+  explicit SignatureReader(FailureOr<Signature> &signature) : signature(signature) {}
+
+  void runBeforePass(Pass *pass, Operation *op) override {
+    if (pass->getArgument() == "flash-host-to-buffers")
+      signature = getSignature(cast<ModuleOp>(op).lookupSymbol<func::FuncOp>(runner::kGraphName));
+  }
+
+  FailureOr<Signature> &signature;
+};
+
+} // namespace
+
+FailureOr<runner::LoweredGraph> runner::lowerGraph(ModuleOp module, const CompileOptions &options) {
+  const FailureOr<Signature> given = Signature::of(module, options.entry);
+  if (failed(given))
+    return failure();
   MLIRContext *context = module.getContext();
   context->getOrLoadDialect<tensor::TensorDialect>();
   OwningOpRef<ModuleOp> copy = module.clone();
-  addGraphFunction(*copy, findEntry(*copy, options.entry));
+  addGraphFunction(*copy, findEntry(*copy, options.entry), *given);
 
+  FailureOr<Signature> signature;
   PassManager pm(context);
+  pm.addInstrumentation(std::make_unique<SignatureReader>(signature));
   // The input was verified when it was parsed, and the translation to LLVM verifies the output.
   pm.enableVerifier(false);
   // These honour --mlir-print-ir-after-all, --mlir-timing and the like, in tools that offer them.
@@ -144,17 +195,18 @@ OwningOpRef<ModuleOp> runner::lowerGraph(ModuleOp module, const CompileOptions &
     return emitError(UnknownLoc::get(context))
            << "cannot use the pipeline options '" << options.pipelineOptions << "'";
   };
-  if (failed(pipeline.parseFromString(options.pipelineOptions, llvm::nulls()))) {
-    refuse();
-    return {};
-  }
-  if (!pipeline.lower) {
-    refuse() << ": lower=false stops on tensors, which leaves nothing to run; flash-opt prints "
-                "that form";
-    return {};
-  }
+  std::string complaint;
+  if (llvm::raw_string_ostream stream(complaint);
+      failed(pipeline.parseFromString(options.pipelineOptions, stream)))
+    return refuse() << (complaint.empty() ? "" : ":")
+                    << StringRef(complaint).rsplit(':').second.rtrim();
+  if (!pipeline.lower)
+    return refuse() << ": lower=false stops on tensors, which leaves nothing to run; flash-opt "
+                       "prints that form";
   buildFlashPipeline(pm, pipeline);
-  return succeeded(pm.run(*copy)) ? std::move(copy) : nullptr;
+  if (failed(pm.run(*copy)) || failed(signature))
+    return failure();
+  return LoweredGraph{std::move(copy), std::move(*signature)};
 }
 
 } // namespace mlir::flash

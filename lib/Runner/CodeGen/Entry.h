@@ -9,9 +9,14 @@ namespace mlir::flash::runner {
 /// What lowerGraph() names the function to run.
 inline constexpr llvm::StringLiteral kGraphName = "flash_graph";
 
-/// A copy of `module` in the LLVM dialect, whose only public function takes and returns the entry's
-/// values as row-major memrefs. Null after reporting an error.
-OwningOpRef<ModuleOp> lowerGraph(ModuleOp module, const CompileOptions &options);
+struct LoweredGraph {
+  /// In the LLVM dialect. Its only public function takes and returns row-major memrefs.
+  OwningOpRef<ModuleOp> module;
+  Signature signature;
+};
+
+/// Lowers a copy of `module`. Problems go to the context's diagnostics.
+FailureOr<LoweredGraph> lowerGraph(ModuleOp module, const CompileOptions &options);
 
 } // namespace mlir::flash::runner
 

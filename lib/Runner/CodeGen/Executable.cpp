@@ -17,6 +17,10 @@ namespace mlir::flash {
 
 static llvm::Expected<std::unique_ptr<llvm::orc::LLJIT>>
 load(llvm::Module &module, ArrayRef<runner::Weight> weights, const CompileOptions &options) {
+  SmallVector<std::string> called;
+  for (const llvm::Function &function : module)
+    if (function.isDeclaration() && function.getName().starts_with("flash"))
+      called.emplace_back(function.getName());
   auto object = runner::generateObject(module, options.cpu, options.optimize);
   if (!object)
     return object.takeError();
@@ -27,6 +31,11 @@ load(llvm::Module &module, ArrayRef<runner::Weight> weights, const CompileOption
   llvm::orc::SymbolMap symbols;
   for (const auto &[name, bytes] : weights)
     symbols[(*jit)->mangleAndIntern(name)] = llvm::orc::ExecutorSymbolDef::fromPtr(bytes.data());
+  // The JIT would search only the process's global symbols, which leave out the libraries of a
+  // plugin. This searches those too.
+  for (const std::string &name : called)
+    if (void *address = dlsym(RTLD_DEFAULT, name.c_str()))
+      symbols[(*jit)->mangleAndIntern(name)] = llvm::orc::ExecutorSymbolDef::fromPtr(address);
   llvm::orc::JITDylib &library = (*jit)->getMainJITDylib();
   library.addToLinkOrder(*(*jit)->getProcessSymbolsJITDylib());
   if (llvm::Error error = library.define(llvm::orc::absoluteSymbols(std::move(symbols))))
@@ -44,12 +53,10 @@ FailureOr<Executable> Executable::compile(ModuleOp module, const CompileOptions 
   if (llvm::Error error = runner::checkRunsHere(options.cpu))
     return emitError(UnknownLoc::get(module.getContext())) << toString(std::move(error));
 
-  FailureOr<Signature> signature = Signature::of(module, options.entry);
-  if (failed(signature))
+  const FailureOr<runner::LoweredGraph> graph = runner::lowerGraph(module, options);
+  if (failed(graph))
     return failure();
-  const OwningOpRef<ModuleOp> lowered = runner::lowerGraph(module, options);
-  if (!lowered)
-    return failure();
+  const auto &[lowered, signature] = *graph;
   const auto ranks = (*lowered)->getAttrOfType<IntegerAttr>(kRanksAttrName);
   void *conclude = ranks ? dlsym(RTLD_DEFAULT, "flashmpi_conclude") : nullptr;
   if (ranks && !conclude)
@@ -59,7 +66,7 @@ FailureOr<Executable> Executable::compile(ModuleOp module, const CompileOptions 
 
   Executable executable;
   executable.conclude = reinterpret_cast<int32_t (*)(int32_t)>(conclude);
-  executable.signature = std::move(*signature);
+  executable.signature = signature;
   const auto weights = runner::detachWeights(*lowered);
   llvm::LLVMContext context;
   const std::unique_ptr<llvm::Module> translated = runner::translateGraph(*lowered, context);
@@ -86,6 +93,30 @@ static void appendDescriptor(SmallVectorImpl<int64_t> &words, const Array &array
   }
 }
 
+/// Fails if an input that the graph may write to shares memory with another.
+static llvm::Error checkApart(ArrayRef<Array> inputs, ArrayRef<ArrayType> types) {
+  SmallVector<std::tuple<uintptr_t, uintptr_t, size_t>> spans;
+  for (auto [number, input] : llvm::enumerate(inputs))
+    if (const uint64_t bytes = input.getType().bytes().value_or(0)) {
+      const auto begin = reinterpret_cast<uintptr_t>(input.data());
+      spans.emplace_back(begin, begin + bytes, number);
+    }
+  llvm::sort(spans);
+  // The furthest end so far and whose it is: of all inputs, and of those that are written.
+  std::pair<uintptr_t, size_t> any, written;
+  for (auto [begin, end, number] : spans) {
+    const bool isWritten = types[number].inPlace;
+    if (const auto [reach, other] = isWritten ? any : written; begin < reach)
+      return llvm::createStringError(
+          "inputs %zu and %zu overlap, but the graph writes to input %zu", other, number,
+          isWritten ? number : other);
+    any = std::max(any, {end, number});
+    if (isWritten)
+      written = {end, number};
+  }
+  return llvm::Error::success();
+}
+
 llvm::Expected<SmallVector<Array>> Executable::run(ArrayRef<Array> inputs) const {
   if (inputs.size() != signature.arguments.size())
     return llvm::createStringError("the graph takes %zu inputs, not %zu",
@@ -97,6 +128,8 @@ llvm::Expected<SmallVector<Array>> Executable::run(ArrayRef<Array> inputs) const
                                                    number, input.getType().str(), type.str()));
     appendDescriptor(words, input);
   }
+  if (llvm::Error error = checkApart(inputs, signature.arguments))
+    return error;
   size_t next = words.size();
   for (const ArrayType &type : signature.results)
     words.append(runner::descriptorWords(type.shape.size()), 0);

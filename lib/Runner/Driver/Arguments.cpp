@@ -32,8 +32,7 @@ static llvm::Expected<Array> readArgument(StringRef path, const ArrayType &type,
   llvm::Expected<Array> converted = array->convertTo(type.element);
   if (!converted)
     return llvm::createStringError("'" + path + "': " + toString(converted.takeError()));
-  // float32 is how bf16 is stored.
-  if (stored == type.element || (stored == ElementType::F32 && type.element == ElementType::BF16))
+  if (stored == type.element || (stored == ElementType::F32 && isSavedAsF32(type.element)))
     return converted;
 
   int64_t overflows = 0;

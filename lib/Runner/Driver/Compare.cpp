@@ -24,31 +24,31 @@ Judge::Judge(ModuleOp module, const RunOptions &options)
     : tolerance(options.tolerance ? *options.tolerance : defaultTolerance(module)),
       absoluteTolerance(options.absoluteTolerance), fused(isFused(options.compile)) {}
 
-bool Judge::matches(size_t number, const Array &result, const Array &expected,
+bool Judge::matches(const Twine &name, const Array &result, const Array &expected,
                     const Twine &source) const {
   if (result.getShape() != expected.getShape())
     return succeeded(
-        report(llvm::formatv("result {0} is {1}, but {2} holds {3}", number, result.getType().str(),
-                             source, expected.getType().str())));
+        report(llvm::formatv("{0} is {1}, but {2} holds {3}", name, result.getType().str(), source,
+                             expected.getType().str())));
   const Difference difference = compare(result, expected);
   const auto brief = [](double value) { return llvm::format("%.2g", value); };
   const auto exact = [](double value) {
     return llvm::format("%.9g", std::isnan(value) ? NAN : value); // A NaN's sign means nothing.
   };
   if (difference.relative > tolerance && difference.absolute <= absoluteTolerance) {
-    llvm::outs() << "result " << number << " matches " << source << ": they differ by "
+    llvm::outs() << name << " matches " << source << ": they differ by "
                  << brief(difference.absolute) << '\n';
     return true;
   }
   if (difference.relative <= tolerance) {
-    llvm::outs() << "result " << number << " matches " << source << ": they differ by "
+    llvm::outs() << name << " matches " << source << ": they differ by "
                  << brief(difference.relative) << " of the largest value\n";
     return true;
   }
 
   const double got = result.get(difference.index), wanted = expected.get(difference.index);
   raw_ostream &error = llvm::WithColor::error();
-  error << "result " << number << " differs from " << source;
+  error << name << " differs from " << source;
   if (std::isfinite(difference.relative))
     error << " by " << brief(difference.relative) << " of the largest value, over the tolerance of "
           << brief(tolerance);

@@ -4,6 +4,7 @@
 #include "flash/Runner/flashhost.h"
 #include "flash/Support/GraphFile.h"
 #include "flash/Support/OutputFiles.h"
+#include "flash/Support/WeightsFile.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -37,6 +38,7 @@ struct Run {
   const RunOptions &options;
   ModuleOp module;
   SmallVector<Array> arguments;
+  SmallVector<Array> untouched; ///< For --check: the arguments, before the graph wrote to any.
 
   LogicalResult checkFileCounts(const Signature &signature) const {
     const auto lacks = [&](StringRef prefix, size_t number) {
@@ -64,8 +66,8 @@ struct Run {
     return success();
   }
 
-  FailureOr<SmallVector<Array>> call(const Executable &executable) const {
-    auto results = executable.run(arguments);
+  FailureOr<SmallVector<Array>> call(const Executable &executable, ArrayRef<Array> inputs) const {
+    auto results = executable.run(inputs);
     if (!results)
       return report("'" + options.graph + "' failed: " + toString(results.takeError()));
     return std::move(*results);
@@ -80,7 +82,7 @@ struct Run {
     const FailureOr<Executable> executable = Executable::compile(module, plain);
     if (failed(executable))
       return failure();
-    return call(*executable);
+    return call(*executable, untouched);
   }
 
   /// Prints, compares and writes the results.
@@ -96,13 +98,17 @@ struct Run {
     bool right = true;
     const Judge judge(module, options);
     for (auto [number, array, path] : llvm::enumerate(expected, options.expected))
-      right &= judge.matches(number, results[number], array, "'" + path + "'");
+      right &= judge.matches("result " + Twine(number), results[number], array, "'" + path + "'");
     if (options.check) {
       const FailureOr<SmallVector<Array>> unfused = callUnfused();
       if (failed(unfused))
         return failure();
       for (auto [number, array] : llvm::enumerate(*unfused))
-        right &= judge.matches(number, results[number], array, "the unfused graph");
+        right &=
+            judge.matches("result " + Twine(number), results[number], array, "the unfused graph");
+      for (auto [number, argument, array] : llvm::enumerate(arguments, untouched))
+        if (argument.data() != array.data())
+          right &= judge.matches("argument " + Twine(number), argument, array, "the unfused graph");
     }
 
     // Results that differ are still written, so that they can be looked at.
@@ -121,7 +127,7 @@ struct Run {
     for (int run = -1; run < runs; ++run) {
       before = job.getTraffic();
       const Clock::time_point start = Clock::now();
-      if (failed(call(executable)))
+      if (failed(call(executable, arguments)))
         return failure();
       if (run >= 0)
         times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
@@ -147,7 +153,16 @@ struct Run {
     FailureOr<SmallVector<Array>> given = getArguments(job, options, *signature);
     if (failed(given))
       return failure();
-    arguments = std::move(*given);
+    arguments = untouched = std::move(*given);
+    for (auto [array, type] : llvm::zip_equal(untouched, signature->arguments)) {
+      if (!options.check || !type.inPlace)
+        continue;
+      llvm::Expected<Array> copy = Array::allocate(array.getType());
+      if (!copy)
+        return report(copy.takeError());
+      std::memcpy(copy->data(), array.data(), *array.getType().bytes());
+      array = *copy;
+    }
     const FailureOr<SmallVector<Array>> expected = readExpected(options, *signature);
     if (failed(expected))
       return failure();
@@ -157,7 +172,7 @@ struct Run {
     if (!executable)
       return failure();
     // Every rank has the whole results. The others only take part in any further calls.
-    if (const FailureOr<SmallVector<Array>> results = call(*executable);
+    if (const FailureOr<SmallVector<Array>> results = call(*executable, arguments);
         failed(results) || (job.isFirst() && failed(deliver(*results, *expected))))
       return failure();
     return options.benchmarkRuns ? benchmark(*executable, *options.benchmarkRuns) : success();
@@ -205,6 +220,10 @@ LogicalResult flash::runGraphFile(const Job &job, const RunOptions &given,
     return failure();
   if (module.get().getBody()->empty())
     return report("'" + options.graph + "' is empty: it holds no function");
+  if (failed(mapWeights(*module)))
+    return failure();
+  if (const StringRef weights = getWeightsPath(*module); !weights.empty())
+    sources.emplace_back(weights.str(), "the graph's weights");
 
   if (options.emit)
     return job.isFirst() ? emitGraph(*module, *options.emit, options.compile) : success();

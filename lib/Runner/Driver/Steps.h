@@ -43,8 +43,8 @@ class Judge {
 public:
   Judge(ModuleOp module, const RunOptions &options);
 
-  /// `source` says where `expected` is from.
-  bool matches(size_t number, const Array &result, const Array &expected,
+  /// `name` says what is compared, and `source` where `expected` is from.
+  bool matches(const Twine &name, const Array &result, const Array &expected,
                const Twine &source) const;
 
 private:

@@ -69,6 +69,7 @@ void flash_host_fail(const char *format, ...) {
 }
 
 void flash_host_set_threads(int32_t threads) { omp_set_num_threads(threads); }
+int32_t flash_host_get_threads() { return omp_get_max_threads(); }
 
 void flash_host_parallel_for(void (*body)(void *, int64_t, int64_t), void *data, int64_t count,
                              int64_t work) {

@@ -185,3 +185,19 @@ def complex_transform():
 
 def nested_branch():
     return torch.nn.Sequential(torch.nn.Identity(), branch_on_data()[0]), branch_on_data()[1]
+
+
+def large_weights():
+    class Tied(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embedding, self.head = nn.Embedding(9001, 33), nn.Linear(33, 9001, bias=False)
+            self.head.weight = self.embedding.weight
+            self.gain_1, self.unused = nn.Parameter(torch.rand(33)), nn.Parameter(torch.rand(99))
+            self.register_buffer("causal", torch.ones(7, 7).tril().bool())
+
+        def forward(self, tokens):
+            x = self.embedding(tokens) * self.gain_1
+            return self.head((x @ x.mT).where(self.causal, -torch.inf).softmax(-1) @ x)
+
+    return Tied(), (torch.randint(9001, (2, 7)),)

@@ -102,6 +102,13 @@ class Load(unittest.TestCase):
                     )
         self.assertEqual(identity("i8")(np.uint8(200)), -56)
 
+    def test_a_cast_of_signs_leaves_the_signature(self):
+        cast = "%y = builtin.unrealized_conversion_cast %x : tensor<i8> to tensor<ui8>"
+        text = (
+            f"func.func @main(%x: tensor<i8>) -> tensor<ui8> {{ {cast} return %y : tensor<ui8> }}"
+        )
+        self.assertEqual(load_text(text)(-56), 200)
+
     def test_bad_arguments(self):
         pool, step = self.pool, self.step
         self.pool_step(pool, 0, 0 * step)

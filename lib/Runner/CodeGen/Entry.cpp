@@ -168,6 +168,16 @@ struct SignatureReader : PassInstrumentation {
 
 } // namespace
 
+/// The import makes every integer signless, which is no concern of the caller's.
+static void restoreSigns(MutableArrayRef<ArrayType> types, ArrayRef<ArrayType> given) {
+  if (types.size() != given.size())
+    return;
+  for (auto [type, before] : llvm::zip_equal(types, given))
+    if (type.signless && !isFloat(before.element) && type.shape == before.shape &&
+        byteSize(type.element) == byteSize(before.element))
+      std::tie(type.element, type.signless) = std::pair(before.element, before.signless);
+}
+
 FailureOr<runner::LoweredGraph> runner::lowerGraph(ModuleOp module, const CompileOptions &options) {
   const FailureOr<Signature> given = Signature::of(module, options.entry);
   if (failed(given))
@@ -206,6 +216,8 @@ FailureOr<runner::LoweredGraph> runner::lowerGraph(ModuleOp module, const Compil
   buildFlashPipeline(pm, pipeline);
   if (failed(pm.run(*copy)) || failed(signature))
     return failure();
+  restoreSigns(signature->arguments, given->arguments);
+  restoreSigns(signature->results, given->results);
   return LoweredGraph{std::move(copy), std::move(*signature)};
 }
 

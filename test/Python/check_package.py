@@ -62,12 +62,19 @@ def check_jax(target):
             folder,
         ]
         subprocess.run([*pip, "jax==0.10.2"], check=True)
-        subprocess.run(
-            [sys.executable, "-m", "unittest", "test_jax"],
-            cwd=Path(__file__).parent,
-            env=os.environ | {"PYTHONPATH": f"{target}:{folder}"},
-            check=True,
-        )
+
+        def run(name, *launcher, **variables):
+            command = [*launcher, sys.executable, "-m", "unittest", name]
+            variables |= {"PYTHONPATH": f"{target}:{folder}"}
+            subprocess.run(
+                command, cwd=Path(__file__).parent, env=os.environ | variables, check=True
+            )
+
+        run("test_jax")
+        # The build has the CUDA kernels, which the installed copy leaves out.
+        if "FLASH_CUDA:BOOL=ON" in (ROOT / "build/CMakeCache.txt").read_text():
+            simulator = ROOT / "build/bin/flash-sim", "--arch", "sm_80", "--"
+            run("test_jax_cuda", *simulator, FLASHRT_LIBRARY=str(ROOT / "build/lib/libflashrt.so"))
 
 
 def main():

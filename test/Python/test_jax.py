@@ -159,3 +159,75 @@ class Fuse(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "'keep' or 'zero'"):
             fuse(causal, padded_rows="drop")
         self.assertNotIn("callback", str(jax.make_jaxpr(fuse(causal, kernels="native"))(*qkv())))
+
+    def test_a_function_that_holds_its_derivative_is_told_so(self):
+        def loss(f):
+            return lambda *x: f(*x).sum()
+
+        for name, function in {
+            "all": jax.grad(loss(causal), (0, 1, 2)),
+            "queries, under jit": jax.grad(jax.jit(loss(by_hand))),
+            "values": jax.value_and_grad(loss(by_hand), 2),
+            "forward": lambda *x: jax.jvp(by_hand, x, x),
+        }.items():
+            with self.subTest(name):
+                (miss,) = explain(function, *qkv()).left_alone
+                self.assertIn("write jax.grad(fuse(f))", miss.reason)
+
+
+def with_dropout(drop):
+    """The values are an identity, so the result is the probabilities after dropout."""
+
+    def function(q, k, key):
+        weights = jax.nn.softmax(jnp.einsum("bihd,bjhd->bhij", q, k))
+        return drop(weights, key) @ jnp.broadcast_to(jnp.eye(S), weights.shape)
+
+    return function
+
+
+def shared_draws(x, key):
+    """As Flax's attention has it."""
+    return x * (jax.random.bernoulli(key, 0.75, (1, 1, S, S)).astype(x.dtype) / 0.75)
+
+
+def selected_draws(x, key):
+    return jnp.where(jax.random.bernoulli(key, 0.75, x.shape), x / 0.75, 0)
+
+
+class Dropout(unittest.TestCase):
+    def setUp(self):
+        self.q, self.k, self.key = *qkv()[:2], jax.random.key(1)
+
+    def test_by_default_the_draws_are_jaxs(self):
+        function, inputs = with_dropout(shared_draws), (self.q, self.k, self.key)
+        np.testing.assert_allclose(fuse(function)(*inputs), function(*inputs), atol=1e-6)
+        self.assertIn("dropout='kernel'", explain(function, *inputs).left_alone[0].reason)
+
+    def test_the_kernels_draws(self):
+        plain, upstream = with_dropout(lambda x, key: x), normal(2, 4, S, S)
+        for drop in shared_draws, selected_draws:
+            with self.subTest(drop.__name__):
+                fused = jax.jit(fuse(with_dropout(drop), dropout="kernel", strict=True))
+                kept = fused(self.q, self.k, self.key) != 0
+                self.assertAlmostEqual(kept.mean(), 0.75, delta=0.04)
+                self.assertTrue(((fused(self.q, self.k, jax.random.key(2)) != 0) != kept).any())
+                found = [
+                    (out, *pull_back(upstream))
+                    for f in (fused, lambda *x, kept=kept: plain(*x) * kept / 0.75)
+                    for out, pull_back in [jax.vjp(lambda *x, f=f: f(*x, self.key), self.q, self.k)]
+                ]
+                for got, want in zip(*found, strict=True):
+                    np.testing.assert_allclose(got, want, atol=1e-4)
+
+    def test_other_dropout_keeps_jaxs_draws(self):
+        def elsewhere(q, k, key):
+            return causal(selected_draws(q, key), k, k)
+
+        def seen(q, k, key):
+            keep = jax.random.bernoulli(key, 0.75, (2, 4, S, S))
+            return with_dropout(lambda x, _: x * keep)(q, k, key) + keep
+
+        for function in elsewhere, seen:
+            inputs = self.q, self.k, self.key
+            got = fuse(function, dropout="kernel")(*inputs)
+            np.testing.assert_allclose(got, function(*inputs), atol=1e-5)

@@ -2,6 +2,7 @@
 
 program.py    traces a function, has the bridge transform it, and calls the result
 describe.py   writes a jaxpr for the bridge, by the table in rules.py
+dropout.py    finds dropout there, if the kernels may draw
 arrays.py     what the passes made, in jax.numpy
 attention.py  the kernels as a differentiable function
 """
@@ -12,9 +13,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 
-from ..bridge.options import Options
 from ..bridge.report import Report
-from .program import call_fused
+from .program import Options, call_fused
 
 __all__ = ["explain", "fuse"]
 

@@ -11,6 +11,7 @@ from jax.extend import core, source_info_util
 from ..bridge.scalars import ORDINARY
 from ..bridge.tensors import Tensors
 from ..bridge.writer import Value
+from .dropout import Dropouts
 from .rules import RULES, type_of
 
 _MAX_STORED = 2**24  # Elements of a constant that may be a mask.
@@ -37,7 +38,9 @@ def _may_be_mask(constant: Any) -> bool:
 
 
 class Description:
-    def __init__(self, closed: core.ClosedJaxpr, unfit: Collection[int]) -> None:
+    def __init__(
+        self, closed: core.ClosedJaxpr, unfit: Collection[int], marks_dropout: bool
+    ) -> None:
         jaxpr, given = closed.jaxpr, dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
         opaque = [var for var, constant in given.items() if not _may_be_mask(constant)]
         self.arguments = [given[var] for var in opaque]
@@ -45,6 +48,7 @@ class Description:
         self.values: dict[Any, Value] = dict(zip(opaque, writer.arguments, strict=True))
         self._equations = jaxpr.eqns
         self._makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
+        self._dropouts = Dropouts(jaxpr, self._makers) if marks_dropout else None
         for var in (var for var in given if var not in self.values):
             with writer.unit(given[var]) as unit:
                 self.values[var] = writer.stored(
@@ -77,6 +81,10 @@ class Description:
         return self.writer.call(operands, kinds, None, *["effects"] * bool(equation.effects))
 
     def _describe(self, equation: core.JaxprEqn, place: int) -> list[Value] | None:
+        if self._dropouts and (
+            found := self._dropouts.describe(self.writer, equation, self._operand)
+        ):
+            return found
         if equation.primitive.name != "stop_gradient":
             return self._apply(equation, self._operand)
         if maximum := self._maximum_again(equation.invars[0]):

@@ -1,24 +1,37 @@
 """Transforms a jaxpr while it is evaluated, so that JAX sees only ordinary operations on its tracers."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 from jax.extend import core, source_info_util
 
+from .._library import choose
 from ..bridge import passes
 from ..bridge.evaluator import Evaluator
-from ..bridge.options import Options, card_target
+from ..bridge.options import Options as SharedOptions
+from ..bridge.options import card_target
 from ..bridge.reader import read_back
 from ..bridge.report import Miss, Report
 from ..bridge.writer import Unit
 from .arrays import JaxArrays, as_typed
 from .describe import Description
+from .dropout import is_bernoulli
 
 Run = Callable[..., list[Any]]
 
 # Their parameters hold closed jaxprs, which can be replaced with others of the same types.
 _CONTROL_FLOW = ("scan", "while", "cond", "jit")
+
+
+@dataclass(frozen=True)
+class Options(SharedOptions):
+    dropout: str = "jax"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        choose("dropout", self.dropout, ("jax", "kernel"))
 
 
 def _target() -> str | None:
@@ -56,7 +69,7 @@ def _bind(equation: core.JaxprEqn, args: Sequence[Any], **changes: Any) -> list[
 
 def _is_plain_call(equation: core.JaxprEqn) -> bool:
     """A jit that places nothing on devices, as those inside jax.numpy are."""
-    if equation.primitive.name != "jit":
+    if equation.primitive.name != "jit" or is_bernoulli(equation):
         return False
     placements = (*equation.params["in_shardings"], *equation.params["out_shardings"])
     return not any(isinstance(x, jax.sharding.Sharding) for x in placements)
@@ -66,18 +79,45 @@ def _inline(equation: core.JaxprEqn, args: Sequence[Any]) -> list[Any]:
     if not _is_plain_call(equation):
         return _bind(equation, args)
     callee = equation.params["jaxpr"]
-    return _evaluate(callee.jaxpr, callee.consts, args, _inline)
+    stack = source_info_util.current_name_stack() + equation.source_info.name_stack
+    with source_info_util.set_name_stack(stack):
+        return _evaluate(callee.jaxpr, callee.consts, args, _inline)
+
+
+def _in_jaxs_terms(miss: Miss) -> Miss:
+    """The passes give remedies for an exported graph. The scopes in a location tell of autodiff."""
+    if "jvp(" in miss.location and any(x in miss.reason for x in ("query-by-key", "gradient")):
+        why = "it has been differentiated, and its derivative reads the probabilities; "
+        return replace(miss, reason=why + "write jax.grad(fuse(f)), not fuse(jax.grad(f))")
+    if "dropout" in miss.reason:
+        why = "its probabilities are multiplied by a mask or by dropout; mask the scores instead, "
+        return replace(miss, reason=why + "or let the kernel draw with dropout='kernel'")
+    return miss
+
+
+def _revise(misses: Sequence[Miss]) -> list[Miss]:
+    """The derivative of a softmax holds a sum that looks like another, at the same place."""
+    taken = {x.location.rpartition(" at ")[2] for x in misses if x.may_be_attention}
+    return [
+        _in_jaxs_terms(x)
+        for x in misses
+        if x.may_be_attention
+        or "jvp(" not in x.location
+        or x.location.rpartition(" at ")[2] not in taken
+    ]
 
 
 class _Program:
-    def __init__(self, target: str, report: Report) -> None:
+    def __init__(self, target: str, marks_dropout: bool, report: Report) -> None:
+        self._marks_dropout = marks_dropout
         self._goal, self._report = passes.Goal(target, keeps_gradients=True), report
 
     def run(self, jaxpr: core.Jaxpr, consts: Sequence[Any], args: Sequence[Any]) -> list[Any]:
         flat = jax.make_jaxpr(lambda: _evaluate(jaxpr, consts, args, _inline))()
         description, body, report = passes.transform(
-            lambda unfit: Description(flat, unfit), self._goal, lambda op: None
+            lambda unfit: Description(flat, unfit, self._marks_dropout), self._goal, lambda op: None
         )
+        report.left_alone = _revise(report.left_alone)
         self._report.extend(report)
         if not report.fused:
             return _evaluate(flat.jaxpr, flat.consts, [], self._bind)
@@ -117,7 +157,7 @@ class _Program:
     def _report_closed(self, body: core.ClosedJaxpr) -> None:
         if " exp" not in str(body):
             return
-        inner = _Program(self._goal.target, Report())
+        inner = _Program(self._goal.target, self._marks_dropout, Report())
         inner._rewritten(body)
         why = "it is in a function with a derivative of its own"
         self._report.left_alone += [Miss(row.location, why) for row in inner._report.fused]
@@ -125,7 +165,7 @@ class _Program:
     def _bind(self, equation: core.JaxprEqn, args: Sequence[Any]) -> list[Any]:
         """Bodies are fused too, but for those of functions with a derivative of the user's own."""
         name, params = equation.primitive.name, equation.params
-        if name in _CONTROL_FLOW:
+        if name in _CONTROL_FLOW and not is_bernoulli(equation):
             return _bind(
                 equation, args, **{key: self._rewritten(item) for key, item in params.items()}
             )
@@ -169,6 +209,7 @@ def call_fused(function: Callable[[], Any], options: Options, report: Report) ->
         return [x for x in leaves if isinstance(x, jax.Array)]
 
     closed = jax.make_jaxpr(arrays_of_result)()
-    arrays = iter(_Program(target, report).run(closed.jaxpr, closed.consts, []))
+    program = _Program(target, options.dropout == "kernel", report)
+    arrays = iter(program.run(closed.jaxpr, closed.consts, []))
     structure, *others = returned
     return jax.tree.unflatten(structure, [next(arrays) if x is None else x for x in others])

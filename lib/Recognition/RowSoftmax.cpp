@@ -110,15 +110,15 @@ SmallVector<Row, 2> SoftmaxMatcher::openRows(Expr reduction) {
 /// the weights that mix heads share only the axis that is summed.
 LogicalResult SoftmaxMatcher::missOtherAxis(Expr term) {
   const auto isOwn = [&](Expr e) {
-    return e == normaliser || e->is(Kind::Exp) || e->is(Kind::Exp2);
+    return readsSum(e) || stripCasts(e)->is(Kind::Exp) || stripCasts(e)->is(Kind::Exp2);
   };
   VarSet own = 0, others = 0;
   const Factors factors(b, term, [](Expr) { return true; });
   for (Expr factor : factors.above)
-    (findNode(factor, isOwn) ? own : others) |= factor->vars & ~keyVars;
+    (isOwn(factor) ? own : others) |= factor->vars & ~keyVars;
   if (llvm::popcount(own) >= 2 && !(own & others))
     return cx.miss(
-        "its probabilities are summed across heads or sequences, as when heads are mixed "
+        "its probabilities are summed across heads or other rows, as when heads are mixed "
         "or their weights averaged, so the query-by-key matrix must be computed");
   (void)cx.miss("it normalises along another axis than the one that the product with the values "
                 "sums over");

@@ -77,6 +77,8 @@ def lower(module: ir.Module) -> ir.Module:
 
 def require_runnable(module: ir.Module) -> ir.Module:
     for op in operations(module):
+        if op.name == "stablehlo.return":  # The op around it is the one to name.
+            continue
         if op.name.partition(".")[0] not in _RUNNABLE_DIALECTS and op.name != "tm_tensor.attention":
             hint = (
                 "; does the model draw random numbers?" if op.name.startswith("ml_program") else ""

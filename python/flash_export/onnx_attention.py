@@ -91,12 +91,32 @@ def _padding(call: _Call, mask: str, batch: int, keys: str) -> str:
     return op.And(op.Less(keys, end), op.GreaterOrEqual(keys, start))
 
 
+def unpack_operands(graph: onnx.GraphProto) -> bool:
+    """Gives each MultiHeadAttention a query, a key and a value. Returns whether any lacked one.
+
+    Packed, they are [batch, tokens, heads, 3 or 2, width], which ONNX Runtime takes only on a card.
+    """
+    nodes = []
+    for node in graph.node:
+        given = [name for name in node.input[:3] if name]
+        if (node.domain, node.op_type) == ("com.microsoft", "MultiHeadAttention") and len(
+            given
+        ) < 3:
+            op, packed = Builder(node, "packed"), given.pop()
+            parts = (op.Gather(packed, n, axis=3) for n in range(3 - len(given)))
+            node.input[:] = [*given, *(op.Reshape(x, [0, 0, -1]) for x in parts), *node.input[3:]]
+            nodes += op.nodes
+        nodes.append(node)
+    if is_changed := len(nodes) > len(graph.node):
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+    return is_changed
+
+
 def _multi_head(node: NodeProto, types: Types, opset: int) -> Nodes:
     call = _Call(node, types, 8, "num_heads scale unidirectional mask_filter_value")
     op, heads = call.op, attribute(node, "num_heads")
     query, key, value, bias, mask, added, past_key, past_value = call.inputs
-    if not value:
-        raise call.refusal("packed keys and values")
 
     # Keys and values that are split into heads already have their bias.
     parts, widths, start = [], [], 0

@@ -46,14 +46,14 @@ class Builder:
     An input that is no name becomes a constant: int64, or float32.
     """
 
-    def __init__(self, replaced: NodeProto) -> None:
+    def __init__(self, replaced: NodeProto, step: str = "") -> None:
         self.nodes: Nodes = []
-        self._replaced = replaced
+        self._replaced, self._prefix = replaced, f"{replaced.output[0]}/{step}"
 
     def __getattr__(self, op_type: str) -> Callable[..., str]:
         def add(*inputs: Any, **attributes: Any) -> str:
             names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
-            output = f"{self._replaced.output[0]}/{len(self.nodes)}"
+            output = f"{self._prefix}{len(self.nodes)}"
             node = helper.make_node(op_type, names, [output], self._replaced.name, **attributes)
             self.nodes.append(node)
             return output

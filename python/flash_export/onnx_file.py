@@ -135,13 +135,18 @@ def _suits_onnx_runtime(graph: onnx.GraphProto, options: Options) -> bool:
 
 
 def _start(proto: onnx.ModelProto, options: Options) -> Any:
-    """Something with ONNX Runtime's method `run`."""
+    """Something with ONNX Runtime's method `run`. It unpacks the operands of attention in `proto`."""
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = options.threads or 0
     settings.log_severity_level = 4
+    source: str | bytes = options.source
+    if onnx_attention.unpack_operands(proto.graph):
+        source, folder = proto.SerializeToString(), str(Path(options.source).parent.absolute())
+        key = "session.model_external_initializers_file_folder_path"
+        settings.add_session_config_entry(key, folder)
     if _suits_onnx_runtime(proto.graph, options):
         try:
-            return onnxruntime.InferenceSession(options.source, settings)
+            return onnxruntime.InferenceSession(source, settings)
         except (ort_errors.NotImplemented, ort_errors.Fail) as error:
             say(f"  ONNX Runtime cannot run it: {summarise(error)}")
     say("  it is run by ONNX's reference implementation")

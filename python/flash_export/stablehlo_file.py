@@ -10,6 +10,7 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir._mlir_libs import _stablehlo
 
+from . import stablehlo_regions
 from .assertions import Condition
 from .console import ExportError, say
 from .declared import Declared, make_samples, to_numpy, to_torch
@@ -148,6 +149,12 @@ class StableHloModel:
             self._module.operation.get_asm(binary=False, enable_debug_info=True),
             self._module.context,
         )
+        for op in operations(module):
+            if op.name in stablehlo_regions.REWRITES:
+                stablehlo_regions.rewrite(op)
+            # It only lets a product be less exact than its types, and stops the conversion.
+            elif op.name == "stablehlo.dot_general" and "algorithm" in op.attributes:
+                del op.attributes["algorithm"]
         run_passes(
             module,
             "func.func(stablehlo-legalize-deprecated-ops, stablehlo-legalize-to-linalg), canonicalize",

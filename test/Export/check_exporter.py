@@ -412,6 +412,16 @@ class Onnx(ExportTest):
                 attributes += ", num_heads = 2"
                 self.check_attention("MultiHeadAttention", attributes, inputs, outputs)
 
+    def test_packed_operands(self):
+        qkv = floats(2, 3, 2, 3, 8)
+        q, k, v = (qkv[..., n, :].reshape(2, 3, 16) for n in range(3))
+        found = []
+        for given in (q, k, v), (q, qkv[..., 1:, :], None), (qkv, None, None):
+            inputs = dict(zip("qkv", given, strict=True)) | {"b": None, "mask": np.int32([3, 2])}
+            self.check_attention("MultiHeadAttention", "num_heads = 2", inputs)
+            found.append(np.load(self.scratch / "out0.npy"))
+        np.testing.assert_allclose(found[1:], found[:1] * 2, atol=1e-6)
+
     def test_group_query_attention(self):
         def call(new, room, lengths, total, packed=False):
             widths = {"q": 128, "k": 0, "v": 0} if packed else {"q": 64, "k": 32, "v": 32}
@@ -490,13 +500,34 @@ class StableHlo(ExportTest):
         (self.scratch / "f.mlir").write_text(text, "utf-8-sig", newline="\r\n")
         return self.export(self.scratch / "f.mlir", flags)
 
+    def export_from_jax(self, name, flags=""):
+        return self.export_text((MODULES.with_name("jax") / f"{name}.mlir").read_text(), flags)
+
     def test_attention(self):
-        text = MODULES.with_name("attention.stablehlo.mlir").read_text()
-        for element, lowest, tolerance in ("f32", "FF800000", 1e-5), ("bf16", "FF80", 3e-2):
-            with self.subTest(element):
-                self.export_text(text.replace("f32", element).replace("FF800000", lowest))
+        for name, tolerance in ("attention", 1e-5), ("attention_bf16", 3e-2):
+            with self.subTest(name):
+                self.export_from_jax(name)
                 self.assert_matches(tolerance=tolerance)
                 self.assert_fused(1)
+
+    def test_a_gradient_is_told_to_be_one(self):
+        self.export_from_jax("gradient")
+        self.assert_matches()
+        command = BIN / "flash-opt", self.out / "graph.mlir", "--flash-fuse=strict"
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertIn("fuse the graph before it is differentiated", done.stderr)
+
+    def test_control_flow(self):
+        self.export_from_jax("control_flow", self.given(floats(1, 5, 2, 8), np.int32([1, 0, 2, 1])))
+        self.assert_matches()
+        self.assert_fused(1)
+
+    def test_scatters_and_sorts(self):
+        x = (
+            floats(3, 5).round() + 0
+        )  # With ties. The interpreter does not put -0 before 0, as JAX does.
+        self.export_from_jax("scatters_and_sorts", self.given(x, np.int32([4, -1, 7])))
+        self.assert_matches()
 
     def test_weights_as_literals(self):
         kind, digits = "tensor<300000xf32>", floats(300000).tobytes().hex()

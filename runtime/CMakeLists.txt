@@ -10,6 +10,8 @@ add_library(flashrt SHARED
   common/CheckParams.cpp
   common/CheckTables.cpp
   common/Functions.cpp
+  common/CheckTokens.cpp
+  common/MoveTokens.cpp
   common/Operands.cpp
   common/Overlap.cpp
   common/Plan.cpp

@@ -2,6 +2,7 @@
 // equal.
 #include "flash/Analysis/ElementAnalysis.h"
 
+#include "flash/Dialect/DataOps.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -83,6 +84,9 @@ Expr ElementAnalysis::findExtent(Value tensor, unsigned axis) {
       .Case([&](tensor::PadOp op) {
         return b.add(sameAs(op.getSource()), b.add(evaluate(op.getMixedLowPad()[axis]),
                                                    evaluate(op.getMixedHighPad()[axis])));
+      })
+      .Case([&](CacheAppendOp op) {
+        return sameAs(op.getPools()[cast<OpResult>(tensor).getResultNumber()]->get());
       })
       .Case([&](DestinationStyleOpInterface op) {
         return sameAs(op.getTiedOpOperand(cast<OpResult>(tensor))->get());

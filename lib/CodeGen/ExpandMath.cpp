@@ -1,5 +1,6 @@
 #include "flash/CodeGen/ExpandMath.h"
 
+#include "Float8.h"
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
@@ -14,10 +15,12 @@
 namespace mlir::flash {
 namespace {
 
-/// Computes `op` in f32 and rounds, if it is arithmetic on bf16 or a function of f16.
+/// Computes `op` in f32 and rounds, if it is arithmetic on bf16 or f8E4M3FN, or a function of f16.
 void computeInF32(Operation *op) {
   const bool isFunction = isa_and_nonnull<math::MathDialect>(op->getDialect());
-  const auto isShort = [&](Type type) { return type.isBF16() || (isFunction && type.isF16()); };
+  const auto isShort = [&](Type type) {
+    return isa<BFloat16Type, Float8E4M3FNType>(type) || (isFunction && type.isF16());
+  };
   if (!isFunction && !isa_and_nonnull<arith::ArithDialect>(op->getDialect()))
     return;
   if (isa<arith::ConstantOp, arith::BitcastOp, arith::SelectOp, arith::ExtFOp>(op) ||
@@ -26,6 +29,8 @@ void computeInF32(Operation *op) {
 
   OpBuilder builder(op);
   const Type f32 = builder.getF32Type();
+  if (isa<arith::TruncFOp>(op) && isa<Float16Type, BFloat16Type>(op->getOperand(0).getType()))
+    return op->setOperand(0, arith::ExtFOp::create(builder, op->getLoc(), f32, op->getOperand(0)));
   for (OpOperand &operand : op->getOpOperands())
     if (isShort(operand.get().getType()))
       operand.set(arith::ExtFOp::create(builder, op->getLoc(), f32, operand.get()));
@@ -117,6 +122,7 @@ void expandMath(ModuleOp module, bool inlineFunctions) {
   RewritePatternSet expansions(module.getContext());
   arith::populateCeilFloorDivExpandOpsPatterns(expansions);
   arith::populateExpandBFloat16Patterns(expansions);
+  populateFloat8Expansions(expansions);
   populateMathAlgebraicSimplificationPatterns(expansions);
   expansions.add<PowerToRoots>(module.getContext());
   // These three are accurate to a few ulp everywhere. Upstream's sine and logarithm are not.

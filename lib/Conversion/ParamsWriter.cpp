@@ -1,7 +1,9 @@
 #include "ParamsWriter.h"
 
 #include "flash/Dialect/ProblemKind.h"
+#include "flashrt/tokens.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/TypeUtilities.h"
 
 #include <cstddef>
 
@@ -10,6 +12,8 @@ using namespace mlir::flash;
 
 using Params = flashrt_attention_params;
 using Gradients = flashrt_attention_gradients;
+using Append = flashrt_append_params;
+using Padding = flashrt_padding_params;
 
 static flashrt_alignment toRuntime(Alignment alignment) {
   switch (alignment) {
@@ -47,8 +51,9 @@ struct Field {
   size_t offset;
 };
 
-#define FIELD(member) (Field<decltype(Params::member)>{offsetof(Params, member)})
-#define GRADIENT(member) (Field<decltype(Gradients::member)>{offsetof(Gradients, member)})
+#define MEMBER(Struct, member) (Field<decltype(Struct::member)>{offsetof(Struct, member)})
+#define FIELD(member) MEMBER(Params, member)
+#define GRADIENT(member) MEMBER(Gradients, member)
 
 class ParamsWriter {
 public:
@@ -78,18 +83,29 @@ public:
     return into.pointAt(field.offset, array);
   }
 
+  /// Element n of an array takes the item for `dims[n]`, or stays zero if that is absent.
+  template <size_t Count>
+  void setEach(Field<int64_t[Count]> field, ArrayRef<OpFoldResult> perDim, ArrayRef<int> dims) {
+    for (auto [index, dim] : llvm::enumerate(dims))
+      if (dim != Layout::kAbsent)
+        setIndex(Field<int64_t>{field.offset + index * sizeof(int64_t)}, perDim[dim]);
+  }
+
+  /// `dims` has the array's dimension for each axis of the view. A null array leaves it absent.
+  void setView(Field<flashrt_view> field, Value array, ArrayRef<int> dims) {
+    if (!array)
+      return;
+    const auto within = [&](auto member) { return decltype(member){field.offset + member.offset}; };
+    const SmallVector<OpFoldResult> strides = setBuffer(within(MEMBER(flashrt_view, data)), array);
+    set(within(MEMBER(flashrt_view, dtype)), getDtype(getElementTypeOrSelf(array)));
+    setEach(within(MEMBER(flashrt_view, strides)), strides, dims);
+  }
+
   /// Layouts and broadcasts both become strides.
   void setView(const View &view) {
-    const Field<flashrt_view> field{view.row->offset};
-    const SmallVector<OpFoldResult> strides =
-        setBuffer({field.offset + offsetof(flashrt_view, data)}, view.value);
-    set(Field<decltype(flashrt_view::dtype)>{field.offset + offsetof(flashrt_view, dtype)},
-        getDtype(view.getType().getElementType()));
-    using Stride = std::remove_extent_t<decltype(flashrt_view::strides)>;
-    const size_t firstStride = field.offset + offsetof(flashrt_view, strides);
-    for (auto [index, axis] : llvm::enumerate(view.axes))
-      if (!view.broadcasts(axis))
-        setIndex(Field<Stride>{firstStride + index * sizeof(Stride)}, strides[axis.dim]);
+    setView({view.row->offset}, view.value, llvm::map_to_vector(view.axes, [&](const auto &axis) {
+              return view.broadcasts(axis) ? Layout::kAbsent : axis.dim;
+            }));
   }
 
 private:
@@ -233,6 +249,83 @@ SmallVector<Value, 2> flash::emitParams(Emitter &emit, Operation *op, const Laun
   StackStruct gradients(emit, sizeof(Gradients));
   writeGradients(emit, gradients, call);
   return {params.getPointer(), gradients.getPointer()};
+}
+
+/// The fields with which both structs of flashrt/tokens.h begin.
+template <typename Struct>
+static void setLaunch(ParamsWriter &params, const Launch &launch, bool validates) {
+  params.set(MEMBER(Struct, struct_size), sizeof(Struct));
+  params.set(MEMBER(Struct, device), launch.device);
+  params.set(MEMBER(Struct, validates), validates);
+  if (launch.stream)
+    params.setPointer(MEMBER(Struct, stream), launch.stream);
+}
+
+Value flash::emitAppendParams(Emitter &emit, CacheAppendOp op, const Launch &launch,
+                              bool validates) {
+  StackStruct memory(emit, sizeof(Append));
+  ParamsWriter params(emit, memory);
+  setLaunch<Append>(params, launch, validates);
+  const Layout from = op.getTokenLayout(), to = op.getCacheLayout();
+  const Value tokens = op.getTokens(), cache = op.getCache(), table = op.getPageTable();
+  params.setIndex(MEMBER(Append, batch), emit.dim(table, 0));
+  params.setIndex(MEMBER(Append, heads), emit.dim(cache, to.head));
+  params.setIndex(MEMBER(Append, width), emit.dim(cache, to.width));
+  params.setIndex(MEMBER(Append, token_count), emit.dim(tokens, from.sequence));
+  params.setIndex(MEMBER(Append, page_count), emit.dim(cache, to.batch));
+  params.setIndex(MEMBER(Append, page_size), emit.dim(cache, to.sequence));
+  params.setIndex(MEMBER(Append, table_width), emit.dim(table, 1));
+  params.setView(MEMBER(Append, tokens), tokens,
+                 {from.batch, from.head, from.sequence, from.width});
+  params.setView(MEMBER(Append, cache), cache, {to.batch, to.head, to.sequence, to.width});
+  params.setView(MEMBER(Append, starts), op.getStarts(), {0});
+  params.setView(MEMBER(Append, page_table), table, {0, 1});
+  params.setView(MEMBER(Append, lengths), op.getLengths(), {0});
+  params.setView(MEMBER(Append, scales), op.getScales(), {0, 1, 2});
+  if (const Value scale = op.getScale())
+    params.setView(MEMBER(Append, scale), scale,
+                   {cast<ShapedType>(scale.getType()).getDimSize(0) == 1 ? Layout::kAbsent : 0});
+  return memory.getPointer();
+}
+
+Value flash::emitPaddingParams(Emitter &emit, Operation *op, const Launch &launch, bool validates) {
+  auto pad = dyn_cast<PadOp>(op);
+  const Value table = op->getOperand(1);
+  const Value padded = op->getOperand(pad ? 2 : 0), packed = op->getOperand(pad ? 0 : 2);
+  const SmallVector<OpFoldResult> sizes = memref::getMixedSizes(emit, op->getLoc(), padded);
+
+  // The padded array's dimensions in the runtime's order: batch, sequence, and then a token's own.
+  auto dims = llvm::to_vector_of<int>(pad ? pad.getAxes() : cast<UnpadOp>(op).getAxes());
+  for (const int dim : llvm::seq<int>(sizes.size()))
+    if (!llvm::is_contained(dims, dim))
+      dims.push_back(dim);
+  const ArrayRef<int> ownDims = ArrayRef(dims).drop_front(2);
+
+  const auto match = [&](Value array, int64_t dim, OpFoldResult size) {
+    emit.require(emit.equal(emit.dim(array, dim), emit.index(size)),
+                 "the destination does not have the result's sizes");
+  };
+  match(table, 0, pad ? sizes[dims[0]] : emit.dim(packed, 0));
+  if (pad)
+    match(table, 1, sizes[dims[1]]);
+  for (auto [index, dim] : llvm::enumerate(ownDims))
+    match(packed, index + 1, sizes[dim]);
+
+  StackStruct memory(emit, sizeof(Padding));
+  ParamsWriter params(emit, memory);
+  setLaunch<Padding>(params, launch, validates);
+  params.setIndex(MEMBER(Padding, batch), sizes[dims[0]]);
+  params.setIndex(MEMBER(Padding, length), sizes[dims[1]]);
+  params.setIndex(MEMBER(Padding, token_count), emit.dim(packed, 0));
+  params.set(MEMBER(Padding, element_size), *findMovedBytes(op));
+  params.set(MEMBER(Padding, token_rank), std::ssize(ownDims));
+  params.setEach(MEMBER(Padding, token_sizes), sizes, ownDims);
+  params.setEach(MEMBER(Padding, padded_strides), params.setBuffer(MEMBER(Padding, padded), padded),
+                 dims);
+  params.setEach(MEMBER(Padding, packed_strides), params.setBuffer(MEMBER(Padding, packed), packed),
+                 llvm::to_vector(llvm::seq<int>(1 + ownDims.size())));
+  params.setView(MEMBER(Padding, table), table, {0, 1});
+  return memory.getPointer();
 }
 
 FailureOr<flashrt_device> flash::parseDevice(MLIRContext *context, StringRef name) {

@@ -4,6 +4,7 @@
 #define FLASH_LIB_CONVERSION_PARAMSWRITER_H
 
 #include "flash/Dialect/AttentionShape.h"
+#include "flash/Dialect/DataOps.h"
 #include "flash/Dialect/Emitter.h"
 #include "flashrt/flashrt.h"
 
@@ -40,6 +41,11 @@ FailureOr<flashrt_device> parseDevice(MLIRContext *context, StringRef name);
 /// Describes an op on memrefs in structs on the stack. Returns pointers to them, as the runtime
 /// takes them: the parameters, and for flash.attention_grad then the gradients.
 SmallVector<Value, 2> emitParams(Emitter &emit, Operation *op, const Launch &launch);
+
+/// The same for the one struct of flash.cache_append, flash.unpad or flash.pad. The runtime must be
+/// able to move the latter two's tokens.
+Value emitAppendParams(Emitter &emit, CacheAppendOp op, const Launch &launch, bool validates);
+Value emitPaddingParams(Emitter &emit, Operation *op, const Launch &launch, bool validates);
 
 } // namespace mlir::flash
 

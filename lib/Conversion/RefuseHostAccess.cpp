@@ -1,5 +1,5 @@
 #include "flash/Conversion/Passes.h"
-#include "flash/Dialect/AttentionShape.h"
+#include "flash/Dialect/FlashDialect.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
@@ -28,7 +28,7 @@ namespace {
 struct RefuseHostAccessPass : flash::impl::RefuseHostAccessPassBase<RefuseHostAccessPass> {
   void runOnOperation() override {
     getOperation()->walk([&](Operation *op) {
-      if (isAttentionCall(op) || !accessesBuffer(op))
+      if (isa_and_present<FlashDialect>(op->getDialect()) || !accessesBuffer(op))
         return WalkResult::advance();
       InFlightDiagnostic error =
           op->emitOpError("would run on the host, but buffers are on the card");

@@ -89,6 +89,13 @@ public:
   }
 
   SmallVector<OpFoldResult> pointAt(size_t offset, Value tensor) override {
+    // Values that are a corner of the keys are passed as the keys, since flattening would copy
+    // them.
+    if (auto slice = tensor.getDefiningOp<tensor::ExtractSliceOp>();
+        slice && start == 0 && offset == offsetof(flashrt_attention_params, value) &&
+        slice.getSource() == arrays.lookup(offsetof(flashrt_attention_params, key)) &&
+        slice.hasZeroOffset() && slice.hasUnitStride())
+      tensor = slice.getSource();
     arrays[offset + start * kWordBytes] = tensor;
     SmallVector<OpFoldResult> strides(cast<ShapedType>(tensor.getType()).getRank());
     Value stride = emit.index(1);

@@ -6,8 +6,9 @@
 #include "ParamsWriter.h"
 #include "flash/Conversion/Passes.h"
 #include "flash/Dialect/AttentionOps.h"
+#include "flash/Dialect/ProblemKind.h"
 #include "flash/Dialect/RunTimeChecks.h"
-#include "flash/Transforms/CacheAppend.h"
+#include "flashrt/tokens.h"
 
 #include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -107,14 +108,8 @@ private:
     if (op->getNumResults() != 0)
       return op->emitOpError("is on tensors; run --one-shot-bufferize first");
     Emitter emit(OpBuilder(op), op);
-    if (auto append = dyn_cast<CacheAppendOp>(op)) {
-      if (deviceBuffers && validate)
-        emitWarning(op->getLoc(), "validate does not cover flash.cache_append, which skips a token "
-                                  "with a bad entry; attention on the same tables reports it");
-      emitCacheAppend(emit, append, /*checkTables=*/!deviceBuffers);
-    } else if (failed(emitAttention(emit, op, compilers))) {
+    if (failed(isAttentionCall(op) ? emitAttention(emit, op, compilers) : emitMovement(emit, op)))
       return failure();
-    }
     op->erase();
     return success();
   }
@@ -164,6 +159,34 @@ private:
     if (deviceId == FLASHRT_DEVICE_CUDA && !deviceBuffers)
       entry += "_staged";
     if (failed(emitCheckedCall(emit, op, entry, structs)))
+      return failure();
+    LLVM::StackRestoreOp::create(emit, stack);
+    return success();
+  }
+
+  /// flash.cache_append, flash.unpad or flash.pad. Host memory is moved by the host, whichever
+  /// device attention is staged to.
+  LogicalResult emitMovement(Emitter &emit, Operation *op) const {
+    const FailureOr<Launch> launch = deviceBuffers ? getLaunch(op) : Launch{FLASHRT_DEVICE_CPU};
+    if (failed(launch))
+      return failure();
+    for (Type type : op->getOperandTypes())
+      if (!cast<MemRefType>(type).isStrided())
+        return op->emitOpError() << "needs strided memrefs, not " << type;
+    auto append = dyn_cast<CacheAppendOp>(op);
+    if (append)
+      emitAppendSizeChecks(emit, append);
+    else if (!findMovedBytes(op))
+      return op->emitOpError()
+             << "on memrefs takes integers and floats of 1, 8, 16, 32 or 64 bits, "
+             << "in tokens of at most " << FLASHRT_MAX_TOKEN_RANK << " axes";
+
+    const Value stack =
+        LLVM::StackSaveOp::create(emit, LLVM::LLVMPointerType::get(op->getContext()));
+    const Value params = append ? emitAppendParams(emit, append, *launch, validate)
+                                : emitPaddingParams(emit, op, *launch, validate);
+    if (failed(
+            emitCheckedCall(emit, op, ("flashrt_" + op->getName().stripDialect()).str(), params)))
       return failure();
     LLVM::StackRestoreOp::create(emit, stack);
     return success();

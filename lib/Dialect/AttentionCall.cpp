@@ -31,6 +31,10 @@ AttentionCall::AttentionCall(Operation *op)
     gradients = gradient.getGradientOperands();
 }
 
+bool AttentionCall::isQuantized() const {
+  return cast<ShapedType>(operands.key.getType()).getElementTypeBitWidth() == 8;
+}
+
 bool AttentionCall::hasMask() const {
   const auto isGivenMask = [&](const OperandSlot &slot) {
     return slot.row && slot.row->role == OperandRole::Mask && operands.*slot.inOperands;

@@ -105,6 +105,10 @@ LogicalResult Verifier::verifyResults(AttentionOpInterface forward) {
 }
 
 LogicalResult Verifier::verifyGradients(AttentionGradOp gradient) {
+  // (wide-keys)
+  if (isQuantized())
+    return op->emitOpError() << "has no gradient for keys of " << getElementTypeOrSelf(operands.key)
+                             << "; dequantise them first, as --flash-backward does";
   // (results)
   const GradientOperands given = gradient.getGradientOperands();
   const unsigned count = op->getNumResults();
@@ -153,7 +157,7 @@ LogicalResult Verifier::verifyTypes() {
   for (const View &view : shape.getViews()) {
     const Type element = view.getType().getElementType();
     const flashrt::operand::Types types = view.row->types;
-    if (types.likeQuery && element != query)
+    if (types.likeQuery && flashrt::floatDtypes.contains(getDtype(element)) && element != query)
       return op->emitOpError() << "query holds " << query << ", but " << view.name << " holds "
                                << element;
     if (types.dtypes.contains(getDtype(element)))
@@ -165,6 +169,13 @@ LogicalResult Verifier::verifyTypes() {
     return op->emitOpError() << view.name << " must hold '" << llvm::join(allowed, "' or '")
                              << "', not " << element;
   }
+
+  const Type key = getElementTypeOrSelf(operands.key);
+  if (const Type value = getElementTypeOrSelf(operands.value); value != key)
+    return op->emitOpError() << "key holds " << key << ", but value holds " << value;
+  // (scales)
+  if ((operands.keyScale || operands.valueScale) && !isQuantized())
+    return op->emitOpError() << "takes scales for keys and values of 8 bits, not of " << key;
 
   // (layout-rank)
   for (const View &view : shape.getViews()) {

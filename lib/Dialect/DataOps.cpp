@@ -8,6 +8,37 @@
 using namespace mlir;
 using namespace mlir::flash;
 
+/// The clause of flash.cache_append that an operand of this type belongs to.
+static StringRef getClause(Type type) {
+  auto array = dyn_cast<ShapedType>(type);
+  if (!array || !array.hasRank() || !array.getElementType().isF32())
+    return "starts";
+  return array.getRank() == 1 ? "scale" : "scales_into";
+}
+
+static ParseResult parseClauses(OpAsmParser &parser,
+                                SmallVectorImpl<OpAsmParser::UnresolvedOperand> &operands,
+                                SmallVectorImpl<Type> &types) {
+  for (StringRef clause;
+       succeeded(parser.parseOptionalKeyword(&clause, {"starts", "scale", "scales_into"}));) {
+    const SMLoc place = parser.getCurrentLocation();
+    if (parser.parseLParen() || parser.parseOperand(operands.emplace_back()) ||
+        parser.parseColonType(types.emplace_back()) || parser.parseRParen())
+      return failure();
+    if (getClause(types.back()) != clause)
+      return parser.emitError(place)
+             << "'" << clause << "' cannot take " << types.back() << ": 'starts' takes integers, "
+             << "'scale' [G] of f32, and 'scales_into' [pages, G, P] of f32";
+  }
+  return success();
+}
+
+static void printClauses(OpAsmPrinter &printer, Operation *, ValueRange operands, TypeRange) {
+  for (Value operand : operands)
+    printer << ' ' << getClause(operand.getType()) << '(' << operand << " : " << operand.getType()
+            << ')';
+}
+
 #define GET_OP_CLASSES
 #include "flash/Dialect/DataOps.cpp.inc"
 
@@ -26,8 +57,23 @@ static int64_t addSizes(int64_t a, int64_t b) {
   return (SaturatedInteger::wrap(a) + SaturatedInteger::wrap(b)).asInteger();
 }
 
-static RankedTensorType withShape(Value value, ArrayRef<int64_t> shape) {
+static ShapedType withShape(Value value, ArrayRef<int64_t> shape) {
+  if (isa<MemRefType>(value.getType()))
+    return MemRefType::get(shape, getElementTypeOrSelf(value));
   return RankedTensorType::get(shape, getElementTypeOrSelf(value));
+}
+
+/// An op on memrefs writes some operands, and reads the others.
+static void addEffects(Operation *op, ArrayRef<OpOperand *> written,
+                       SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  if (op->getNumResults() != 0)
+    return;
+  for (OpOperand &operand : op->getOpOperands()) {
+    if (llvm::is_contained(written, &operand))
+      effects.emplace_back(MemoryEffects::Write::get(), &operand);
+    else
+      effects.emplace_back(MemoryEffects::Read::get(), &operand);
+  }
 }
 
 /// Either type may know sizes that the other leaves dynamic.
@@ -96,25 +142,46 @@ static LogicalResult verifyTokenAxes(Operation *op, ArrayRef<int64_t> axes, int6
   return success();
 }
 
+// (one-kind)
+static LogicalResult verifyKind(Operation *op) {
+  const bool hasResult = op->getNumResults() != 0;
+  if (op->getNumOperands() != (hasResult ? 2 : 3) ||
+      llvm::any_of(op->getOperandTypes(),
+                   [&](Type type) { return isa<TensorType>(type) != hasResult; }))
+    return op->emitOpError("needs tensors and a result, or memrefs and 'into'");
+  return success();
+}
+
+void UnpadOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  addEffects(*this, &getOperation()->getOpOperands().back(), effects);
+}
+
+void PadOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  addEffects(*this, &getOperation()->getOpOperands().back(), effects);
+}
+
 void UnpadOp::build(OpBuilder &builder, OperationState &state, Value padded, Value tokens,
                     int64_t batchAxis, int64_t sequenceAxis) {
   const DenseI64ArrayAttr axes = builder.getDenseI64ArrayAttr({batchAxis, sequenceAxis});
   const Type type = withShape(padded, packSizes(getShape(padded), getShape(tokens)[0], axes));
-  build(builder, state, type, padded, tokens, axes);
+  build(builder, state, type, padded, tokens, /*destination=*/Value(), axes);
 }
 
 LogicalResult UnpadOp::verify() {
-  if (failed(verifyTokenAxes(*this, getAxes(), getPadded().getType().getRank())))
+  if (failed(verifyKind(*this)) ||
+      failed(verifyTokenAxes(*this, getAxes(), getPadded().getType().getRank())))
     return failure();
   // (token-shape)
   if (getShape(getTokens())[1] != 2)
     return emitOpError() << "tokens must be [T, 2], but is " << getTokens().getType();
-  return verifyType(*this, "result", getResult(),
+  return verifyType(*this, "result", getResult() ? Value(getResult()) : getDestination(),
                     withShape(getPadded(), packSizes(getShape(getPadded()),
                                                      getShape(getTokens())[0], getAxes())));
 }
 
 LogicalResult UnpadOp::reifyResultShapes(OpBuilder &builder, ReifiedRankedShapedTypeDims &shapes) {
+  if (!getResult())
+    return success();
   const SmallVector<OpFoldResult> padded = tensor::getMixedSizes(builder, getLoc(), getPadded());
   const OpFoldResult tokens = tensor::getMixedSize(builder, getLoc(), getTokens(), 0);
   reify(builder, getResult(), packSizes<OpFoldResult>(padded, tokens, getAxes()), shapes);
@@ -125,19 +192,22 @@ void PadOp::build(OpBuilder &builder, OperationState &state, Value packed, Value
                   int64_t batchAxis, int64_t sequenceAxis) {
   const DenseI64ArrayAttr axes = builder.getDenseI64ArrayAttr({batchAxis, sequenceAxis});
   const Type type = withShape(packed, padSizes(getShape(packed), getShape(slots), axes));
-  build(builder, state, type, packed, slots, axes);
+  build(builder, state, type, packed, slots, /*destination=*/Value(), axes);
 }
 
 LogicalResult PadOp::verify() {
-  if (failed(verifyTokenAxes(*this, getAxes(), getPacked().getType().getRank() + 1)))
+  if (failed(verifyKind(*this)) ||
+      failed(verifyTokenAxes(*this, getAxes(), getPacked().getType().getRank() + 1)))
     return failure();
   // (token-shape)
   return verifyType(
-      *this, "result", getResult(),
+      *this, "result", getResult() ? Value(getResult()) : getDestination(),
       withShape(getPacked(), padSizes(getShape(getPacked()), getShape(getSlots()), getAxes())));
 }
 
 LogicalResult PadOp::reifyResultShapes(OpBuilder &builder, ReifiedRankedShapedTypeDims &shapes) {
+  if (!getResult())
+    return success();
   const SmallVector<OpFoldResult> packed = tensor::getMixedSizes(builder, getLoc(), getPacked());
   const SmallVector<OpFoldResult> slots = tensor::getMixedSizes(builder, getLoc(), getSlots());
   reify(builder, getResult(), padSizes<OpFoldResult>(packed, slots, getAxes()), shapes);
@@ -148,7 +218,7 @@ LogicalResult PadOp::reifyResultShapes(OpBuilder &builder, ReifiedRankedShapedTy
 // RepeatKvOp
 //===----------------------------------------------------------------------===//
 
-static RankedTensorType getRepeatedType(Value input, int64_t axis, int64_t times) {
+static ShapedType getRepeatedType(Value input, int64_t axis, int64_t times) {
   SmallVector<int64_t> shape(getShape(input));
   shape[axis] = (SaturatedInteger::wrap(shape[axis]) * SaturatedInteger::wrap(times)).asInteger();
   return withShape(input, shape);
@@ -231,15 +301,55 @@ LogicalResult MergeOp::reifyResultShapes(OpBuilder &builder, ReifiedRankedShaped
 // CacheAppendOp
 //===----------------------------------------------------------------------===//
 
+static OpOperand *findClause(CacheAppendOp op, StringRef clause) {
+  for (OpOperand &operand : op.getClausesMutable())
+    if (getClause(operand.get().getType()) == clause)
+      return &operand;
+  return nullptr;
+}
+
+static Value valueOf(OpOperand *operand) { return operand ? operand->get() : Value(); }
+
+Value CacheAppendOp::getStarts() { return valueOf(findClause(*this, "starts")); }
+Value CacheAppendOp::getScale() { return valueOf(findClause(*this, "scale")); }
+Value CacheAppendOp::getScales() { return valueOf(findClause(*this, "scales_into")); }
+
+SmallVector<OpOperand *, 2> CacheAppendOp::getPools() {
+  SmallVector<OpOperand *, 2> pools = {&getCacheMutable(), findClause(*this, "scales_into")};
+  llvm::erase(pools, nullptr);
+  return pools;
+}
+
+/// The types of the results.
+static SmallVector<Type, 2> getPoolTypes(Value cache, Value scales) {
+  SmallVector<Type, 2> types;
+  for (Value pool : {cache, scales})
+    if (pool && isa<TensorType>(pool.getType()))
+      types.push_back(pool.getType());
+  return types;
+}
+
+void CacheAppendOp::build(OpBuilder &builder, OperationState &state, Value tokens, Value cache,
+                          Value pageTable, Value lengths, Value starts, Layout tokenLayout,
+                          Layout cacheLayout, Value scale) {
+  SmallVector<Value, 2> clauses = {starts, scale};
+  llvm::erase(clauses, Value());
+  const bool isPool = scale && getClause(scale.getType()) == "scales_into";
+  const Layouts layouts{tokenLayout, cacheLayout, cacheLayout, tokenLayout};
+  build(builder, state, getPoolTypes(cache, isPool ? scale : Value()), tokens, cache, pageTable,
+        lengths, clauses, LayoutAttr::get(builder.getContext(), layouts));
+}
+
 void CacheAppendOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
-  if (getResult())
-    return;
-  for (OpOperand &operand : getOperation()->getOpOperands()) {
-    if (&operand == &getCacheMutable())
-      effects.emplace_back(MemoryEffects::Write::get(), &operand);
-    else
-      effects.emplace_back(MemoryEffects::Read::get(), &operand);
-  }
+  addEffects(*this, getPools(), effects);
+}
+
+LogicalResult CacheAppendOp::reifyResultShapes(OpBuilder &builder,
+                                               ReifiedRankedShapedTypeDims &shapes) {
+  for (OpOperand *pool : getPools())
+    if (isa<TensorType>(pool->get().getType()))
+      shapes.push_back(tensor::getMixedSizes(builder, getLoc(), pool->get()));
+  return success();
 }
 
 LogicalResult CacheAppendOp::verify() {
@@ -248,12 +358,20 @@ LogicalResult CacheAppendOp::verify() {
   for (Type type : getOperandTypes())
     if (isa<MemRefType>(type) != isa<MemRefType>(cache))
       return emitOpError() << "cannot mix " << type << " with a cache of type " << cache;
-  if (getResult() ? getResult().getType() != cache : isa<TensorType>(cache))
-    return emitOpError() << "must return its cache, " << cache << ", just if that is a tensor";
+  if (const auto pools = getPoolTypes(getCache(), getScales());
+      !llvm::equal(getResultTypes(), pools))
+    return emitOpError() << "must return its cache, " << cache
+                         << (getScales() ? ", and scales" : "") << ", just if that is a tensor";
   // (element-type)
-  if (tokens.getElementType() != cache.getElementType())
+  if (quantizes() && (cache.getElementTypeBitWidth() != 8 || tokens.getElementTypeBitWidth() == 8))
     return emitOpError() << "cannot write " << tokens.getElementType() << " into a cache of "
                          << cache.getElementType();
+  // (scales)
+  const bool isScaled = getScale() || getScales();
+  if (getClauses().size() != size_t{isScaled} + static_cast<bool>(getStarts()))
+    return emitOpError("takes 'starts' once, and at most one of 'scale' and 'scales_into'");
+  if (isScaled && !quantizes())
+    return emitOpError() << "copies " << tokens.getElementType() << ", and so takes no scale";
   // (layout-rank)
   const Layout from = getTokenLayout(), to = getCacheLayout();
   for (auto [type, layout] : {std::pair(tokens, from), std::pair(cache, to)})
@@ -273,5 +391,12 @@ LogicalResult CacheAppendOp::verify() {
     if (failed(verifyCompatibleDims({size, other})))
       return emitOpError() << extent << " is " << size << " in the tokens, but " << other << " in "
                            << name;
+  const int64_t heads = cache.getDimSize(to.head);
+  if (getScale() && getShape(getScale())[0] != 1)
+    return verifyType(*this, "scale", getScale(), withShape(getScale(), heads));
+  if (getScales())
+    return verifyType(
+        *this, "scales", getScales(),
+        withShape(getScales(), {cache.getDimSize(to.batch), heads, cache.getDimSize(to.sequence)}));
   return success();
 }

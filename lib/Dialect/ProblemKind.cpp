@@ -1,5 +1,9 @@
 #include "flash/Dialect/ProblemKind.h"
 
+#include "flash/Dialect/DataOps.h"
+#include "flashrt/tokens.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -20,6 +24,10 @@ flashrt_dtype flash::getDtype(Type element) {
     return FLASHRT_I32;
   if (element.isInteger(64))
     return FLASHRT_I64;
+  if (element.isInteger(8))
+    return FLASHRT_I8;
+  if (isa<Float8E4M3FNType>(element))
+    return FLASHRT_F8E4M3FN;
   llvm::report_fatal_error("an attention op admits a type that the runtime has no name for");
 }
 
@@ -39,6 +47,30 @@ static std::optional<Feature> getFeature(EmptyRows kind) {
   llvm_unreachable("unknown kind of empty rows");
 }
 
+/// The array of which this one only splits or adds axes.
+static Value skipExpansions(Value array) {
+  while (
+      isa_and_present<tensor::ExpandShapeOp, tensor::CastOp, memref::ExpandShapeOp, memref::CastOp>(
+          array.getDefiningOp()))
+    array = array.getDefiningOp()->getOperand(0);
+  return array;
+}
+
+/// Whether the values are the keys, or a slice of their first columns. Once bufferized, such a
+/// slice is a view, by which the runtime knows it.
+static bool hasValuesInKeys(const AttentionCall &call) {
+  const AttentionOperands &operands = call.operands;
+  const Layouts &layouts = call.options.layouts;
+  if (layouts.key != layouts.value || operands.keyScale != operands.valueScale)
+    return false;
+  Value whole = skipExpansions(operands.value);
+  if (auto slice = whole.getDefiningOp<OffsetSizeAndStrideOpInterface>();
+      isa_and_present<tensor::ExtractSliceOp, memref::SubViewOp>(slice.getOperation()) &&
+      slice.hasZeroOffset() && slice.hasUnitStride())
+    whole = skipExpansions(slice->getOperand(0));
+  return operands.value == operands.key || whole == skipExpansions(operands.key);
+}
+
 ProblemKind flash::getProblemKind(Operation *op) { return getProblemKind(AttentionCall(op)); }
 
 ProblemKind flash::getProblemKind(const AttentionCall &call) {
@@ -51,6 +83,7 @@ ProblemKind flash::getProblemKind(const AttentionCall &call) {
   needs(Feature::GroupedHeads,
         ShapedType::isDynamic(heads) || heads != shape.getStaticSize(Extent::KeyHeads));
   needs(Feature::Backward, call.gradients);
+  needs(Feature::QuantizedCache, call.isQuantized());
   for (const View &view : shape.getViews())
     if (view.row->feature && !view.row->isRequired(call.gradients.has_value()))
       needs(*view.row->feature, view.row->role != OperandRole::Seed);
@@ -76,5 +109,14 @@ ProblemKind flash::getProblemKind(const AttentionCall &call) {
     return ShapedType::isDynamic(width) ? 1 : width;
   };
   return {getDtype(getElementTypeOrSelf(call.operands.query)), widthOf(Extent::KeyWidth),
-          widthOf(Extent::ValueWidth), features};
+          widthOf(Extent::ValueWidth), features, hasValuesInKeys(call)};
+}
+
+std::optional<int64_t> flash::findMovedBytes(Operation *op) {
+  auto source = cast<ShapedType>(op->getOperand(0).getType());
+  const int64_t tokenRank = source.getRank() - (isa<UnpadOp>(op) ? 2 : 1);
+  const int64_t bits = source.getElementType().isIntOrFloat() ? source.getElementTypeBitWidth() : 0;
+  if (tokenRank > FLASHRT_MAX_TOKEN_RANK || !llvm::is_contained({1, 8, 16, 32, 64}, bits))
+    return std::nullopt;
+  return llvm::divideCeil(bits, 8);
 }

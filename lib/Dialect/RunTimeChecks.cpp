@@ -56,6 +56,28 @@ void flash::emitSizeChecks(Emitter &emit, Operation *op) {
                "query heads are not a multiple of key heads");
 }
 
+void flash::emitAppendSizeChecks(Emitter &emit, CacheAppendOp op) {
+  const Layout from = op.getTokenLayout(), to = op.getCacheLayout();
+  const Value tokens = op.getTokens(), cache = op.getCache();
+  const auto match = [&](Value array, int64_t dim, int64_t ofCache, const Twine &otherwise) {
+    emit.require(emit.equal(emit.dim(array, dim), emit.dim(cache, ofCache)), otherwise);
+  };
+  match(tokens, from.head, to.head, "tokens and cache differ in head count");
+  match(tokens, from.width, to.width, "tokens and cache differ in width");
+  if (const Value scale = op.getScale();
+      scale && cast<ShapedType>(scale.getType()).getDimSize(0) != 1)
+    match(scale, 0, to.head, "scale and cache differ in head count");
+  if (const Value scales = op.getScales())
+    for (auto [dim, ofCache] : llvm::enumerate(std::array{to.batch, to.head, to.sequence}))
+      match(scales, dim, ofCache, "scales and cache differ in pages, heads or slots");
+
+  const Value sequences = op.getStarts() ? emit.sub(emit.dim(op.getStarts(), 0), emit.index(1))
+                                         : emit.dim(tokens, from.batch);
+  for (Value other : {sequences, emit.dim(op.getPageTable(), 0)})
+    emit.require(emit.equal(emit.dim(op.getLengths(), 0), other),
+                 "tokens, page_table and lengths differ in batch size");
+}
+
 Value flash::emitCount(Emitter &emit, Value starts, Value b) {
   const Value end = emit.loadIndex(starts, emit.add(b, emit.index(1)));
   return emit.sub(end, emit.loadIndex(starts, b));

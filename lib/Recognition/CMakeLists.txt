@@ -1,6 +1,7 @@
 flash_add_library(FlashRecognition
   AddedTerm.cpp
   Alibi.cpp
+  Dequantization.cpp
   Factors.cpp
   Functions.cpp
   GroupKv.cpp

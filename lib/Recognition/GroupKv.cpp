@@ -94,7 +94,8 @@ struct GroupKvPass : impl::GroupKvPassBase<GroupKvPass> {
   void runOnOperation() override {
     llvm::MapVector<Block *, SmallVector<AttentionOpInterface>> blocks;
     getOperation()->walk([&](AttentionOpInterface op) {
-      if (op.hasBufferSemantics())
+      const AttentionOperands operands = op.getAttentionOperands();
+      if (op.hasBufferSemantics() || operands.keyScale || operands.valueScale)
         return;
       dropRepeats(op);
       blocks[op->getBlock()].push_back(op);

@@ -108,6 +108,8 @@ Row describe(Operation *op, flashrt::Target target, ElementAnalysis &analysis, b
     }
   };
   listInputs(OperandRole::Table);
+  note(row.features, call.isQuantized(),
+       llvm::formatv("{0} cache", getElementTypeOrSelf(operands.key)));
   note(row.features, options.cap,
        llvm::formatv("cap {0}", llvm::format("%g", options.cap.value_or(0))));
   listInputs(OperandRole::Term);

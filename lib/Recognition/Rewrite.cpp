@@ -2,6 +2,7 @@
 //
 //   %q = transpose %x      %p = softmax(%q . %k)           %y = flash.attention %x, %k, %v
 //   %o = %p . %v           %y = transpose %o        ==>         with query and result bshd
+#include "Dequantization.h"
 #include "Functions.h"
 #include "flash/Analysis/Materializer.h"
 
@@ -59,7 +60,9 @@ private:
   void dropNaNScores();
   void zeroUnselectedKeys();
   Type chooseElementType(const Destination &last);
+  std::optional<Layout> findView(Expr e, const LogicalAxes &logical, Type element);
   Value createOperand(Expr e, const LogicalAxes &logical, Type element, Layout &layout);
+  void addKeysAndValues(Type element, AttentionOperands &operands, Layouts &layouts);
   Value createBroadcast(Expr e, ArrayRef<Axis> axes, Type element);
   Value createOffsets(Expr offset);
   void addScoring(const Masking &masking, AttentionOperands &operands, AttentionOptions &options);
@@ -194,10 +197,10 @@ Type Rewriter::chooseElementType(const Destination &last) {
   return fits && rounds ? type : cx.f32;
 }
 
-Value Rewriter::createOperand(Expr e, const LogicalAxes &logical, Type element, Layout &layout) {
-  e = b.cast(e, element);
+/// The layout in which the operand skips the most copies, if it is a view in any.
+std::optional<Layout> Rewriter::findView(Expr e, const LogicalAxes &logical, Type element) {
   std::optional<unsigned> best;
-  layout = Layout::bhsd();
+  std::optional<Layout> layout;
   for (Layout candidate : allLayouts()) {
     const std::optional<unsigned> rank =
         materializer.rankView(e, arrange(logical, candidate), element);
@@ -206,7 +209,39 @@ Value Rewriter::createOperand(Expr e, const LogicalAxes &logical, Type element, 
     if (best == 0U)
       break;
   }
+  return layout;
+}
+
+Value Rewriter::createOperand(Expr e, const LogicalAxes &logical, Type element, Layout &layout) {
+  e = b.cast(e, element);
+  layout = findView(e, logical, element).value_or(Layout::bhsd());
   return materializer.tensor(e, arrange(logical, layout), element);
+}
+
+/// Takes them in 8 bits if both are stored so, unless the op will be differentiated, or shares its
+/// keys with one that has no values.
+void Rewriter::addKeysAndValues(Type element, AttentionOperands &operands, Layouts &layouts) {
+  const LogicalAxes ofKeys{roles.batch, roles.keyHeads, roles.keys, roles.depth};
+  const LogicalAxes ofValues{roles.batch, roles.keyHeads, roles.keys, roles.width};
+  const auto keys = matchDequantization(cx, match.scores.key, roles.depth);
+  const auto values = matchDequantization(cx, match.weights.values, roles.width);
+  if (keys && values && keys->stored == values->stored && !cx.keepsGradients &&
+      !match.masking.weighed && !match.ungated) {
+    const std::optional<Layout> keyLayout = findView(keys->code, ofKeys, keys->stored);
+    const std::optional<Layout> valueLayout = findView(values->code, ofValues, keys->stored);
+    if (keyLayout && valueLayout) {
+      layouts.key = *keyLayout;
+      layouts.value = *valueLayout;
+      operands.key = materializer.tensor(keys->code, arrange(ofKeys, layouts.key), keys->stored);
+      operands.value =
+          materializer.tensor(values->code, arrange(ofValues, layouts.value), keys->stored);
+      operands.keyScale = createBroadcast(keys->scale, ArrayRef(ofKeys).drop_back(), cx.f32);
+      operands.valueScale = createBroadcast(values->scale, ArrayRef(ofKeys).drop_back(), cx.f32);
+      return;
+    }
+  }
+  operands.key = createOperand(match.scores.key, ofKeys, element, layouts.key);
+  operands.value = createOperand(match.weights.values, ofValues, element, layouts.value);
 }
 
 /// The tensor at its smallest: an axis that `e` does not vary along has size 1.
@@ -419,12 +454,7 @@ void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   operands.query =
       createOperand(match.scores.query, {roles.batch, roles.heads(), roles.queries, roles.depth},
                     element, layouts.query);
-  operands.key =
-      createOperand(match.scores.key, {roles.batch, roles.keyHeads, roles.keys, roles.depth},
-                    element, layouts.key);
-  operands.value =
-      createOperand(weights.values, {roles.batch, roles.keyHeads, roles.keys, roles.width}, element,
-                    layouts.value);
+  addKeysAndValues(element, operands, layouts);
 
   const LogicalAxes logical{roles.batch, roles.heads(), roles.queries, roles.width};
   auto suits = [&](Layout layout) {

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from . import report
 from .peers import ONLY_AVX2, PEERS, is_installed, limit_ms
-from .shapes import ELEMENT_BYTES, SETS, Shape
+from .shapes import CACHE_TYPES, ELEMENT_BYTES, SETS, Shape
 from .timing import flash_ms, median_ms
 
 NAMED = {name: shape for shapes in SETS.values() for name, shape in shapes.items()}
@@ -54,6 +54,7 @@ def make_parser(version: str) -> argparse.ArgumentParser:
     add("--dropout", type=float, metavar="P")
     add("--backward", action="store_true", default=None, help="time forward plus backward")
     add("--dtype", choices=ELEMENT_BYTES)
+    add("--cache", choices=CACHE_TYPES, help="keys and values of 8 bits; no peer has them")
     add("--layout", choices=["bhsd", "bshd"])
     return parser
 
@@ -91,7 +92,7 @@ def take_turns(
     if "torch" in peers and not args.no_limit:  # At once, since memory's rate drifts.
         yield "limit", limit_ms(shape, args.runs, shape.threads == args.threads)
     for peer in peers:
-        if run := PEERS[peer][1](shape):
+        if not shape.cache and (run := PEERS[peer][1](shape)):
             yield peer, median_ms(run, args.runs)
 
 

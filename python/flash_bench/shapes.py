@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 ELEMENT_BYTES = {"f32": 4, "f16": 2, "bf16": 2}
+CACHE_TYPES = ("i8", "f8E4M3FN")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Shape:
     dropout: float = 0
     backward: bool = False  # Whether a call is the forward pass and then dQ, dK and dV.
     dtype: str = "f32"
+    cache: str = ""  # The 8-bit type of K and V, which then have a scale for each token and head.
     layout: str = "bhsd"
     threads: int = 0  # 0 for the run's own number.
 
@@ -53,7 +55,8 @@ class Shape:
     def cache_bytes(self) -> int:
         """Of the keys and values that some query sees."""
         keys = sum(len(range(self.visible(0, n).start, n)) for n in self.all_lengths())
-        return 2 * keys * self.kv_heads * self.width * ELEMENT_BYTES[self.dtype]
+        row = self.width + 4 if self.cache else self.width * ELEMENT_BYTES[self.dtype]
+        return 2 * keys * self.kv_heads * row
 
 
 ENCODER = Shape(8, 12, 12, 512, 512, 64)
@@ -93,6 +96,11 @@ SETS = {
     "training": {
         f"{name}-training": replace(STANDARD[name], backward=True)
         for name in ("encoder", "causal", "prefill")
+    },
+    "caches": {
+        f"{name}-{cache or 'f16'}": replace(shape, dtype="f16", cache=cache)
+        for name, shape in {"dense": DECODE, "paged": replace(DECODE, page_size=16)}.items()
+        for cache in ("", *CACHE_TYPES)
     },
     "serving": {
         **{

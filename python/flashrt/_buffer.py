@@ -13,7 +13,8 @@ from ._context import fill_words
 from ._element_types import ELEMENT_TYPES
 from ._library import UnsupportedError
 
-_NUMPY_NAMES = {np.dtype(name): name for name in ELEMENT_TYPES if name != "bfloat16"}
+_NOT_IN_NUMPY = ("bfloat16", "float8_e4m3fn")
+_NUMPY_NAMES = {np.dtype(name): name for name in ELEMENT_TYPES if name not in _NOT_IN_NUMPY}
 
 
 @dataclass(slots=True)

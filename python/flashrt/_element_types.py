@@ -17,6 +17,8 @@ _SPELLINGS = {
     "bool": ("bool", 1),
     "i32": ("int32", 4),
     "i64": ("int64", 8),
+    "i8": ("int8", 1),
+    "f8e4m3fn": ("float8_e4m3fn", 1),
 }
 
 # This goes by the runtime's list, so a type that has no spelling above stops the import.

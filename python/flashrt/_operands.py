@@ -14,6 +14,7 @@ from ._abi import INCLUDE
 
 class Role(Enum):
     INPUT = "Input"
+    SCALE = "Scale"
     TERM = "Term"
     MASK = "Mask"
     TABLE = "Table"
@@ -43,7 +44,7 @@ class Operand:
 
     @cached_property
     def broadcasts(self) -> bool:
-        return self.role in (Role.TERM, Role.MASK)
+        return self.role in (Role.SCALE, Role.TERM, Role.MASK)
 
     @cached_property
     def is_pairwise(self) -> bool:
@@ -70,7 +71,7 @@ _ROWS = re.findall(r"^FLASHRT_(?:VIEW|GRADIENT)\((.*?)\)", _TABLE, re.MULTILINE 
 OPERANDS = {operand.name: operand for operand in map(_parse, _ROWS)}
 
 INPUTS = _named(Role.INPUT)
-OPTIONAL_INPUTS = _named(Role.TERM, Role.MASK, Role.TABLE, Role.SEED)
+OPTIONAL_INPUTS = _named(Role.TERM, Role.MASK, Role.TABLE, Role.SEED, Role.SCALE)
 RESULTS = _named(Role.RESULT)
 PROBES = _named(Role.PROBE)
 INCOMING = _named(Role.INCOMING)

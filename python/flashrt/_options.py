@@ -11,9 +11,10 @@ Allocator: TypeAlias = Callable[[tuple[int, ...], str], Tensor]
 
 
 class Options(TypedDict, total=False):
-    """Axes are b (sequence), h (query head), i (query) and j (key). None is the default of each.
+    """Axes are b (sequence), h (query head), g (KV head), i (query) and j (key).
 
-    Inputs broadcast as in NumPy, except for the tables of starts, pages and lengths.
+    None is the default of each. Inputs broadcast as in NumPy, except for the tables of starts,
+    pages and lengths.
     """
 
     # Scores.
@@ -45,6 +46,10 @@ class Options(TypedDict, total=False):
     max_query_length: int | None
     max_key_length: int | None
     check_tables: bool | None  # Waits for a CUDA stream to check them; the CPU always does.
+
+    # For keys and values of int8 or float8_e4m3fn. Packed or paged, they have the key's axes too.
+    key_scale: Tensor | None  # [b, g, j] float32
+    value_scale: Tensor | None  # [b, g, j] float32
 
     # Dropout.
     dropout: float | None

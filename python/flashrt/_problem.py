@@ -131,14 +131,13 @@ class Problem:
     def _bind(self, operand: Operand, buffer: Buffer) -> None:
         if not (operand.broadcasts and operand.axes):
             buffer.check_shape(self.shape(operand.name))
+        strides = buffer.strides
+        if operand.broadcasts or not operand.follows:
+            strides = self._broadcast(operand, buffer)
         if self._is_packed(operand):
             # It is [token, head, ...], whereas every view is [sequence, head, token, ...].
-            token, head, *rest = buffer.strides
+            token, head, *rest = strides
             strides = (0, head, token, *rest)
-        elif operand.follows:
-            strides = buffer.strides
-        else:
-            strides = self._broadcast(operand, buffer)
         struct = self.gradients if operand.in_gradients else self.params
         setattr(struct, operand.name, buffer.view(strides))
         self.bound[operand.name] = buffer
@@ -148,13 +147,21 @@ class Problem:
 
     def _broadcast(self, operand: Operand, buffer: Buffer) -> tuple[int, ...]:
         """The buffer's strides along the operand's axes, with 0 where it lacks one or has size 1."""
-        sizes = [self._sizes[axis] for axis in operand.axes]
+        sizes = (
+            list(self.shape(operand.name))
+            if operand.follows
+            else [self._sizes[axis] for axis in operand.axes]
+        )
         missing = len(sizes) - len(buffer.shape)
         shape, strides = (1,) * missing + buffer.shape, (0,) * missing + buffer.strides
         if missing < 0 or any(n not in (1, size) for n, size in zip(shape, sizes, strict=True)):
+            axes = (
+                "the key's shape less its width"
+                if operand.follows
+                else _sizes.describe(operand.axes)
+            )
             raise ValueError(
-                f"{buffer.name} is {list(buffer.shape)}, which does not broadcast to "
-                f"{_sizes.describe(operand.axes)} = {sizes}"
+                f"{buffer.name} is {list(buffer.shape)}, which does not broadcast to {axes} = {sizes}"
             )
         return tuple(0 if n == 1 else stride for n, stride in zip(shape, strides, strict=True))
 

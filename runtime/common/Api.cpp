@@ -141,6 +141,25 @@ Status backward(const flashrt_attention_params *params,
   return call.run(buffers);
 }
 
+/// `Work` is Append or Padding.
+template <typename Work>
+Status moveTokens(const Work &work, Status (Backend::*move)(const Work &) const) {
+  // Host memory needs no kernel, so it does not need the CPU backend either.
+  const bool onCard = work.device == FLASHRT_DEVICE_CUDA;
+  const Backend *backend = &referenceBackend();
+  if (work.device != FLASHRT_DEVICE_CPU)
+    FLASHRT_TRY(findBackend(work.device, backend));
+  if (!onCard || work.validates)
+    FLASHRT_TRY(checkTables(work, onCard ? backend : nullptr));
+  return (backend->*move)(work);
+}
+
+Status movePadding(const flashrt_padding_params *params, bool pads) {
+  Padding padding{};
+  FLASHRT_TRY(makePadding(params, pads, padding));
+  return moveTokens(padding, &Backend::movePadding);
+}
+
 } // namespace
 
 const char *flashrt_last_error() { return lastError; }
@@ -227,6 +246,22 @@ flashrt_status flashrt_deferred_error(flashrt_device device, void *stream) {
     FLASHRT_TRY(findBackend(device, backend));
     return backend->takeDeferredError(stream);
   });
+}
+
+flashrt_status flashrt_cache_append(const flashrt_append_params *params) {
+  return guarded([&] {
+    Append append{};
+    FLASHRT_TRY(makeAppend(params, append));
+    return moveTokens(append, &Backend::append);
+  });
+}
+
+flashrt_status flashrt_unpad(const flashrt_padding_params *params) {
+  return guarded([&] { return movePadding(params, /*pads=*/false); });
+}
+
+flashrt_status flashrt_pad(const flashrt_padding_params *params) {
+  return guarded([&] { return movePadding(params, /*pads=*/true); });
 }
 
 flashrt_status flashrt_plan_atoms(const flashrt_attention_params *params, int32_t max_queries,

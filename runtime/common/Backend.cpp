@@ -19,6 +19,7 @@ ProblemKind kindOf(const Problem &problem) {
   features.insert(Feature::ScoreFunction, problem.hasScoreFunction());
   features.insert(Feature::MaskFunction, problem.hasMaskFunction());
   features.insert(Feature::Dropout, problem.dropout > 0);
+  features.insert(Feature::QuantizedCache, problem.quantized());
   features.insert(Feature::Backward, problem.backward);
   if (problem.atoms)
     features = features.with({Feature::Atoms, Feature::Packed, Feature::Paged});
@@ -26,7 +27,8 @@ ProblemKind kindOf(const Problem &problem) {
     if (view.data && row.feature && row.role != operand::Role::Seed)
       features.insert(*row.feature);
   });
-  return {problem.query.dtype, problem.key_width, problem.value_width, features};
+  return {problem.query.dtype, problem.key_width, problem.value_width, features,
+          problem.valuesInKeys()};
 }
 
 Status chooseKernel(Target target, const Problem &problem, const Kernel *&kernel) {

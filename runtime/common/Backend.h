@@ -9,6 +9,9 @@
 
 namespace flashrt {
 
+struct Append;
+struct Padding;
+
 /// What the C entry points need of a device. The defaults suit one that works in host memory.
 ///
 /// Problems arrive validated. The forward calls get only those with a batch, heads and a query
@@ -48,6 +51,10 @@ public:
   /// make a bad sequence's results NaN, and keep the fault for takeDeferredError().
   virtual Status deferTableCheck(const Problem &) const { return {}; }
   virtual Status takeDeferredError(void * /*stream*/) const { return {}; }
+
+  /// The calls of flashrt/tokens.h. Tables in host memory have been checked.
+  virtual Status append(const Append &append) const;
+  virtual Status movePadding(const Padding &padding) const;
 
   /// Copies from the device to the host, after the work that is queued on `stream`.
   virtual Status read(void *host, const void *device, size_t bytes, void * /*stream*/) const {

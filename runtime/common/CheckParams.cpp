@@ -13,14 +13,6 @@
 namespace flashrt {
 namespace {
 
-Status checkRange(const char *name, int64_t value, int64_t low, int64_t high = farAway) {
-  if (value < low)
-    return invalid(name, " must be at least ", low, ", but is ", value);
-  if (value > high)
-    return invalid(name, " must be at most ", high, ", but is ", value);
-  return {};
-}
-
 Status checkSizes(const Problem &problem) {
   FLASHRT_TRY(checkRange("threads", problem.threads, 0));
   FLASHRT_TRY(checkRange("batch", problem.batch, 0));
@@ -109,25 +101,19 @@ Status checkSameType(const char *name, const flashrt_view &view, const char *oth
   return {};
 }
 
-Status checkType(const Operand &operand, const flashrt_view &view) {
-  if (view.reserved != 0)
-    return invalid(operand.name, ".reserved must be 0, but is ", view.reserved);
-  if (operand.dtypes.contains(view.dtype))
-    return {};
-  std::string allowed;
-  for (flashrt_dtype dtype = 0; size_t(dtype) < dtypeNames.size(); ++dtype)
-    if (operand.dtypes.contains(dtype))
-      allowed.append(allowed.empty() ? "" : " or ").append(dtypeName(dtype));
-  return invalid(operand.name, " must be ", allowed, ", but is ", dtypeName(view.dtype));
-}
-
 Status checkTypes(const Problem &problem, const Operands &operands) {
   for (const Operand &operand : operands)
     if (const flashrt_view &view = problem.*operand.view; view.data || !operand.isOptional()) {
-      FLASHRT_TRY(checkType(operand, view));
-      if (operand.row->types.likeQuery)
+      FLASHRT_TRY(checkType(operand.name, operand.dtypes, view));
+      if (operand.row->types.likeQuery && floatDtypes.contains(view.dtype))
         FLASHRT_TRY(checkSameType(operand.name, view, "query", problem.query));
     }
+  FLASHRT_TRY(checkSameType("value", problem.value, "key", problem.key));
+  if (!problem.quantized() && (problem.key_scale.data || problem.value_scale.data))
+    return invalid("key_scale and value_scale are for 8-bit keys and values, but those are ",
+                   dtypeName(problem.key.dtype));
+  if (problem.quantized() && problem.backward)
+    return invalid("keys and values of ", dtypeName(problem.key.dtype), " have no backward pass");
 
   const flashrt_view &queries = problem.query_segments, &keys = problem.key_segments;
   if (queries.data && keys.data)
@@ -152,7 +138,7 @@ void resolveDefaults(Problem &problem) {
 }
 
 // The size of each struct in every release, oldest first. When one grows, append its new size.
-constexpr uint64_t paramsSizes[] = {1184, 1200};
+constexpr uint64_t paramsSizes[] = {1184, 1296};
 constexpr uint64_t gradientsSizes[] = {344};
 static_assert(std::end(paramsSizes)[-1] == sizeof(flashrt_attention_params) &&
               std::end(gradientsSizes)[-1] == sizeof(flashrt_attention_gradients));
@@ -186,8 +172,6 @@ Status readGradients(const flashrt_attention_gradients *given, flashrt_attention
   return readStruct("gradients", given, gradientsSizes, "flashrt_gradients_init()", known);
 }
 
-constexpr int64_t mostElements = int64_t{1} << 56;
-
 /// A stride that leads to no element may hold anything, but kernels still scale it to bytes.
 void tameUnusedStrides(const Operand &operand, flashrt_view &view) {
   for (int axis = 0; axis < 4; ++axis)
@@ -201,18 +185,6 @@ std::string describe(SizedView a) {
            std::to_string(four[2]) + " and " + std::to_string(four[3]);
   };
   return "its sizes are " + list(a.sizes.data()) + ", and its strides " + list(a.view.strides);
-}
-
-/// How long a buffer is cannot be known, but some sizes and strides fit no buffer at all.
-Status checkExtent(const Operand &operand, const flashrt_view &view) {
-  double span = 0, count = 1;
-  for (int axis = 0; axis < 4; ++axis) {
-    span += std::abs(double(view.strides[axis])) * double(operand.sizes[axis] - 1);
-    count *= double(operand.sizes[axis]);
-  }
-  if (std::max(span, count) > double(mostElements))
-    return invalid(operand.name, " would not fit in memory: ", describe({view, operand.sizes}));
-  return {};
 }
 
 /// Threads write results in no fixed order, and while others still read.
@@ -260,6 +232,43 @@ Status checkAndResolve(Problem &problem) {
 
 } // namespace
 
+Status checkRange(const char *name, int64_t value, int64_t low, int64_t high) {
+  if (value < low)
+    return invalid(name, " must be at least ", low, ", but is ", value);
+  if (value > high)
+    return invalid(name, " must be at most ", high, ", but is ", value);
+  return {};
+}
+
+Status checkType(const char *name, Dtypes dtypes, const flashrt_view &view) {
+  if (view.reserved != 0)
+    return invalid(name, ".reserved must be 0, but is ", view.reserved);
+  if (dtypes.contains(view.dtype))
+    return {};
+  std::string allowed;
+  for (flashrt_dtype dtype = 0; size_t(dtype) < dtypeNames.size(); ++dtype)
+    if (dtypes.contains(dtype))
+      allowed.append(allowed.empty() ? "" : " or ").append(dtypeName(dtype));
+  return invalid(name, " must be ", allowed, ", but is ", dtypeName(view.dtype));
+}
+
+Status checkMemory(const char *name, SizedView a) {
+  if (!a.view.data)
+    return invalid(name, ".data is null");
+  if (reinterpret_cast<uintptr_t>(a.view.data) % elementSize(a.view.dtype) != 0)
+    return invalid(name, ".data is not aligned to its ", elementSize(a.view.dtype),
+                   "-byte elements");
+  // How long a buffer is cannot be known, but some sizes and strides fit no buffer at all.
+  double span = 0, count = 1;
+  for (int axis = 0; axis < 4; ++axis) {
+    span += std::abs(double(a.view.strides[axis])) * double(a.sizes[axis] - 1);
+    count *= double(a.sizes[axis]);
+  }
+  if (std::max(span, count) > double(mostElements))
+    return invalid(name, " would not fit in memory: ", describe(a));
+  return {};
+}
+
 Status makeProblem(const flashrt_attention_params *params, const flashrt_atom *atoms,
                    Problem &problem) {
   problem = {{}, {}, atoms, false};
@@ -286,14 +295,8 @@ Status checkBuffers(Problem &problem) {
     if (!view.data && operand.isOptional())
       continue;
     tameUnusedStrides(operand, view);
-    if (operand.empty())
-      continue;
-    if (!view.data)
-      return invalid(operand.name, ".data is null");
-    if (reinterpret_cast<uintptr_t>(view.data) % elementSize(view.dtype) != 0)
-      return invalid(operand.name, ".data is not aligned to its ", elementSize(view.dtype),
-                     "-byte elements");
-    FLASHRT_TRY(checkExtent(operand, view));
+    if (!operand.empty())
+      FLASHRT_TRY(checkMemory(operand.name, {view, operand.sizes}));
   }
   return checkOverlaps(problem, operands);
 }

@@ -1,35 +1,8 @@
 #include "common/Operands.h"
+#include "common/TableReader.h"
 #include "common/Validation.h"
 
-#include <vector>
-
 namespace flashrt {
-namespace {
-
-/// Makes tables readable by the host, copying those that lie on a card.
-class TableReader {
-public:
-  TableReader(const Problem &problem, const Backend *card) : card(card), stream(problem.stream) {}
-
-  /// Points `data` at a readable copy of the bytes in `span`, which lasts as long as the reader.
-  template <typename T>
-  Status fetch(T *&data, Range span) {
-    if (!card || span.empty())
-      return {};
-    char *copy = copies.emplace_back(span.size()).data();
-    FLASHRT_TRY(
-        card->read(copy, reinterpret_cast<const char *>(data) + span.begin, span.size(), stream));
-    data = reinterpret_cast<T *>(copy - span.begin);
-    return {};
-  }
-
-private:
-  const Backend *card;
-  void *stream;
-  std::vector<std::vector<char>> copies;
-};
-
-} // namespace
 
 Status describe(const TableFault &fault) {
   using Rule = TableFault::Rule;
@@ -61,6 +34,21 @@ Status describe(const TableFault &fault) {
     return report(x, " keys do not fit in ", y, " pages of ", z);
   case Rule::NullPages:
     return report("its list of pages is null");
+  case Rule::NewTokens:
+    return report("starts runs from ", x, " to ", y, " but there are ", z, " tokens");
+  case Rule::ShortLength:
+    return report("lengths must count its ", x, " new tokens, but holds ", y);
+  case Rule::LongLength:
+    return report("its length of ", x, " does not fit the ", y, " slots of the page table");
+  case Rule::SharedSlot:
+    return report("page_table sends two new tokens to one slot, number ", y, " of page ", x);
+  case Rule::NotFinite:
+    return report("head ", y, " of its new token ", x,
+                  " is not finite, which i8 holds only with a scale for each token");
+  case Rule::TokenOutside:
+    return report("tokens names its position ", x, ", outside a batch of ", y, " by ", z);
+  case Rule::SlotOutside:
+    return report("slots names token ", y, " at position ", x, " but there are ", z);
   }
   return {};
 }
@@ -76,7 +64,7 @@ Status checkTables(const Problem &original, const Backend *card) {
   if (!original.hasTables())
     return {};
   Problem problem = original;
-  TableReader reader(problem, card);
+  TableReader reader(card, problem.stream);
   for (const Operand &operand : operandsOf(problem))
     if (operand.row->role == operand::Role::Table)
       FLASHRT_TRY(reader.fetch((problem.*operand.view).data, byteSpan(problem, operand)));

@@ -75,13 +75,24 @@ Operands operandsOf(const Problem &problem) {
   }(std::make_index_sequence<operand::rows.size()>());
 }
 
-Range byteSpan(const Problem &problem, const Operand &operand) {
-  const flashrt_view &view = problem.*operand.view;
-  if (!view.data || operand.empty())
+bool Problem::valuesInKeys() const {
+  const operand::Axes &axes = operand::find("key")->axes;
+  const auto coincide = [&](const flashrt_view &a, const flashrt_view &b, size_t rank) {
+    for (size_t axis = 0; axis < rank && a.data; ++axis)
+      if (a.strides[axis] != b.strides[axis] && sizeOf(*this, axes, axis) > 1)
+        return false;
+    return a.data == b.data;
+  };
+  return key.data && value_width <= key_width && coincide(key, value, 4) &&
+         coincide(key_scale, value_scale, 3);
+}
+
+Range byteSpan(const flashrt_view &view, const std::array<int64_t, 4> &sizes) {
+  if (!view.data || std::ranges::count(sizes, 0) > 0)
     return {};
   Range elements{0, 1};
   for (int axis = 0; axis < 4; ++axis) {
-    const int64_t reach = (operand.sizes[axis] - 1) * view.strides[axis];
+    const int64_t reach = (sizes[axis] - 1) * view.strides[axis];
     (reach < 0 ? elements.begin : elements.end) += reach;
   }
   return {elements.begin * elementSize(view.dtype), elements.end * elementSize(view.dtype)};

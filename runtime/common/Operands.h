@@ -42,9 +42,12 @@ void forEachView(AnyProblem &problem, const Visit &visit) {
 /// Every view, present or not.
 Operands operandsOf(const Problem &problem);
 
-/// The bytes that an operand spans, counted from its `data`. A negative stride puts `begin` below
-/// 0.
-Range byteSpan(const Problem &problem, const Operand &operand);
+/// The bytes that a view spans, counted from its `data`. A negative stride puts `begin` below 0.
+Range byteSpan(const flashrt_view &view, const std::array<int64_t, 4> &sizes);
+
+inline Range byteSpan(const Problem &problem, const Operand &operand) {
+  return byteSpan(problem.*operand.view, operand.sizes);
+}
 
 } // namespace flashrt
 

@@ -34,6 +34,11 @@ struct Problem : flashrt_attention_params, flashrt_attention_gradients {
   FLASHRT_HOST_DEVICE bool paged() const { return page_table.data || atoms; }
   FLASHRT_HOST_DEVICE bool hasTables() const { return packedQueries() || packedKeys() || paged(); }
 
+  /// Whether keys and values have 8 bits.
+  FLASHRT_HOST_DEVICE bool quantized() const { return key.dtype != query.dtype; }
+  /// Whether each value is the first columns of its key, as in latent attention.
+  bool valuesInKeys() const;
+
   FLASHRT_HOST_DEVICE bool roundsScores() const { return score_type != FLASHRT_F32; }
   /// Whether ALiBi and the bias count in a hidden key's score.
   FLASHRT_HOST_DEVICE bool biasesHiddenKeys() const {
@@ -76,6 +81,8 @@ using Dtype = decltype(FLASHRT_F32);
 FLASHRT_HOST_DEVICE int64_t elementSize(flashrt_dtype dtype) {
   switch (Dtype(dtype)) {
   case FLASHRT_BOOL:
+  case FLASHRT_I8:
+  case FLASHRT_F8E4M3FN:
     return 1;
   case FLASHRT_F16:
   case FLASHRT_BF16:

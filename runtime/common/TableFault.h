@@ -21,6 +21,13 @@ struct TableFault {
     QueryRun,        // Its two ends and the count of tokens.
     TooFewPages,     // The counts of keys and of pages, and the page size.
     NullPages,
+    NewTokens,    // From here on common/Tokens.h. Its two starts and the count of tokens.
+    ShortLength,  // The counts of new tokens and of keys.
+    LongLength,   // The length and what a row of the table holds.
+    SharedSlot,   // The page's id and the slot.
+    NotFinite,    // The token and the head.
+    TokenOutside, // The position, the batch size and the length; `sequence` is the entry's.
+    SlotOutside,  // The position, the entry and the count of tokens.
   };
 
   Rule rule = Rule::None;

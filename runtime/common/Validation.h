@@ -2,9 +2,19 @@
 #define FLASHRT_COMMON_VALIDATION_H
 
 #include "common/Backend.h"
-#include "common/TableFault.h"
+#include "common/Overlap.h"
+#include "common/Tokens.h"
 
 namespace flashrt {
+
+/// No array spans more.
+constexpr int64_t mostElements = int64_t{1} << 56;
+
+Status checkRange(const char *name, int64_t value, int64_t low, int64_t high = farAway);
+Status checkType(const char *name, Dtypes dtypes, const flashrt_view &view);
+
+/// Checks that a view with elements points somewhere, is aligned, and could fit in memory.
+Status checkMemory(const char *name, SizedView a);
 
 /// Checks the parameters and resolves their defaults. Reads no buffer.
 Status makeProblem(const flashrt_attention_params *params, const flashrt_atom *atoms,
@@ -26,6 +36,12 @@ Status checkLengths(const Problem &problem);
 
 /// Checks the lengths and page ids in tables that lie on `card`, or on the host if that is null.
 Status checkTables(const Problem &problem, const Backend *card);
+
+/// The same two steps for the calls of flashrt/tokens.h. The first includes checkBuffers()'s work.
+Status makeAppend(const flashrt_append_params *params, Append &append);
+Status checkTables(Append append, const Backend *card);
+Status makePadding(const flashrt_padding_params *params, bool pads, Padding &padding);
+Status checkTables(Padding padding, const Backend *card);
 
 } // namespace flashrt
 

@@ -1,4 +1,5 @@
-// Moves rows of f32, f16 or bf16 elements, at any stride, to and from vectors of f32.
+// Moves rows of f32, f16 or bf16 elements, at any stride, to and from vectors of f32, and reads
+// those of 8 bits.
 #if defined(FLASHRT_CPU_ELEMENTS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FLASHRT_CPU_ELEMENTS_INL_H
 #undef FLASHRT_CPU_ELEMENTS_INL_H
@@ -16,6 +17,7 @@ namespace flashrt::cpu::HWY_NAMESPACE {
 
 using F16 = hwy::float16_t;
 using BF16 = hwy::bfloat16_t;
+enum class F8 : int8_t {}; // E4M3FN
 
 constexpr hn::Rebind<uint16_t, decltype(f32)> u16;
 using Bits = hn::Vec<decltype(i32)>;
@@ -33,9 +35,21 @@ HWY_INLINE void withElement(flashrt_dtype dtype, const Body &body) {
   case FLASHRT_BOOL:
   case FLASHRT_I32:
   case FLASHRT_I64:
+  case FLASHRT_I8:
+  case FLASHRT_F8E4M3FN:
     break;
   }
   std::abort(); // Validation lets only floats through.
+}
+
+/// The same where the elements may be those of an 8-bit cache, which are only ever read.
+template <typename Body>
+HWY_INLINE void withReadElement(flashrt_dtype dtype, const Body &body) {
+  if (dtype == FLASHRT_I8)
+    return body(int8_t{});
+  if (dtype == FLASHRT_F8E4M3FN)
+    return body(F8{});
+  withElement(dtype, body);
 }
 
 HWY_INLINE Bits bits(int32_t value) { return hn::Set(i32, value); }
@@ -96,6 +110,25 @@ HWY_INLINE void store(Vector vector, F16 *to) {
 }
 #endif
 
+constexpr hn::Rebind<int8_t, decltype(f32)> i8;
+
+HWY_INLINE Vector load(const int8_t *from) {
+  return hn::ConvertTo(f32, hn::PromoteTo(i32, hn::LoadU(i8, from)));
+}
+
+/// Seven bits up, exponent and fraction are those of an f16 that is 256 times too small, subnormals
+/// included. That leaves a copy of the sign in the exponent's top bit. Adding 1 to the fraction
+/// carries into that bit just for NaN, so the two differ where it should be set.
+HWY_INLINE Vector load(const F8 *from) {
+  constexpr hn::Rebind<int16_t, decltype(f32)> i16;
+  const auto moved =
+      hn::ShiftLeft<7>(hn::PromoteTo(i16, hn::LoadU(i8, reinterpret_cast<const int8_t *>(from))));
+  const auto carried = hn::And(hn::Add(moved, hn::Set(i16, 0x80)), hn::Set(i16, 0x4000));
+  HWY_ALIGN int16_t halves[lanes]; // It stays in a register.
+  hn::Store(hn::Xor(moved, carried), i16, halves);
+  return hn::Mul(load(reinterpret_cast<const F16 *>(halves)), splat(256));
+}
+
 /// Rows of f32 are padded with zeros to a multiple of this.
 constexpr int widthStep = std::max(lanes, 4);
 
@@ -128,13 +161,14 @@ HWY_INLINE Vector gather(RowFormat format, const Element *row, int d) {
   return load(gathered);
 }
 
-/// Widens `count` rows, times `factor`. In `to` they are `pitch` apart.
+/// Widens `count` rows, times `factor` or their own `factors`. In `to` they are `pitch` apart.
 HWY_NOINLINE void readRows(RowFormat format, const char *const *rows, int count, float *to,
-                           int pitch, float factor = 1) {
-  withElement(format.dtype, [&]<typename Element>(Element) {
+                           int pitch, float factor = 1, const float *factors = nullptr) {
+  withReadElement(format.dtype, [&]<typename Element>(Element) {
     const int whole = format.vectorWidth(), padded = format.paddedWidth();
     for (int row = 0; row < count; ++row, to += pitch) {
       const auto *from = reinterpret_cast<const Element *>(rows[row]);
+      factor = factors ? factors[row] : factor;
 #pragma GCC unroll 1
       for (int d = 0; d < whole; d += lanes)
         store(hn::Mul(load(from + d), splat(factor)), to + d);
@@ -177,7 +211,7 @@ HWY_INLINE float normOf(const float *row, int width) {
 /// The squared norms of `lanes` rows.
 HWY_INLINE Vector squaredNorms(RowFormat format, const char *const *rows) {
   Vector squares[lanes];
-  withElement(format.dtype, [&]<typename Element>(Element) {
+  withReadElement(format.dtype, [&]<typename Element>(Element) {
     const int whole = format.vectorWidth();
     for (int row = 0; row < lanes; ++row) {
       const auto *from = reinterpret_cast<const Element *>(rows[row]);

@@ -108,8 +108,8 @@ private:
     std::fill_n(mean, format.paddedWidth(), 0.0F);
     for (Range keys = operands.allKeys(); !keys.empty(); keys.begin += blockKeys) {
       const Range block = firstBlock(keys);
-      forEachChosenRow(
-          operands, operands.problem.value, format, g, block, hiddenKeys(operands, row, block),
+      forEachChosenValue(
+          operands, g, block, hiddenKeys(operands, row, block),
           [&](const float *value) { addRow(value, 1 / float(count), format.paddedWidth(), mean); });
     }
     return mean;

@@ -41,18 +41,19 @@ HWY_INLINE int64_t countAveragedKeys(const SequenceOperands &operands, Row row) 
                                                                 : 0;
 }
 
-/// Widens each of the chosen rows of key or value in a block, and calls `visit(elements)`.
+/// Widens each of the chosen values in a block, and calls `visit(elements)`.
 template <typename Visit>
-HWY_INLINE void forEachChosenRow(const SequenceOperands &operands, const flashrt_view &view,
-                                 RowFormat format, int64_t g, Range block, KeyBits chosen,
-                                 const Visit &visit) {
+HWY_INLINE void forEachChosenValue(const SequenceOperands &operands, int64_t g, Range block,
+                                   KeyBits chosen, const Visit &visit) {
   if (chosen == 0)
     return;
   const char *addresses[blockKeys];
-  operands.locate(view, g, block, addresses);
+  operands.locate(operands.problem.value, g, block, addresses);
+  float room[blockKeys];
+  const float *scales = operands.readScales(operands.problem.value_scale, g, block, room);
   forEachBit(chosen, [&](int key) {
     HWY_ALIGN float elements[maxWidth];
-    readRows(format, addresses + key, 1, elements, 0);
+    readRows(operands.valueFormat, addresses + key, 1, elements, 0, scales ? scales[key] : 1);
     visit(elements);
   });
 }
@@ -109,12 +110,21 @@ private:
         continue;
       const char *addresses[blockKeys + lanes];
       operands.locate(problem.key, g, block, addresses);
+      float scales[blockKeys + lanes];
+      const bool isScaled = operands.readScales(problem.key_scale, g, block, scales);
       int count = 0;
-      forEachBit(hidden, [&](int key) { addresses[count++] = addresses[key]; });
+      forEachBit(hidden, [&](int key) {
+        scales[count] = isScaled ? scales[key] : 1;
+        addresses[count++] = addresses[key];
+      });
       std::fill_n(addresses + count, lanes, addresses[0]);
-      for (int key = 0; key < count; key += lanes) // NaN counts as infinity.
-        greatest = greater(
-            greatest, lesser(squaredNorms(operands.keyFormat, addresses + key), splat(INFINITY)));
+      store(splat(0), scales + count);
+      for (int key = 0; key < count; key += lanes) {
+        const Vector scale = load(scales + key);
+        const Vector squares =
+            hn::Mul(hn::Mul(squaredNorms(operands.keyFormat, addresses + key), scale), scale);
+        greatest = greater(greatest, lesser(squares, splat(INFINITY))); // NaN counts as infinity.
+      }
     }
     return std::sqrt(hn::GetLane(hn::MaxOfLanes(f32, greatest)));
   }

@@ -31,10 +31,16 @@ public:
     unrolled<overhang>([&](int key) { addresses[key] = rows[key] + offset; });
   }
 
-  /// Points at a copy of them in f32, at their padded width.
-  void widen(RowFormat format) {
+  /// Points where another list does.
+  void follow(const KeyRows &other) {
+    count = other.count;
+    std::copy_n(other.addresses, count + overhang, addresses);
+  }
+
+  /// Points at a copy of them in f32, at their padded width, times their `scales` if they have any.
+  void widen(RowFormat format, const float *scales = nullptr) {
     const int pitch = pitchFor(format.paddedWidth());
-    readRows(format, addresses, count, copy, pitch);
+    readRows(format, addresses, count, copy, pitch, 1, scales);
     pointAtCopy(count, pitch);
   }
 

@@ -95,6 +95,26 @@ struct SequenceOperands {
     });
   }
 
+  /// Copies the scales of at most a block of keys, or of values, to `to`, which it returns. Returns
+  /// null if there are none.
+  HWY_INLINE float *readScales(const flashrt_view &view, int64_t g, Range keys, float *to) const {
+    if (!view.data)
+      return nullptr;
+    float *next = to;
+    const int64_t stride = view.strides[2];
+    forEachRun(view, g, keys, [&](const char *first, int64_t count) {
+      const auto *from = reinterpret_cast<const float *>(first);
+      int64_t index = 0;
+      for (; index + lanes <= count && (stride == 0 || stride == 1); index += lanes)
+        store(stride == 0 ? splat(*from) : load(from + index), next + index);
+#pragma GCC unroll 1
+      for (; index < count; ++index)
+        next[index] = from[index * stride];
+      next += count;
+    });
+    return to;
+  }
+
   /// Widens at most 16 rows of query, output or the like, to their padded width.
   void read(const flashrt_view &view, int64_t width, Rows rows, float factor, float *to) const {
     const char *addresses[16] = {};

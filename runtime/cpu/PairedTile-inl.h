@@ -44,7 +44,7 @@ struct Pairs {
 class PairedTile : public TallTile {
 public:
   static bool takes(const Problem &problem) {
-    return problem.query.dtype == FLASHRT_BF16 && problem.dropout == 0 &&
+    return problem.key.dtype == FLASHRT_BF16 && problem.dropout == 0 &&
            problem.key_width % 8 == 0 && problem.query.strides[3] == 1 &&
            problem.key.strides[3] == 1 && problem.value.strides[3] == 1;
   }

@@ -62,6 +62,9 @@ public:
         [&]<typename Element>(Element, auto count, const Strip &, int first, Range run) {
           multiplyKeys<Element, count>(first, int(run.begin), int(run.size()));
         });
+    if (operands->problem.key_scale.data)
+      for (const Strip &strip : std::span(strips, stripCount))
+        applyScales(operands->problem.key_scale, strip, block, blanks.keys, /*ofKeys=*/true);
   }
 
   /// Starts a step for the strip of rows from `first`. The calls below continue it.
@@ -111,6 +114,9 @@ public:
   void accumulate() {
     for (int row = firstRow; row < firstRow + rowCount; ++row)
       updateSoftmax(row);
+    if (operands->problem.value_scale.data)
+      applyScales(operands->problem.value_scale, *stripOf[firstRow], keys, blanks.values,
+                  /*ofKeys=*/false);
     stripOf[firstRow]->weighed = {keys.begin - firstKey, keys.end - firstKey};
   }
 
@@ -136,6 +142,23 @@ private:
   };
 
   using ScoreRow = float[blockKeys + lanes];
+
+  /// The products take 8-bit rows as they are. This multiplies a strip's scores or weights, which
+  /// are those of `range`, by the rows' scales instead.
+  HWY_NOINLINE void applyScales(const flashrt_view &view, const Strip &strip, Range range,
+                                KeyBits blank, bool ofKeys) {
+    HWY_ALIGN ScoreRow scales;
+    const int count = int(range.size());
+    operands->readScales(view, strip.kvHead, range, scales);
+    store(splat(0), scales + count);
+    forEachBit(blank >> (range.begin - firstKey), [&](int key) { scales[key] = 0; });
+    // A key with an infinite scale has products of both signs, whose sum is NaN.
+    for (int key = 0; key < count && ofKeys; key += lanes)
+      store(hn::MulAdd(load(scales + key), splat(0), load(scales + key)), scales + key);
+    for (float *row : std::span(allScores + strip.first, strip.rowCount))
+      for (int key = 0; key < count; key += lanes)
+        store(hn::Mul(load(row + key), load(scales + key)), row + key);
+  }
 
   /// Lists the first strip's rows in the order of their use: K, V, and the next block's K. So each
   /// product can prefetch what comes a fixed distance on, and pages cost nothing.
@@ -184,7 +207,7 @@ private:
         laterStrip = 0, laterRun += runKeys;
     };
 
-    withElement(widens ? flashrt_dtype{FLASHRT_F32} : format.dtype, [&](auto element) {
+    withReadElement(widens ? flashrt_dtype{FLASHRT_F32} : format.dtype, [&](auto element) {
       for (int key = 0; key < blockSize; key += runKeys) {
         for (const Strip &strip : std::span(strips, stripCount)) {
           listLines();

@@ -29,10 +29,16 @@ public:
 
   void loadBlock(Range keys, Blanks newBlanks, Range next) {
     locateBlock(keys, newBlanks, next);
-    if (!readsInPlace(operands->problem.key, operands->keyFormat))
-      keyRows.widen(operands->keyFormat);
-    if (!readsInPlace(operands->problem.value, operands->valueFormat))
-      valueRows.widen(operands->valueFormat);
+    const Problem &problem = operands->problem;
+    float scales[blockKeys];
+    if (!readsInPlace(problem.key, operands->keyFormat))
+      keyRows.widen(operands->keyFormat,
+                    operands->readScales(problem.key_scale, kvHead, keys, scales));
+    if (valuesInKeys)
+      valueRows.follow(keyRows);
+    else if (!readsInPlace(problem.value, operands->valueFormat))
+      valueRows.widen(operands->valueFormat,
+                      operands->readScales(problem.value_scale, kvHead, keys, scales));
     blankBlock();
   }
 
@@ -95,6 +101,8 @@ protected:
     kvHead = operands->kvHeadOf(rows[0]);
     keyWidth = operands->keyFormat.paddedWidth();
     valueWidth = operands->valueFormat.paddedWidth();
+    // A product may read a row up to its padded width, where the key's other columns would be.
+    valuesInKeys = valueWidth == operands->valueFormat.width && operands->problem.valuesInKeys();
     if (operands->problem.dropout > 0)
       dropout = dropoutOf(operands->problem);
     const int strips = paddedRows() / stripRows;
@@ -108,7 +116,11 @@ protected:
     keyRows.locate(*operands, operands->problem.key, kvHead, keys);
     valueRows.locate(*operands, operands->problem.value, kvHead, keys);
     lookahead.nextBlock.clear();
-    lookahead.nextBlock.addKeys(*operands, kvHead, next);
+    if (valuesInKeys)
+      lookahead.nextBlock.addKeys(*operands, operands->problem.key, operands->keyFormat, kvHead,
+                                  next);
+    else
+      lookahead.nextBlock.addKeys(*operands, kvHead, next);
   }
 
   void blankBlock() {
@@ -232,6 +244,7 @@ protected:
   const SequenceOperands *operands;
   Rows rows;
   int keyWidth, valueWidth; // Padded.
+  bool valuesInKeys;        // If so, one copy of a block serves both products.
   int64_t kvHead;
   int64_t firstKey; // Of keyRows and valueRows.
   Blanks blanks;

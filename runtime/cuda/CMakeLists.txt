@@ -31,7 +31,8 @@ function(flashrt_add_image name source virtual)
     COMMAND ${CMAKE_OBJCOPY} -O binary --only-section=.nv_fatbin ${stem}.o ${stem}.fatbin
     DEPENDS kernels/${source} ${headers} ../common/EmptyRows.h ../common/Problem.h
       ../common/TableFault.h ../include/flashrt/dropout.h ../include/flashrt/flashrt.h
-      ../include/flashrt/thresholds.h
+      ../include/flashrt/thresholds.h ../common/Quantize.h ../common/Tokens.h
+      ../include/flashrt/tokens.h
     COMMENT "Building CUDA kernels ${name}"
     VERBATIM)
 
@@ -61,9 +62,17 @@ flashrt_add_image(plain Plain.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
 flashrt_add_image(plain_backward PlainBackward.cu 75 CARDS ${FLASH_CUDA_ARCHITECTURES})
 flashrt_add_image(turing_f16 TensorCore.cu 75 CARDS ${turing_cards}
   OPTIONS -DFLASHRT_ELEMENT=f16 -DFLASHRT_TILINGS=FLASHRT_TURING_TILINGS)
+flashrt_add_image(turing_quantized_f16 Quantized.cu 75 CARDS ${turing_cards}
+  OPTIONS -DFLASHRT_ELEMENT=f16 -DFLASHRT_TILINGS=FLASHRT_TURING_QUANTIZED_TILINGS)
+flashrt_add_image(turing_latent_f16 Latent.cu 75 CARDS ${turing_cards}
+  OPTIONS -DFLASHRT_ELEMENT=f16 -DFLASHRT_TILINGS=FLASHRT_TURING_LATENT_TILINGS)
 foreach(element f16 bf16)
   flashrt_add_image(ampere_${element} TensorCore.cu 80 CARDS ${later_cards}
     OPTIONS -DFLASHRT_ELEMENT=${element} -DFLASHRT_TILINGS=FLASHRT_AMPERE_TILINGS)
+  flashrt_add_image(quantized_${element} Quantized.cu 80 CARDS ${later_cards}
+    OPTIONS -DFLASHRT_ELEMENT=${element} -DFLASHRT_TILINGS=FLASHRT_QUANTIZED_TILINGS)
+  flashrt_add_image(latent_${element} Latent.cu 80 CARDS ${later_cards}
+    OPTIONS -DFLASHRT_ELEMENT=${element} -DFLASHRT_TILINGS=FLASHRT_LATENT_TILINGS)
   flashrt_add_image(ampere_backward_${element} TensorCoreBackward.cu 80 CARDS ${later_cards}
     OPTIONS -DFLASHRT_ELEMENT=${element})
   flashrt_add_image(hopper_${element} Hopper.cu 90a CARDS ${hopper_cards}
@@ -72,6 +81,7 @@ endforeach()
 
 target_sources(flashrt PRIVATE
   BackwardPlan.cpp Card.cpp Choice.cpp CudaBackend.cpp Driver.cpp Images.cpp KeyNormPass.cpp
-  Plan.cpp Schedule.cpp SplitPlan.cpp Staging.cpp Tables.cpp TensorMaps.cpp TileMapPass.cpp)
+  Plan.cpp Schedule.cpp SplitPlan.cpp Staging.cpp Tables.cpp TensorMaps.cpp TileMapPass.cpp
+  TokenMoves.cpp)
 target_include_directories(flashrt SYSTEM PRIVATE ${FLASH_CUDA_INCLUDE})
 target_link_libraries(flashrt PRIVATE flashrt_cuda_images ${CMAKE_DL_LIBS})

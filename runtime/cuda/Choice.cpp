@@ -10,13 +10,14 @@
 namespace flashrt::cuda {
 namespace {
 
-/// Whether every row of Q, K, V, the output and their gradients can be copied 16 bytes at a time.
+/// Whether every row of Q, K, V, the output and their gradients can be copied 8 elements at a time.
 bool rowsAreAligned(const Problem &problem) {
   return std::ranges::all_of(operandsOf(problem), [&](const Operand &operand) {
     if (operand.isOptional() || operand.empty() || !operand.row->types.likeQuery)
       return true;
     const flashrt_view &view = problem.*operand.view;
-    bool aligned = reinterpret_cast<uintptr_t>(view.data) % 16 == 0 && view.strides[3] == 1;
+    bool aligned = reinterpret_cast<uintptr_t>(view.data) % (8 * elementSize(view.dtype)) == 0 &&
+                   view.strides[3] == 1;
     for (int axis = 0; axis < 3; ++axis)
       aligned &= operand.sizes[axis] == 1 || view.strides[axis] % 8 == 0;
     return aligned;
@@ -68,6 +69,8 @@ public:
     const Tiling &tiling = variant.tiling;
     if (variant.family == Family::Hopper)
       return wantsHopper(tiling);
+    if (variant.family == Family::Latent && tiling.rows > 16) // Other rows would idle.
+      return problem.query_length * problem.query_heads > 16 * problem.kv_heads;
     if (tiling.general)
       return true;
     return problem.query_length * problem.query_heads > tiling.rows / 2 * problem.kv_heads &&

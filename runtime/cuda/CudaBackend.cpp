@@ -3,6 +3,7 @@
 #include "cuda/Plan.h"
 #include "cuda/Staging.h"
 #include "cuda/Tables.h"
+#include "cuda/TokenMoves.h"
 
 namespace flashrt::cuda {
 namespace {
@@ -93,6 +94,18 @@ class CudaBackend final : public Backend {
     Card card;
     FLASHRT_TRY(card.open(stream));
     return takeTableFault(card, stream);
+  }
+
+  Status append(const Append &append) const override {
+    Card card;
+    FLASHRT_TRY(card.open(append.stream));
+    return launchAppend(card, append);
+  }
+
+  Status movePadding(const Padding &padding) const override {
+    Card card;
+    FLASHRT_TRY(card.open(padding.stream));
+    return launchPadding(card, padding);
   }
 
   Status read(void *host, const void *device, size_t bytes, void *stream) const override {

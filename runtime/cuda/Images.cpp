@@ -11,14 +11,21 @@ struct Images {
   flashrt_dtype dtype;
   const char *forward;
   const char *backward;
+  const char *quantized = nullptr; ///< Forward, for 8-bit keys and values.
 };
 
 constexpr Images table[] = {
     {"cuda_hopper", FLASHRT_F16, flashrt_image_hopper_f16, nullptr},
     {"cuda_hopper", FLASHRT_BF16, flashrt_image_hopper_bf16, nullptr},
-    {"cuda_ampere", FLASHRT_F16, flashrt_image_ampere_f16, flashrt_image_ampere_backward_f16},
-    {"cuda_ampere", FLASHRT_BF16, flashrt_image_ampere_bf16, flashrt_image_ampere_backward_bf16},
-    {"cuda_turing", FLASHRT_F16, flashrt_image_turing_f16, nullptr},
+    {"cuda_ampere", FLASHRT_F16, flashrt_image_ampere_f16, flashrt_image_ampere_backward_f16,
+     flashrt_image_quantized_f16},
+    {"cuda_ampere", FLASHRT_BF16, flashrt_image_ampere_bf16, flashrt_image_ampere_backward_bf16,
+     flashrt_image_quantized_bf16},
+    {"cuda_turing", FLASHRT_F16, flashrt_image_turing_f16, nullptr,
+     flashrt_image_turing_quantized_f16},
+    {"cuda_latent", FLASHRT_F16, flashrt_image_latent_f16, nullptr},
+    {"cuda_latent", FLASHRT_BF16, flashrt_image_latent_bf16, nullptr},
+    {"cuda_turing_latent", FLASHRT_F16, flashrt_image_turing_latent_f16, nullptr},
     {"cuda_plain", FLASHRT_F32, flashrt_image_plain, flashrt_image_plain_backward},
     {"cuda_plain", FLASHRT_F16, flashrt_image_plain, flashrt_image_plain_backward},
     {"cuda_plain", FLASHRT_BF16, flashrt_image_plain, flashrt_image_plain_backward}};
@@ -44,7 +51,8 @@ static_assert(floatDtypes.without({FLASHRT_F32, FLASHRT_F16, FLASHRT_BF16}).empt
 } // namespace
 
 const char *imageOf(const Variant &variant, flashrt_dtype dtype) {
-  return find(capabilitiesOf(variant.family), dtype)->forward;
+  const Images *images = find(capabilitiesOf(variant.family), dtype);
+  return variant.widensKeys ? images->quantized : images->forward;
 }
 
 const char *imageOf(const BackwardVariant &variant, flashrt_dtype dtype) {

@@ -14,6 +14,12 @@ extern const char flashrt_image_ampere_bf16[];
 extern const char flashrt_image_plain_backward[];
 extern const char flashrt_image_ampere_backward_f16[];
 extern const char flashrt_image_ampere_backward_bf16[];
+extern const char flashrt_image_turing_quantized_f16[];
+extern const char flashrt_image_quantized_f16[];
+extern const char flashrt_image_quantized_bf16[];
+extern const char flashrt_image_turing_latent_f16[];
+extern const char flashrt_image_latent_f16[];
+extern const char flashrt_image_latent_bf16[];
 extern const char flashrt_image_hopper_f16[];
 extern const char flashrt_image_hopper_bf16[];
 }

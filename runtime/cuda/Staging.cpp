@@ -98,9 +98,12 @@ Status Staging::upload() {
     FLASHRT_TRY_DRIVER(cuStreamSynchronize, static_cast<CUstream>(host.stream));
   device.stream = device.workspace = nullptr;
   device.workspace_size = 0;
+  const bool sharesKeys = host.valuesInKeys();
   for (const Operand &operand : operandsOf(host))
-    if (!byteSpan(host, operand).empty())
+    if (!byteSpan(host, operand).empty() && !(sharesKeys && operand.view == &Problem::value))
       FLASHRT_TRY(upload(operand));
+  if (sharesKeys)
+    device.value = device.key;
   return {};
 }
 

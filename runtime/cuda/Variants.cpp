@@ -26,6 +26,13 @@ constexpr Variant onAmpere(const char *name, Tiling tiling) {
 #define FLASHRT_HOPPER_VARIANT(NAME, ...) {#NAME, Family::Hopper, hopperFeatures, {__VA_ARGS__}},
 #define FLASHRT_AMPERE_VARIANT(NAME, ...) onAmpere(#NAME, {__VA_ARGS__}),
 #define FLASHRT_TURING_VARIANT(NAME, ...) {#NAME, Family::Turing, turingFeatures, {__VA_ARGS__}},
+#define FLASHRT_QUANTIZED_VARIANT(NAME, ...)                                                       \
+  {#NAME, Family::Ampere, turingFeatures, {__VA_ARGS__}, true},
+#define FLASHRT_TURING_QUANTIZED_VARIANT(NAME, ...)                                                \
+  {#NAME, Family::Turing, turingFeatures, {__VA_ARGS__}, true},
+#define FLASHRT_LATENT_VARIANT(NAME, ...) {#NAME, Family::Latent, latentFeatures, {__VA_ARGS__}},
+#define FLASHRT_TURING_LATENT_VARIANT(NAME, ...)                                                   \
+  {#NAME, Family::TuringLatent, latentFeatures, {__VA_ARGS__}},
 #define FLASHRT_BACKWARD_VARIANT(NAME, ...)                                                        \
   {#NAME "_dq", #NAME "_dkv", Family::Ampere, {__VA_ARGS__}},
 #define FLASHRT_BIAS_GRADIENT(NAME, ...) {#NAME "_dbias", {__VA_ARGS__}},
@@ -34,6 +41,10 @@ constexpr Variant forwardTable[] = {
     FLASHRT_HOPPER_TILINGS(FLASHRT_HOPPER_VARIANT)
     FLASHRT_AMPERE_TILINGS(FLASHRT_AMPERE_VARIANT)
     FLASHRT_TURING_TILINGS(FLASHRT_TURING_VARIANT)
+    FLASHRT_QUANTIZED_TILINGS(FLASHRT_QUANTIZED_VARIANT)
+    FLASHRT_TURING_QUANTIZED_TILINGS(FLASHRT_TURING_QUANTIZED_VARIANT)
+    FLASHRT_LATENT_TILINGS(FLASHRT_LATENT_VARIANT)
+    FLASHRT_TURING_LATENT_TILINGS(FLASHRT_TURING_LATENT_VARIANT)
     {"plain", Family::Plain, plainFeatures, kPlainTiling}};
 constexpr BackwardVariant backwardTable[] = {
     FLASHRT_BACKWARD_TILINGS(FLASHRT_BACKWARD_VARIANT)
@@ -81,6 +92,10 @@ const Kernel &capabilitiesOf(Family family) {
     return rowNamed("cuda_ampere");
   case Family::Turing:
     return rowNamed("cuda_turing");
+  case Family::Latent:
+    return rowNamed("cuda_latent");
+  case Family::TuringLatent:
+    return rowNamed("cuda_turing_latent");
   case Family::Plain:
     return rowNamed("cuda_plain");
   }
@@ -90,14 +105,20 @@ const Kernel &capabilitiesOf(Family family) {
 int Variant::sharedBytes() const {
   if (family == Family::Plain)
     return kPlainSharedBytes;
-  const int stage = tiling.keys * (rowBytes(tiling.keyWidth) + rowBytes(tiling.valueWidth));
-  return tiling.rows * rowBytes(tiling.keyWidth) + tiling.stages * stage +
-         (family == Family::Turing ? 0 : kControlBytes);
+  const int keys = tiling.stages * tiling.keys;
+  const int ofKeyWidth = (tiling.rows + keys) * rowBytes(tiling.keyWidth);
+  if (capabilitiesOf(family).needsValuesInKeys)
+    return ofKeyWidth + tiling.partBytes() + kControlBytes;
+  const int tiles = ofKeyWidth + keys * rowBytes(tiling.valueWidth);
+  if (widensKeys)
+    return tiles + tiling.scaleBytes() + kControlBytes;
+  return tiles + (family == Family::Turing ? 0 : kControlBytes);
 }
 
 int Variant::residentBlocks(SharedMemory shared) const {
   const int byRegisters = tiling.blocks > 0 ? tiling.blocks : 8 / tiling.warps;
-  const int reserved = family == Family::Turing ? 0 : kDriverBytes;
+  const int reserved =
+      family == Family::Turing || family == Family::TuringLatent ? 0 : kDriverBytes;
   return std::max(std::min(byRegisters, shared.perMultiprocessor / (sharedBytes() + reserved)), 1);
 }
 
@@ -106,7 +127,8 @@ bool Variant::takes(const ProblemKind &kind, Target target, SharedMemory shared)
       !kind.features.without(features).empty())
     return false;
   return family == Family::Plain ||
-         (sharedBytes() <= shared.perBlock && kind.keyWidth <= tiling.keyWidth &&
+         (widensKeys == kind.features.contains(Feature::QuantizedCache) &&
+          sharedBytes() <= shared.perBlock && kind.keyWidth <= tiling.keyWidth &&
           kind.valueWidth <= tiling.valueWidth);
 }
 

@@ -17,7 +17,7 @@ struct SharedMemory {
 };
 
 /// The CUDA rows of the table of capabilities.
-enum class Family { Hopper, Ampere, Turing, Plain };
+enum class Family { Hopper, Ampere, Turing, Latent, TuringLatent, Plain };
 
 const Kernel &capabilitiesOf(Family family);
 
@@ -26,6 +26,7 @@ struct Variant {
   Family family;
   Features features; ///< Some or all of its family's.
   Tiling tiling;
+  bool widensKeys = false; ///< It is for keys and values of 8 bits, and takes no others.
 
   int sharedBytes() const;
 

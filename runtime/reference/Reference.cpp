@@ -14,9 +14,10 @@ namespace {
 
 // The reference refuses no problem, so it must not compile while it would ignore an operand.
 constexpr Features operandFeatures = {
-    Feature::RuntimeScale,  Feature::Alibi,    Feature::Bias,  Feature::Sinks,   Feature::Offsets,
-    Feature::Padding,       Feature::Segments, Feature::Mask,  Feature::Dropout, Feature::Lse,
-    Feature::Probabilities, Feature::Packed,   Feature::Paged, Feature::Backward};
+    Feature::RuntimeScale, Feature::Alibi,    Feature::Bias,          Feature::Sinks,
+    Feature::Offsets,      Feature::Padding,  Feature::Segments,      Feature::Mask,
+    Feature::Dropout,      Feature::Lse,      Feature::Probabilities, Feature::Packed,
+    Feature::Paged,        Feature::Backward, Feature::QuantizedCache};
 static_assert(std::ranges::all_of(operand::rows,
                                   [](const operand::Row &row) {
                                     return !row.feature || operandFeatures.contains(*row.feature);
@@ -48,14 +49,17 @@ int64_t integer(const flashrt_view &view, std::initializer_list<int64_t> indices
   case FLASHRT_F16:
   case FLASHRT_BF16:
   case FLASHRT_BOOL:
+  case FLASHRT_I8:
+  case FLASHRT_F8E4M3FN:
     break;
   }
   throw std::logic_error("type " + std::to_string(view.dtype) + " is no integer");
 }
 
-void appendRow(std::vector<double> &rows, const flashrt_view &view, int64_t start, int64_t width) {
+void appendRow(std::vector<double> &rows, const flashrt_view &view, int64_t start, int64_t width,
+               double scale = 1) {
   for (int64_t d = 0; d < width; ++d)
-    rows.push_back(loadReal(view.data, view.dtype, start + d * view.strides[3]));
+    rows.push_back(scale * loadReal(view.data, view.dtype, start + d * view.strides[3]));
 }
 
 void storeRow(const flashrt_view &view, int64_t start, const double *row, int64_t width) {
@@ -117,8 +121,8 @@ public:
   Attention(const Problem &p, int64_t b, int64_t g) : p(p), b(b), g(g) {
     locateTokens();
     for (int64_t j = 0; j < keyCount; ++j) {
-      appendRow(keys, p.key, keyRow(p.key, j), p.key_width);
-      appendRow(values, p.value, keyRow(p.value, j), p.value_width);
+      appendRow(keys, p.key, keyRow(p.key, j), p.key_width, scaleOf(p.key_scale, j));
+      appendRow(values, p.value, keyRow(p.value, j), p.value_width, scaleOf(p.value_scale, j));
     }
   }
 
@@ -194,6 +198,10 @@ private:
       token = integer(p.key_starts, {b}) + j;
     }
     return at(view, {outer, g, token});
+  }
+
+  double scaleOf(const flashrt_view &view, int64_t j) const {
+    return view.data ? loadReal(view.data, view.dtype, keyRow(view, j)) : 1;
   }
 
   bool visible(int64_t h, int64_t i, int64_t j) const {

@@ -32,6 +32,8 @@ struct ShortFloat {
     case FLASHRT_BOOL:
     case FLASHRT_I32:
     case FLASHRT_I64:
+    case FLASHRT_I8:
+    case FLASHRT_F8E4M3FN:
       break;
     }
     throw std::logic_error("type " + std::to_string(dtype) + " is no 16-bit float");
@@ -62,7 +64,19 @@ struct ShortFloat {
   }
 };
 
+/// A sign, four bits of exponent with a bias of 7, and three of fraction. All ones are NaN.
+inline double decodeFloat8(uint8_t bits) {
+  const int exponent = bits >> 3 & 15, fraction = bits & 7;
+  const double value =
+      exponent == 0 ? fraction * powerOfTwo(-9) : (8 + fraction) * powerOfTwo(exponent - 10);
+  return (bits & 0x7f) == 0x7f ? NAN : bits >= 0x80 ? -value : value;
+}
+
 inline double loadReal(const void *data, flashrt_dtype dtype, int64_t offset) {
+  if (dtype == FLASHRT_I8)
+    return static_cast<const int8_t *>(data)[offset];
+  if (dtype == FLASHRT_F8E4M3FN)
+    return decodeFloat8(static_cast<const uint8_t *>(data)[offset]);
   if (dtype == FLASHRT_F32)
     return static_cast<const float *>(data)[offset];
   return ShortFloat(dtype).decode(static_cast<const uint16_t *>(data)[offset]);

@@ -42,7 +42,7 @@ func.func @pages(%q: !new, %pool: !pool) -> !new {
 }
 
 // RUN: %{fails} --entry append 2>&1 | FileCheck %s --check-prefix=APPEND
-// APPEND: flash.cache_append at {{.*}}: lengths holds a length that does not fit the page table (sequence 1)
+// APPEND: flash.cache_append at {{.*}}: the runtime failed: sequence 1: its length of 5 does not fit the 4 slots
 func.func @append(%new: !new, %pool: !pool) -> !pool {
   %table = arith.constant dense<[[0], [2]]> : tensor<2x1xi32>
   %lengths = arith.constant dense<[4, 5]> : tensor<2xi32>
@@ -56,7 +56,7 @@ func.func @append(%new: !new, %pool: !pool) -> !pool {
 // RUN: %{fails} --entry shared_slot 2>&1 | FileCheck %s --check-prefix=CLASH
 // RUN: %{fails} --entry shared_slot --no-fuse 2>&1 | FileCheck %s --check-prefix=CLASH
 // RUN: %{fails} --entry repeated_page 2>&1 | FileCheck %s --check-prefix=CLASH
-// CLASH: flash.cache_append at {{.*}}: page_table sends two new tokens to one slot
+// CLASH: flash.cache_append at {{.*}} page_table sends two new tokens to one slot
 func.func private @append_to(%new: !new, %pool: !pool, %lengths: tensor<2xi32>) -> !pool {
   %table = arith.constant dense<[[0, 1], [2, 1]]> : tensor<2x2xi32>
   %0 = flash.cache_append %new, %pool layout<bshd>

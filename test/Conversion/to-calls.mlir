@@ -52,4 +52,15 @@ func.func @gradient(%q: !x, %k: !x, %grad: !x) -> (!x, !x, !x) {
   return %d#0, %d#1, %d#2 : !x, !x, !x
 }
 
+// Values that are a slice of the keys are not copied.
+// CHECK-LABEL: @latent
+// CHECK:       tensor.collapse_shape %arg1
+// CHECK:       tensor.collapse_shape %arg1
+// CHECK:       call @flashrt.forward_v1_f32_f32_f32_to_f32(
+func.func @latent(%q: !x, %k: !k) -> tensor<2x7x4x6xf32> {
+  %v = tensor.extract_slice %k[0, 0, 0, 0] [2, 7, 2, 6] [1, 1, 1, 1] : !k to tensor<2x7x2x6xf32>
+  %0 = flash.attention %q, %k, %v layout<bshd> : !x, !k, tensor<2x7x2x6xf32> -> tensor<2x7x4x6xf32>
+  return %0 : tensor<2x7x4x6xf32>
+}
+
 // CHECK: func.func private @flashrt.forward_v1_f32_f32_f32_to_f32(tensor<?xi64>, tensor<?xi64>, tensor<?xf32>, tensor<?xf32>, tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>

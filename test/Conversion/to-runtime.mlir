@@ -41,16 +41,16 @@ func.func @dense(%q: !q, %k: !k, %out: !q, %stream: !llvm.ptr {flash.stream},
   return
 }
 
-// On the card, the tables are read only inside the loop that the embedding compiler maps to it.
 // CHECK-LABEL: func.func @append
-// CHECK: cf.assert {{.*}}page_table names a page outside the pool
-// CHECK: scf.parallel
+// CHECK: cf.assert {{.*}}tokens, page_table and lengths differ in batch size
+// CHECK-NOT: memref.{{alloc|load}}
+// CHECK: llvm.call @flashrt_cache_append(
+// STAGED: llvm.call @flashrt_cache_append(
 // DEVICE-LABEL: func.func @append
-// DEVICE: scf.parallel
-// DEVICE-COUNT-3: memref.load
-// DEVICE: memref.store
+// DEVICE: llvm.store %arg4
+// DEVICE: llvm.call @flashrt_cache_append(
 func.func @append(%new: !q, %cache: memref<9x16x4x8xf16>, %table: memref<?x3xi32>,
-                  %lengths: memref<?xi32>) {
+                  %lengths: memref<?xi32>, %stream: !llvm.ptr {flash.stream}) {
   flash.cache_append %new, %cache layout<bshd>
       pages(%table : memref<?x3xi32>, lengths %lengths : memref<?xi32>) : !q, memref<9x16x4x8xf16>
   return

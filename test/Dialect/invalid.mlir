@@ -341,3 +341,107 @@ func.func @same_size_append(%x: !y, %c: !x, %t: tensor<2x3xi32>, %n: tensor<2xi3
       pages(%t : tensor<2x3xi32>, lengths %n : tensor<2xi32>) : !y, !x -> !x
   return
 }
+
+// -----
+
+!x = tensor<2x4x5x8xf32>
+!i8 = tensor<2x4x5x8xi8>
+func.func @element_type_cache(%x: !x, %k: !i8) {
+  // expected-error@+1 {{key holds 'i8', but value holds 'f32'}}
+  %0 = flash.attention %x, %k, %x layout<bhsd> : !x, !i8, !x -> !x
+  return
+}
+
+// -----
+
+!x = tensor<2x4x5x8xf32>
+!i8 = tensor<2x4x5x8xi8>
+func.func @scales_of_floats(%x: !x, %s: tensor<1x4x1xf32>) {
+  // expected-error@+1 {{takes scales for keys and values of 8 bits, not of 'f32'}}
+  %0 = flash.attention %x, %x, %x layout<bhsd> key_scale(%s : tensor<1x4x1xf32>) : !x, !x, !x -> !x
+  return
+}
+
+// -----
+
+!x = tensor<2x4x5x8xf32>
+!i8 = tensor<2x4x5x8xi8>
+func.func @same_size_scales(%x: !x, %k: !i8, %s: tensor<2x5x4xf32>) {
+  // expected-error@+1 {{key head count is 4 in key, but 5 in value_scale}}
+  %0 = flash.attention %x, %k, %k layout<bhsd> value_scale(%s : tensor<2x5x4xf32>) : !x, !i8, !i8 -> !x
+  return
+}
+
+// -----
+
+!x = tensor<2x4x5x8xf32>
+!i8 = tensor<2x4x5x8xi8>
+func.func @wide_keys(%x: !x, %k: !i8, %lse: tensor<2x4x5xf32>) {
+  // expected-error@+1 {{has no gradient for keys of 'i8'}}
+  %0:3 = flash.attention_grad %x, %k, %k layout<bhsd> saved(%x, %lse : !x, tensor<2x4x5xf32>)
+      grad_output(%x : !x) : !x, !i8, !i8 -> !x, !x, !x
+  return
+}
+
+// -----
+
+!x = tensor<2x4x5x8xf32>
+!i8 = tensor<2x4x5x8xi8>
+func.func @element_type_append(%x: !x, %k: !i8, %t: tensor<2x3xi32>, %n: tensor<2xi32>) {
+  // expected-error@+1 {{cannot write 'i8' into a cache of 'f32'}}
+  %0 = flash.cache_append %k, %x layout<bhsd>
+      pages(%t : tensor<2x3xi32>, lengths %n : tensor<2xi32>) : !i8, !x -> !x
+  return
+}
+
+// -----
+
+!x = tensor<2x4x5x8xf32>
+!i8 = tensor<2x4x5x8xi8>
+func.func @scales_of_a_copy(%x: !x, %s: tensor<4xf32>, %t: tensor<2x3xi32>, %n: tensor<2xi32>) {
+  // expected-error@+1 {{copies 'f32', and so takes no scale}}
+  %0 = flash.cache_append %x, %x layout<bhsd> scale(%s : tensor<4xf32>)
+      pages(%t : tensor<2x3xi32>, lengths %n : tensor<2xi32>) : !x, !x -> !x
+  return
+}
+
+// -----
+
+!x = tensor<2x4x5x8xf32>
+!i8 = tensor<2x4x5x8xi8>
+func.func @scales_twice(%x: !x, %k: !i8, %s: tensor<4xf32>, %t: tensor<2x3xi32>, %n: tensor<2xi32>) {
+  // expected-error@+1 {{at most one of 'scale' and 'scales_into'}}
+  %0 = flash.cache_append %x, %k layout<bhsd> scale(%s : tensor<4xf32>) scale(%s : tensor<4xf32>)
+      pages(%t : tensor<2x3xi32>, lengths %n : tensor<2xi32>) : !x, !i8 -> !i8
+  return
+}
+
+// -----
+
+!x = tensor<2x4x5x8xf32>
+!i8 = tensor<2x4x5x8xi8>
+func.func @scales_in_the_wrong_clause(%x: !x, %k: !i8, %s: tensor<1x4x1xf32>, %t: tensor<2x3xi32>, %n: tensor<2xi32>) {
+  // expected-error@+1 {{'scale' cannot take 'tensor<1x4x1xf32>'}}
+  %0 = flash.cache_append %x, %k layout<bhsd> scale(%s : tensor<1x4x1xf32>)
+      pages(%t : tensor<2x3xi32>, lengths %n : tensor<2xi32>) : !x, !i8 -> !i8
+  return
+}
+
+// -----
+
+!x = tensor<2x4x5x8xf32>
+!i8 = tensor<2x4x5x8xi8>
+func.func @same_size_pools(%x: !x, %k: !i8, %s: tensor<2x5x4xf32>, %t: tensor<2x3xi32>, %n: tensor<2xi32>) {
+  // expected-error@+1 {{scales must be 'tensor<2x4x5xf32>'}}
+  %0:2 = flash.cache_append %x, %k layout<bhsd> scales_into(%s : tensor<2x5x4xf32>)
+      pages(%t : tensor<2x3xi32>, lengths %n : tensor<2xi32>) : !x, !i8 -> !i8, tensor<2x5x4xf32>
+  return
+}
+
+// -----
+
+func.func @one_kind_unpad(%x: memref<2x4xf32>, %t: memref<3x2xi32>) {
+  // expected-error@+1 {{needs tensors and a result, or memrefs and 'into'}}
+  flash.unpad %x, %t : memref<2x4xf32>, memref<3x2xi32>
+  return
+}

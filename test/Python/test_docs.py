@@ -21,6 +21,7 @@ def run_examples(section, page="python.md"):
 class Docs(unittest.TestCase):
     def test_examples(self):
         run_examples("Arrays")
+        run_examples("Scales", "quantised-cache.md")
 
     def test_every_option_is_described(self):
         missing = [name for name in flashrt.Options.__annotations__ if f"`{name}`" not in PAGE]

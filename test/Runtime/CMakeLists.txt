@@ -3,6 +3,7 @@ find_package(Threads REQUIRED)
 add_executable(flashrt-conformance
   AddressingTests.cpp
   BadInputTests.cpp
+  CacheTests.cpp
   Call.cpp
   Card.cpp
   Case.cpp
@@ -17,7 +18,8 @@ add_executable(flashrt-conformance
   Plain.cpp
   PlannerTests.cpp
   RandomTests.cpp
-  Tensor.cpp)
+  Tensor.cpp
+  TokenTests.cpp)
 target_include_directories(flashrt-conformance PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(flashrt-conformance PRIVATE flashrt Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -25,6 +27,7 @@ target_link_libraries(flashrt-conformance PRIVATE flashrt Threads::Threads ${CMA
 set_source_files_properties(
   AddressingTests.cpp BadInputTests.cpp ContractTests.cpp DropoutTests.cpp FaultTests.cpp
   FormulaTests.cpp GradientTests.cpp HiddenKeyTests.cpp Main.cpp PlannerTests.cpp RandomTests.cpp
+  CacheTests.cpp TokenTests.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 
 add_test(NAME runtime-reference COMMAND flashrt-conformance --device reference)

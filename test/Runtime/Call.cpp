@@ -37,7 +37,8 @@ void Call::forEachRow(Visit visit) const {
               c.queryLengths.empty() ? Index{b, h, i, 0} : Index{0, h, queryStarts[b] + i, 0});
 }
 
-Call::Call(const Case &c, flashrt_device device, flashrt_dtype elementType)
+Call::Call(const Case &c, flashrt_device device, flashrt_dtype elementType,
+           std::optional<flashrt_dtype> cacheType)
     : c(c), queryStarts(startsOf(c.queryLengths)), keyStarts(startsOf(c.keyLengths)) {
   flashrt_gradients_init(&gradients);
   flashrt_attention_init(&params);
@@ -51,7 +52,7 @@ Call::Call(const Case &c, flashrt_device device, flashrt_dtype elementType)
   params.key_width = c.width;
   params.value_width = c.valueWidth;
   addQueries(elementType);
-  addKeys(elementType);
+  addKeys(elementType, cacheType);
   addScoreTerms();
   addMasks();
   addDropout();
@@ -127,7 +128,7 @@ std::vector<std::vector<int64_t>> Call::addPageTable() {
   return pages;
 }
 
-void Call::addKeys(flashrt_dtype dtype) {
+void Call::addKeys(flashrt_dtype dtype, std::optional<flashrt_dtype> cacheType) {
   int64_t outer = params.batch, tokens = c.keys;
   std::function<Index(At)> place = [](At at) { return Index{at.b, at.h, at.i, 0}; };
   if (c.pageSize > 0) {
@@ -146,17 +147,36 @@ void Call::addKeys(flashrt_dtype dtype) {
 
   Storage storage = c.storage;
   storage.broadcast = c.broadcastKeys;
-  auto add = [&](const char *name, int64_t width, float (Case::*element)(At) const) {
-    Tensor &tensor = addTensor(name, dtype, {outer, c.kvHeads, tokens, width}, storage);
+  const auto forEachKey = [&](const auto &visit) {
     for (int64_t b = 0; b < params.batch; ++b)
       for (int64_t g = 0; g < c.kvHeads; ++g)
         for (int64_t j = 0; j < c.keyCount(b); ++j)
-          for (Index index = place({b, g, j, 0}); index[3] < width; ++index[3])
-            tensor.set(index, (c.*element)({b, g, j, index[3]}));
+          visit(At{b, g, j, 0}, place({b, g, j, 0}));
+  };
+  const auto add = [&](const char *name, int64_t width, const Field &rows,
+                       float (Case::*element)(At) const) {
+    Tensor &tensor =
+        addTensor(name, cacheType.value_or(dtype), {outer, c.kvHeads, tokens, width}, storage);
+    forEachKey([&](At at, Index index) {
+      const float scale = cacheType ? c.scaleAt(rows, at) : 1;
+      for (; at.j < width; index[3] = ++at.j)
+        tensor.set(index, (c.*element)(at) / scale);
+    });
     return tensor.view();
   };
-  params.key = add("key", c.width, &Case::keyAt);
-  params.value = add("value", c.valueWidth, &Case::valueAt);
+  const auto addScales = [&](const char *name, const Field &rows) {
+    if (!cacheType || c.scales == Scales::None)
+      return flashrt_view{};
+    const bool perHead = c.scales == Scales::PerHead;
+    Tensor &tensor = addTensor(name, FLASHRT_F32, {outer, c.kvHeads, tokens, 1},
+                               {.step = storage.step, .broadcast = {perHead, false, perHead}});
+    forEachKey([&](At at, Index index) { tensor.set(index, c.scaleAt(rows, at)); });
+    return tensor.view();
+  };
+  params.key = add("key", c.width, c.key, &Case::keyAt);
+  params.key_scale = addScales("key_scale", c.key);
+  params.value = c.valuesInKeys ? params.key : add("value", c.valueWidth, c.value, &Case::valueAt);
+  params.value_scale = c.valuesInKeys ? params.key_scale : addScales("value_scale", c.value);
 }
 
 void Call::addScoreTerms() {

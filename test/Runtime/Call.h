@@ -10,10 +10,10 @@ namespace conformance {
 /// A case laid out in buffers for one device. Tests may tamper with the parameters and tensors.
 class Call {
 public:
-  Call(const Case &c, flashrt_device device) : Call(c, device, c.dtype) {}
+  Call(const Case &c, flashrt_device device) : Call(c, device, c.dtype, c.cacheType) {}
 
   /// The same numbers held as f32, for the reference, whose output is then not rounded further.
-  static Call exact(const Case &c) { return {c, FLASHRT_DEVICE_REFERENCE, FLASHRT_F32}; }
+  static Call exact(const Case &c) { return {c, FLASHRT_DEVICE_REFERENCE, FLASHRT_F32, {}}; }
 
   /// Skips the test if the case is outside what the device claims to do.
   void requireKernel() const;
@@ -37,14 +37,15 @@ public:
   flashrt_attention_gradients gradients;
 
 private:
-  Call(const Case &c, flashrt_device device, flashrt_dtype elementType);
+  Call(const Case &c, flashrt_device device, flashrt_dtype elementType,
+       std::optional<flashrt_dtype> cacheType);
 
   Tensor &addTensor(const std::string &name, flashrt_dtype dtype, const Index &sizes,
                     Storage storage = {});
   flashrt_view addFilled(const std::string &name, flashrt_dtype dtype, const Index &sizes,
                          const Field &field, const Storage &storage = {});
   void addQueries(flashrt_dtype dtype);
-  void addKeys(flashrt_dtype dtype);
+  void addKeys(flashrt_dtype dtype, std::optional<flashrt_dtype> cacheType);
   std::vector<std::vector<int64_t>> addPageTable();
   void addAtoms();
   void addScoreTerms();

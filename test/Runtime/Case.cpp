@@ -10,10 +10,18 @@ At collapse(At at, const std::array<bool, 4> &broadcast) {
           broadcast[3] ? 0 : at.j};
 }
 
-float cached(const Case &c, const Field &field, At at) {
+At storedAt(const Case &c, At at) {
   if (at.i < c.sharedPages * c.pageSize)
     at.b = 0;
-  return roundTo(c.dtype, field(collapse(at, c.broadcastKeys)));
+  return collapse(at, c.broadcastKeys);
+}
+
+float cached(const Case &c, const Field &field, At at) {
+  const double element = field(storedAt(c, at));
+  if (!c.cacheType)
+    return roundTo(c.dtype, element);
+  const float scale = c.scaleAt(field, at);
+  return scale * roundTo(*c.cacheType, element / scale);
 }
 
 } // namespace
@@ -34,6 +42,12 @@ Field noise(int seed) {
 float roundTo(flashrt_dtype dtype, double value) {
   if (dtype == FLASHRT_F32)
     return float(value);
+  if (dtype == FLASHRT_I8)
+    return float(std::rint(std::clamp(value, -128.0, 127.0)));
+  if (dtype == FLASHRT_F8E4M3FN) {
+    const double step = std::ldexp(1, std::clamp(std::ilogb(value), -6, 8) - 3);
+    return float(step * std::rint(std::clamp(value, -448.0, 448.0) / step));
+  }
   const flashrt::reference::ShortFloat format(dtype);
   return float(format.decode(format.encode(value)));
 }
@@ -64,8 +78,20 @@ Index Case::biasSizes() const {
 float Case::gradOutputAt(At at) const { return roundTo(dtype, gradOutput(at)); }
 float Case::queryAt(At at) const { return roundTo(dtype, query(at)); }
 float Case::keyAt(At at) const { return cached(*this, key, at); }
-float Case::valueAt(At at) const { return cached(*this, value, at); }
+float Case::valueAt(At at) const { return cached(*this, valuesInKeys ? key : value, at); }
 bool Case::maskAt(At at) const { return mask(collapse(at, broadcast)) != 0; }
+
+/// It suits the size of the row's first elements, and has so few digits that products are exact.
+float Case::scaleAt(const Field &rows, At at) const {
+  if (scales == Scales::None)
+    return 1;
+  at = scales == Scales::PerHead ? At{0, at.h, 0, 0} : storedAt(*this, {at.b, at.h, at.i, 0});
+  const double first = rows(at);
+  if (!std::isfinite(first))
+    return float(first);
+  const double size = std::max(std::abs(first), std::abs(rows({at.b, at.h, at.i, 1})));
+  return roundTo(FLASHRT_BF16, size / (*cacheType == FLASHRT_I8 ? 50 : 150) + 0x1p-100);
+}
 
 float Case::biasAt(At at) const {
   return roundTo(biasLikeQuery ? dtype : FLASHRT_F32, bias(collapse(at, broadcast)));

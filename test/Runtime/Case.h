@@ -7,6 +7,7 @@
 
 #include <cmath>
 #include <limits>
+#include <optional>
 
 namespace conformance {
 
@@ -27,6 +28,8 @@ Field noise(int seed);
 
 /// The nearest number that `dtype` holds.
 float roundTo(flashrt_dtype dtype, double value);
+
+enum class Scales { None, PerHead, PerToken };
 
 struct Case {
   int64_t batch = 1; // Ignored if a list of lengths is given.
@@ -77,6 +80,9 @@ struct Case {
   Storage storage;                                          // Of query, key, value and output.
   std::string farOperand;                                   // The one whose storage is `far`.
   std::array<bool, 4> broadcastKeys = {};                   // Of key and value.
+  std::optional<flashrt_dtype> cacheType;                   // Of 8 bits, for key and value.
+  Scales scales = Scales::PerToken;                         // Only with a `cacheType`.
+  bool valuesInKeys = false; // The values are the keys' first columns.
   flashrt_dtype indexType = FLASHRT_I32;
   bool lse = true;
   bool workspace = true;
@@ -97,6 +103,8 @@ struct Case {
   float queryAt(At at) const;
   float keyAt(At at) const;
   float valueAt(At at) const;
+  /// Of a row of `key` or `value`. Its elements in an 8-bit cache are those above divided by this.
+  float scaleAt(const Field &rows, At at) const;
   float gradOutputAt(At at) const;
   float biasAt(At at) const;
   bool maskAt(At at) const;

@@ -49,6 +49,8 @@ struct Suite {
 
 void addFormulaTests(Suite &suite);
 void addAddressingTests(Suite &suite);
+void addCacheTests(Suite &suite);
+void addTokenTests(Suite &suite);
 void addHiddenKeyTests(Suite &suite);
 void addFaultTests(Suite &suite);
 void addDropoutTests(Suite &suite);

@@ -118,9 +118,10 @@ int main(int argc, char **argv) {
     return 2;
   }
   Suite suite{options.device, {}};
-  for (auto addTests : {addFormulaTests, addAddressingTests, addHiddenKeyTests, addFaultTests,
-                        addDropoutTests, addGradientTests, addRandomTests, addBadInputTests,
-                        addPlannerTests, addContractTests, addCudaTests})
+  for (auto addTests :
+       {addFormulaTests, addAddressingTests, addCacheTests, addTokenTests, addHiddenKeyTests,
+        addFaultTests, addDropoutTests, addGradientTests, addRandomTests, addBadInputTests,
+        addPlannerTests, addContractTests, addCudaTests})
     addTests(suite);
   std::erase_if(suite.tests, [&](const Test &test) { return !options.selects(test); });
   if (int index = 0; options.half)

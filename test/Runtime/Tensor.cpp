@@ -15,6 +15,14 @@ using flashrt::elementSize;
 
 constexpr int64_t guardSize = 1024;
 
+/// The least code that holds the size, or else NaN.
+static uint8_t encodeFloat8(double value) {
+  int code = 0;
+  for (int step = 64; step > 0; step /= 2)
+    code += flashrt::reference::decodeFloat8(code + step - 1) >= std::abs(value) ? 0 : step;
+  return code | (std::signbit(value) ? 0x80 : 0);
+}
+
 template <typename Visit>
 void Tensor::forEachSlab(Visit visit) const {
   for (int64_t slab = 0; slab < slabCount; ++slab)
@@ -78,6 +86,10 @@ void Tensor::set(const Index &index, double value) {
     *static_cast<uint8_t *>(element) = value != 0 ? 0x01 : 0xfe;
   else if (dtype == FLASHRT_I32 || dtype == FLASHRT_I64)
     setInteger(index, int64_t(value));
+  else if (dtype == FLASHRT_I8)
+    *static_cast<int8_t *>(element) = int8_t(std::isnan(value) ? 0 : value);
+  else if (dtype == FLASHRT_F8E4M3FN)
+    *static_cast<uint8_t *>(element) = encodeFloat8(value);
   else
     flashrt::reference::storeReal(element, dtype, 0, value);
 }

@@ -51,6 +51,13 @@ class FlashBench(unittest.TestCase):
         self.assertIn("| custom |", done.stdout)
         self.assertEqual(Shape(1, 1, 1, 2, 3, 8, backward=True).flops(), 7 * 2 * 8 * 6)
 
+    def test_times_an_8_bit_cache(self):
+        for cache in ("i8", "f8E4M3FN"):
+            done = bench(f"--queries 1 --keys 40 --page-size 16 --cache {cache}")
+            self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn("no backward pass", bench("--queries 4 --cache i8 --backward").stderr)
+        self.assertEqual(Shape(1, 1, 1, 1, 3, 8, cache="i8").cache_bytes(), 2 * 3 * (8 + 4))
+
     def test_counts_only_visible_keys(self):
         shape = Shape(2, 2, 1, 3, 6, 8, causal=True, window=2, lengths=(6, 4))
         self.assertEqual(shape.flops(), 4 * 8 * 2 * ((2 + 2 + 2) + (2 + 1 + 0)))

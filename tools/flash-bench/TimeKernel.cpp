@@ -10,6 +10,7 @@
 #include <map>
 #include <numeric>
 #include <random>
+#include <span>
 #include <sstream>
 #include <stdexcept>
 #include <sys/mman.h>
@@ -48,15 +49,19 @@ void *allocate(size_t bytes) {
   return memory;
 }
 
-/// A [outer, heads, tokens, width] view of normal random numbers, which repeat at an odd period.
+/// A [outer, heads, tokens, width] view of random numbers, which repeat at an odd period.
 flashrt_view randomView(flashrt_dtype dtype, int64_t outer, int64_t heads, int64_t tokens,
                         int64_t width, bool tokensFirst) {
   const int64_t size = flashrt::elementSize(dtype), count = outer * heads * tokens * width;
   const int64_t period = std::min<int64_t>(count, 65521);
   char *data = static_cast<char *>(allocate(count * size));
   std::normal_distribution<double> normal;
-  for (int64_t index = 0; index < period; ++index)
-    flashrt::reference::storeReal(data, dtype, index, normal(generator));
+  for (int64_t index = 0; index < period; ++index) {
+    if (flashrt::quantizedDtypes.contains(dtype)) // Any code but those of NaN.
+      data[index] = char(generator() % 0x7f | (generator() & 0x80));
+    else
+      flashrt::reference::storeReal(data, dtype, index, normal(generator));
+  }
   for (int64_t index = period; index < count; index += period)
     std::memcpy(data + index * size, data, std::min(period, count - index) * size);
   return {data,
@@ -110,9 +115,18 @@ flashrt_attention_params makeProblem(const Arguments &arguments) {
   const bool tokensFirst = arguments.text("layout") == "bshd";
   for (flashrt_view *view : {&p.query, &p.output})
     *view = randomView(dtype, p.batch, p.query_heads, p.query_length, p.key_width, tokensFirst);
+  const std::optional<flashrt_dtype> cache = flashrt::parseDtype(arguments.text("cache"));
+  const int64_t outer = p.page_size > 0 ? p.page_count : p.batch;
+  const int64_t tokens = p.page_size > 0 ? p.page_size : p.key_length;
   for (flashrt_view *view : {&p.key, &p.value})
-    *view = randomView(dtype, p.page_size > 0 ? p.page_count : p.batch, p.kv_heads,
-                       p.page_size > 0 ? p.page_size : p.key_length, p.key_width, tokensFirst);
+    *view = randomView(cache.value_or(dtype), outer, p.kv_heads, tokens, p.key_width, tokensFirst);
+  if (cache) {
+    for (flashrt_view *view : {&p.key_scale, &p.value_scale}) {
+      *view = randomView(FLASHRT_F32, outer, p.kv_heads, tokens, 1, false);
+      for (float &scale : std::span(static_cast<float *>(view->data), outer * p.kv_heads * tokens))
+        scale = (4 + scale) / 300;
+    }
+  }
   if (arguments.number("bias") != 0) {
     p.bias = randomView(dtype, 1, p.query_heads, p.query_length, p.key_length, false);
     p.bias.strides[0] = 0;

@@ -4,11 +4,11 @@
 include "mlir/Pass/PassBase.td"
 
 def ToRuntimePass : Pass<"flash-to-runtime", "::mlir::ModuleOp"> {
-  let summary = "Turns attention on memrefs into calls to libflashrt";
+  let summary = "Turns flash ops on memrefs into calls to libflashrt";
   let description = [{
-    Expects bufferized IR whose deallocations are placed. Each attention op becomes a check of its
-    dynamic sizes, a parameter struct, one call and a `cf.assert` on the status. No operand is
-    copied. `flash.cache_append` becomes an `scf.parallel`.
+    Expects bufferized IR whose deallocations are placed. Each attention op, `flash.cache_append`,
+    `flash.unpad` and `flash.pad` becomes a check of its dynamic sizes, a parameter struct, one call
+    and a `cf.assert` on the status. No operand is copied.
 
     With `device-buffers`, memrefs lie on the card. Each function marks one `!llvm.ptr` argument
     `flash.stream`, and may mark one `memref<?xi8>` argument `flash.workspace`.
@@ -41,10 +41,10 @@ def ToCallsPass : Pass<"flash-to-calls", "::mlir::ModuleOp"> {
 }
 
 def RefuseHostAccessPass : Pass<"flash-refuse-host-access"> {
-  let summary = "Fails if anything but attention allocates, reads or writes a memref";
+  let summary = "Fails if anything but a flash op allocates, reads or writes a memref";
   let description = [{
     `--flash-pipeline` generates code for the CPU alone, which cannot touch the card's memory. With
-    `device-buffers` this pass therefore admits only views and attention.
+    `device-buffers` this pass therefore admits only views and flash ops.
   }];
 }
 

@@ -7,8 +7,8 @@ include "mlir/Interfaces/ControlFlowInterfaces.td"
 // What attention and its gradient share: the terms of the formula, and their syntax.
 defvar Flash_FormulaOperands = (ins
   Flash_Array<Flash_Floats, [3, 4]>:$query,
-  Flash_Array<Flash_Floats, [3, 4]>:$key,
-  Flash_Array<Flash_Floats, [3, 4]>:$value,
+  Flash_Array<Flash_CacheElements, [3, 4]>:$key,
+  Flash_Array<Flash_CacheElements, [3, 4]>:$value,
   Optional<Flash_Array<[F32], [0]>>:$runtime_scale,
   Optional<Flash_Array<[F32], [2]>>:$slopes,
   Optional<Flash_Array<Flash_Floats, [4]>>:$bias,
@@ -27,7 +27,9 @@ defvar Flash_Scalars = [F32, F16, BF16, F64, I1, I8, I16, I32, I64, Index];
 
 // Stored IR counts operands by position, so a new one goes here, at the end of every op.
 defvar Flash_LaterOperands = (ins
-  Variadic<AnyTypeOf<[RankedTensorOf<Flash_Scalars>, MemRefOf<Flash_Scalars>]>>:$captures
+  Variadic<AnyTypeOf<[RankedTensorOf<Flash_Scalars>, MemRefOf<Flash_Scalars>]>>:$captures,
+  Optional<Flash_Array<[F32], [2, 3]>>:$key_scale,
+  Optional<Flash_Array<[F32], [2, 3]>>:$value_scale
 );
 
 defvar Flash_FormulaAttributes = (ins
@@ -51,6 +53,8 @@ defvar Flash_FormulaFormat = [{
   | `empty_rows` `` custom<Stripped>($empty_rows)
   | `score_type` `<` $score_type `>`
   | `runtime_scale` `(` $runtime_scale `:` type($runtime_scale) `)`
+  | `key_scale` `(` $key_scale `:` type($key_scale) `)`
+  | `value_scale` `(` $value_scale `:` type($value_scale) `)`
   | `slopes` `(` $slopes `:` type($slopes) `)`
   | `bias` `(` $bias `:` type($bias) `)`
   | `sinks` `(` $sinks `:` type($sinks) `)`
@@ -99,7 +103,8 @@ def Flash_AttentionOp : Flash_ForwardOp<"attention", (ins), ""> {
 
     ```text
     pos     = i + offset        0 (top_left), Sk - Sq (bottom_right), or offsets[b]
-    s       = scale * dot(query[b, h, i], key[b, h / (H / G), j])
+    g       = h / (H / G)
+    s       = scale * dot(query[b, h, i], key_scale[b, g, j] * key[b, g, j])
     s       = cap * tanh(s / cap)
     s       = s - slopes[b, h] * |pos - j| + bias[b, h, i, j]
     s       = score(s, b, h, i, j)
@@ -110,13 +115,16 @@ def Flash_AttentionOp : Flash_ForwardOp<"attention", (ins), ""> {
               and query_segments[b, i] == key_segments[b, j] and visible(b, h, i, j)
     lse     = log(exp(sinks[h]) + sum of exp(s) over visible keys)
     z       = 1 / (1 - dropout) if the draw for (b, first_head + h, i, j) keeps, and else 0
-    output  = sum of z * exp(s - lse) * value[b, h / (H / G), j] over visible keys
+    output  = sum of z * exp(s - lse) * value_scale[b, g, j] * value[b, g, j] over visible keys
     ```
 
     A term whose attribute or operand is absent drops out, and the scale defaults to 1 / sqrt(D).
     In the optional operands, an axis of static size 1 broadcasts. A row that sees no key has an
     `lse` of -infinity (or its sink), and is zero unless `empty_rows` says otherwise.
     Positions are computed as in the integers, without overflow.
+
+    Keys and values may hold signed `i8` or `f8E4M3FN`. Their scales are [B, G, Sk], whatever the
+    layout, so [1, G, 1] gives one for each head.
 
     `score_type` is for graphs that add their mask in 16 bits. It rounds the scores that `empty_rows`
     gives to hidden keys too, and may overflow to -infinity. Gradients pass through the rounding.
@@ -134,7 +142,9 @@ def Flash_AttentionOp : Flash_ForwardOp<"attention", (ins), ""> {
 
     - (one-kind) The operands are all tensors or all strided memrefs.
     - (results) On tensors there are one to three results, of their destinations' types.
-    - (element-type) Query, key, value and output have one element type; other results are f32.
+    - (element-type) Query, key, value and output have one element type, except that key and value
+      may both have one of 8 bits. Other results are f32.
+    - (scales) Only keys and values of 8 bits have scales.
     - (layout-rank) Each tensor has the axes of its layout, which is packed just if its tokens are.
     - (same-size) Axes of one name have one size. Dynamic sizes are compared at run time.
     - (head-groups) Query heads are a multiple of key heads.
@@ -146,7 +156,8 @@ def Flash_AttentionOp : Flash_ForwardOp<"attention", (ins), ""> {
     - (first-head) `first_head` comes only with dropout, and is not negative.
     - (functions) The region takes an f32 and four indices, holds only scalar `arith` and `math` ops
       and reads, and yields a mask that does not depend on the score.
-    - (function-rows) With a score function, `empty_rows` is `zero`, `nan` or `fill`.
+    - (function-rows) With a score function, `empty_rows` is `zero`, `nan`, `fill`, or a `penalty` of
+      -1e30 or less.
 
     ```mlir
     !q = tensor<2x128x8x64xf16>
@@ -178,8 +189,8 @@ def Flash_VarlenAttentionOp :
   let description = [{
     As `flash.attention`, but sequence b owns the tokens from `starts[b]` up to `starts[b + 1]`,
     and `max` bounds every sequence's length. Packed queries are [T, H, D] in the order of their
-    layout, as is the output, and `lse` is [H, T]. Without `queries` the queries are dense, and
-    without `keys` the keys and values are.
+    layout, as is the output, and `lse` is [H, T]. The scales of packed keys are [G, T]. Without
+    `queries` the queries are dense, and without `keys` the keys and values are.
 
     Sq and Sk are each sequence's own lengths, and i and j count from its start, in the optional
     operands too. Rows that no sequence owns keep the destination's contents; without a destination
@@ -216,6 +227,7 @@ def Flash_PagedAttentionOp : Flash_ForwardOp<"paged_attention",
     counts pages and `s` the P slots of a page. Sequence b has `lengths[b]` keys, of which key j
     lies in page `table[b, j / P]` at slot `j % P`. Sequences may share pages. Other slots and
     table entries are never used, whatever they hold. The bound on Sk is P times the table's width.
+    Scales are pools too, always [pages, G, P].
 
     - (addressing) `pages` is given.
     - (inference) There is no dropout, and the probabilities are not returned.
@@ -279,6 +291,7 @@ def Flash_AttentionGradOp : Flash_CallOp<"attention_grad",
 
     The constraints of the forward ops hold, and:
 
+    - (wide-keys) Keys and values do not have 8 bits.
     - (gradients) Each result has its operand's type, but with f32 for bias and sinks.
     - (sink-gradients) Sinks whose gradient is returned do not broadcast.
     - (derivative) Each op between the score, or a capture with a gradient, and the score function's

@@ -120,6 +120,9 @@ struct AttentionCall {
 
   bool hasDenseKeys() const { return !operands.keyStarts && !operands.pageTable; }
 
+  /// Whether keys and values have 8 bits.
+  bool isQuantized() const;
+
   /// Whether any clause can hide a key of the row's own sequence. A bias does not count.
   bool hasMask() const;
 

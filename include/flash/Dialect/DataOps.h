@@ -4,7 +4,6 @@
 
 #include "flash/Dialect/FlashDialect.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
-#include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 

@@ -2,7 +2,6 @@
 #define FLASH_DIALECT_DATAOPS_TD
 
 include "flash/Dialect/FlashDialect.td"
-include "mlir/Interfaces/DestinationStyleOpInterface.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -13,6 +12,7 @@ class Flash_DataOp<string mnemonic, list<Trait> traits = []> : Flash_Op<mnemonic
 defvar Flash_Reifies =
     DeclareOpInterfaceMethods<ReifyRankedShapedTypeOpInterface, ["reifyResultShapes"]>;
 defvar Flash_Infers = DeclareOpInterfaceMethods<InferTypeOpInterface>;
+defvar Flash_Effects = DeclareOpInterfaceMethods<MemoryEffectsOpInterface>;
 defvar Flash_TokenAxes = DefaultValuedOptionalAttr<DenseI64ArrayAttr, "::llvm::ArrayRef<int64_t>({0, 1})">;
 
 def Flash_IndexTokensOp : Flash_Op<"index_tokens", [Pure, Flash_Infers]> {
@@ -38,12 +38,33 @@ def Flash_IndexTokensOp : Flash_Op<"index_tokens", [Pure, Flash_Infers]> {
   let assemblyFormat = "$valid attr-dict `:` type($valid)";
 }
 
-def Flash_UnpadOp : Flash_DataOp<"unpad", [NoMemoryEffect, Flash_Reifies]> {
+def Flash_AnyArray : AnyTypeOf<[AnyRankedTensor, AnyStridedMemRef], "", "::mlir::ShapedType">;
+
+// `source` is gathered through `table`, into a result or on memrefs into a destination.
+class Flash_PaddingOp<string mnemonic, string source, string table> :
+    Flash_DataOp<mnemonic, [Flash_Effects, Flash_Reifies]> {
+  let arguments = !con(!dag(ins, [Flash_AnyArray, Flash_Array<Flash_Integers, [2]>], [source, table]),
+                       (ins Optional<AnyStridedMemRef>:$destination, Flash_TokenAxes:$axes));
+  let assemblyFormat = !subst("SOURCE", source, !subst("TABLE", table, [{
+    $SOURCE `,` $TABLE (`axes` $axes^)? (`into` `(` $destination^ `:` type($destination) `)`)?
+    attr-dict `:` type($SOURCE) `,` type($TABLE) (`->` type($result)^)?
+  }]));
+  let builders = [OpBuilder<(ins "::mlir::Value":$source, "::mlir::Value":$table,
+                                 CArg<"int64_t", "0">:$batchAxis,
+                                 CArg<"int64_t", "1">:$sequenceAxis)>];
+  let extraClassDeclaration = [{
+    operator ::mlir::Value() { return getResult(); }
+  }];
+}
+
+def Flash_UnpadOp : Flash_PaddingOp<"unpad", "padded", "tokens"> {
   let summary = "Gathers the real tokens of a padded batch";
   let description = [{
     `result[t, ...] = padded[tokens[t, 0], tokens[t, 1], ...]`. `axes` names the batch and sequence
     axes of `padded`, by default the first two. Its other axes follow the token axis, in order.
+    On memrefs the op has no result, and writes `into` one that its operands do not overlap.
 
+    - (one-kind) The operands are tensors and there is a result, or they are memrefs with `into`.
     - (token-axes) `axes` names two different axes.
     - (token-shape) `tokens` is [T, 2], and the result is as above.
     - (tables) At run time, each token lies within `padded`.
@@ -55,24 +76,16 @@ def Flash_UnpadOp : Flash_DataOp<"unpad", [NoMemoryEffect, Flash_Reifies]> {
     }
     ```
   }];
-  let arguments = (ins AnyRankedTensor:$padded, TensorRankOf<Flash_Integers, [2]>:$tokens,
-                       Flash_TokenAxes:$axes);
-  let results = (outs AnyRankedTensor:$result);
-  let assemblyFormat = [{
-    $padded `,` $tokens (`axes` $axes^)? attr-dict `:` type($padded) `,` type($tokens) `->`
-    type($result)
-  }];
-  let builders = [OpBuilder<(ins "::mlir::Value":$padded, "::mlir::Value":$tokens,
-                                 CArg<"int64_t", "0">:$batchAxis,
-                                 CArg<"int64_t", "1">:$sequenceAxis)>];
+  let results = (outs Optional<AnyRankedTensor>:$result);
 }
 
-def Flash_PadOp : Flash_DataOp<"pad", [NoMemoryEffect, Flash_Reifies]> {
+def Flash_PadOp : Flash_PaddingOp<"pad", "packed", "slots"> {
   let summary = "Puts packed tokens back in a padded batch";
   let description = [{
     `result[b, s, ...] = packed[slots[b, s], ...]`, or zero where the slot is negative. `axes` names
-    the batch and sequence axes of the result, by default the first two.
+    the batch and sequence axes of the result, by default the first two. On memrefs it writes `into`.
 
+    - (one-kind) As for `flash.unpad`.
     - (token-axes) `axes` names two different axes.
     - (token-shape) The result is as above.
     - (tables) At run time, each slot is less than the number of packed tokens.
@@ -84,16 +97,7 @@ def Flash_PadOp : Flash_DataOp<"pad", [NoMemoryEffect, Flash_Reifies]> {
     }
     ```
   }];
-  let arguments = (ins AnyRankedTensor:$packed, TensorRankOf<Flash_Integers, [2]>:$slots,
-                       Flash_TokenAxes:$axes);
-  let results = (outs RankedTensorOf<[AnySignlessIntegerOrIndex, AnyFloat]>:$result);
-  let assemblyFormat = [{
-    $packed `,` $slots (`axes` $axes^)? attr-dict `:` type($packed) `,` type($slots) `->`
-    type($result)
-  }];
-  let builders = [OpBuilder<(ins "::mlir::Value":$packed, "::mlir::Value":$slots,
-                                 CArg<"int64_t", "0">:$batchAxis,
-                                 CArg<"int64_t", "1">:$sequenceAxis)>];
+  let results = (outs Optional<RankedTensorOf<[AnySignlessIntegerOrIndex, AnyFloat]>>:$result);
 }
 
 def Flash_RepeatKvOp : Flash_DataOp<"repeat_kv", [Pure, Flash_Reifies]> {
@@ -162,47 +166,83 @@ def Flash_MergeOp : Flash_DataOp<"merge", [NoMemoryEffect, AttrSizedOperandSegme
   }];
 }
 
-def Flash_CacheAppendOp : Flash_DataOp<"cache_append",
-    [DestinationStyleOpInterface, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+def Flash_CacheAppendOp : Flash_DataOp<"cache_append", [Flash_Effects, Flash_Reifies]> {
   let summary = "Writes new keys or values into a paged cache";
   let description = [{
     The n new tokens of sequence b become the last n of its `lengths[b]` keys, so the tables are
     those that `flash.paged_attention` takes afterwards. `layout` gives the order of the axes of
-    `tokens` and then of `cache`. With `starts` the tokens are packed, and otherwise [B, G, n, D].
-    The op bufferizes in place; on memrefs it has no result.
+    `tokens` and then of `cache`. The op bufferizes in place; on memrefs it has no result. These
+    clauses may come before `pages`:
 
-    - (one-kind) The operands are all tensors or all memrefs, and a result has the cache's type.
-    - (element-type) Tokens and cache have one element type.
+    - `starts(%starts : type)`: the tokens are packed. Otherwise they are [B, G, n, D].
+    - `scale(%scale : type)`, [G] or [1]: each head's given scale.
+    - `scales_into(%scales : type)`, [pages, G, P]: a second pool, and a second result, that receives
+      a scale for each new token and head. That is its greatest size over `limit`.
+
+    Floats that go into a cache of `i8` or `f8E4M3FN` are quantised, in f32:
+
+    ```text
+    limit  = 127 for i8, 448 for f8E4M3FN
+    stored = x / scale, cut to -limit and limit, and rounded to nearest even
+    ```
+
+    Without either clause the scale is 1. A scale that is zero or not finite stores zeros. An x that
+    is not finite is stored as NaN, or in `i8` as zero beside a computed scale that is not finite, so
+    that attention reads NaN.
+
+    - (one-kind) The operands are all tensors or all memrefs, and results have their pools' types.
+    - (element-type) Tokens and cache have one element type, unless only the cache's has 8 bits.
+    - (scales) Only an op that quantises has `scale` or `scales_into`, and not both.
     - (layout-rank) Each has the axes of its layout, which is packed just if `starts` is given.
-    - (same-size) They agree on heads and width, and the tables on the batch size.
+    - (same-size) They agree on heads, width and pages, and the tables on the batch size.
     - (tables) At run time, `n <= lengths[b]`, the tables keep within tokens, table and pool, and no
       two tokens go to one slot.
+    - (finite) At run time, tokens that go into `i8` without `scales_into` are finite.
 
     ```mlir
     !new = tensor<3x1x2x64xf16>
-    !pool = tensor<100x16x2x64xf16>
-    func.func @step(%k: !new, %pool: !pool, %table: tensor<3x20xi32>,
-                    %lengths: tensor<3xi32>) -> !pool {
-      %grown = flash.cache_append %k, %pool layout<bshd>
-          pages(%table : tensor<3x20xi32>, lengths %lengths : tensor<3xi32>) : !new, !pool -> !pool
-      return %grown : !pool
+    !pool = tensor<100x16x2x64xi8>
+    !scales = tensor<100x2x16xf32>
+    func.func @step(%k: !new, %pool: !pool, %scales: !scales, %table: tensor<3x20xi32>,
+                    %lengths: tensor<3xi32>) -> (!pool, !scales) {
+      %grown:2 = flash.cache_append %k, %pool layout<bshd> scales_into(%scales : !scales)
+          pages(%table : tensor<3x20xi32>, lengths %lengths : tensor<3xi32>)
+          : !new, !pool -> !pool, !scales
+      return %grown#0, %grown#1 : !pool, !scales
     }
     ```
   }];
-  let arguments = (ins Flash_Array<Flash_Floats, [3, 4]>:$tokens,
-                       Flash_Array<Flash_Floats, [4]>:$cache,
+  // Stored IR has no segment sizes for this op, so its optional operands are told apart by type.
+  let arguments = (ins Flash_Array<Flash_CacheElements, [3, 4]>:$tokens,
+                       Flash_Array<Flash_CacheElements, [4]>:$cache,
                        Flash_Array<Flash_Integers, [2]>:$page_table,
                        Flash_Array<Flash_Integers, [1]>:$lengths,
-                       Optional<Flash_Array<Flash_Integers, [1]>>:$starts,
+                       Variadic<AnyTypeOf<[Flash_Array<Flash_Integers, [1]>,
+                                           Flash_Array<[F32], [1, 3]>]>>:$clauses,
                        Flash_LayoutAttr:$layout);
-  let results = (outs Optional<AnyRankedTensor>:$result);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
   let assemblyFormat = [{
-    $tokens `,` $cache `layout` `` $layout (`starts` `(` $starts^ `:` type($starts) `)`)?
+    $tokens `,` $cache `layout` `` $layout `` custom<Clauses>($clauses, type($clauses))
     `pages` `(` $page_table `:` type($page_table) `,` `lengths` $lengths `:` type($lengths) `)`
-    attr-dict `:` type($tokens) `,` type($cache) (`->` type($result)^)?
+    attr-dict `:` type($tokens) `,` type($cache) (`->` type($results)^)?
   }];
+  // `starts` may be null. `scale` is the operand of either clause, by its rank.
+  let builders = [OpBuilder<(ins "::mlir::Value":$tokens, "::mlir::Value":$cache,
+                                 "::mlir::Value":$pageTable, "::mlir::Value":$lengths,
+                                 "::mlir::Value":$starts, "Layout":$tokenLayout,
+                                 "Layout":$cacheLayout, CArg<"::mlir::Value", "{}">:$scale)>];
   let extraClassDeclaration = [{
-    MutableOperandRange getDpsInitsMutable() { return getCacheMutable(); }
+    /// The operands of `starts`, `scale` and `scales_into`, or null.
+    ::mlir::Value getStarts();
+    ::mlir::Value getScale();
+    ::mlir::Value getScales();
+
+    /// The cache and perhaps the scales, in the order of the results.
+    ::llvm::SmallVector<::mlir::OpOperand *, 2> getPools();
+
+    bool quantizes() {
+      return getTokens().getType().getElementType() != getCache().getType().getElementType();
+    }
     Layout getTokenLayout() { return getLayout().getValue().query; }
     Layout getCacheLayout() { return getLayout().getValue().key; }
   }];

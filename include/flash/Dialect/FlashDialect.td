@@ -26,6 +26,7 @@ class Flash_Op<string mnemonic, list<Trait> traits = []> : Op<Flash_Dialect, mne
 //===----------------------------------------------------------------------===//
 
 defvar Flash_Floats = [F32, F16, BF16];
+defvar Flash_CacheElements = !listconcat(Flash_Floats, [I8, F8E4M3FN]);
 defvar Flash_Integers = [I32, I64];
 
 class Flash_Array<list<Type> elements, list<int> ranks> :

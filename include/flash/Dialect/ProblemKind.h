@@ -1,4 +1,4 @@
-// Attention or its gradient in the terms of the runtime's table of kernels.
+// Flash ops in the runtime's terms.
 #ifndef FLASH_DIALECT_PROBLEMKIND_H
 #define FLASH_DIALECT_PROBLEMKIND_H
 
@@ -14,6 +14,10 @@ flashrt_dtype getDtype(Type element);
 /// such a width is too large is found at run time.
 flashrt::ProblemKind getProblemKind(const AttentionCall &call);
 flashrt::ProblemKind getProblemKind(Operation *op);
+
+/// The size of the elements of flash.pad or flash.unpad; nothing if the runtime cannot move tokens
+/// of their type or rank.
+std::optional<int64_t> findMovedBytes(Operation *op);
 
 } // namespace mlir::flash
 

@@ -11,6 +11,9 @@ namespace mlir::flash {
 /// (same-size), (covers-bound), (head-groups) and (first-head), where dynamic. Reads no buffer.
 void emitSizeChecks(Emitter &emit, Operation *op);
 
+/// (same-size) of an append.
+void emitAppendSizeChecks(Emitter &emit, CacheAppendOp op);
+
 /// (tables), for code that does not reach the runtime, which checks them itself.
 void emitTableChecks(Emitter &emit, Operation *op);
 

@@ -9,6 +9,7 @@
 #include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/AttentionShape.h"
 #include "flash/Dialect/Marks.h"
+#include "flash/Dialect/RunTimeChecks.h"
 #include "flash/Transforms/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -94,6 +95,37 @@ static bool canSlice(FuncOp function, Value tensor, int64_t dim) {
   return isStatic && llvm::any_of(llvm::seq(function.getNumResults()), [&](unsigned number) {
            return function.getResultAttr(number, kSequenceAxisAttrName) != nullptr;
          });
+}
+
+/// The gradient op takes no 8-bit keys, so such attention gets dequantised copies.
+static void widenKeys(AttentionOpInterface op) {
+  AttentionCall call(op);
+  if (!call.isQuantized() || call.hasBufferSemantics() || call.operands.pageTable)
+    return;
+  IRRewriter rewriter(op);
+  Emitter emit(rewriter, op);
+  emitSizeChecks(emit, op);
+  const Type wide = getElementTypeOrSelf(call.operands.query);
+  for (auto [name, scaleName] : {std::pair("key", "key_scale"), {"value", "value_scale"}}) {
+    const View &rows = *call.shape.find(name), *scales = call.shape.find(scaleName);
+    const Access whole = Access::identity(emit.convertAll(rows.value, emit.getF32Type()));
+    Value scaled = whole.tensor;
+    if (scales) {
+      Access factors{std::exchange(call[*scales], nullptr), {}};
+      for (auto [own, theirs] : llvm::zip(scales->axes, rows.axes))
+        if (own.dim != Layout::kAbsent)
+          factors.loops.push_back(scales->broadcasts(own) ? Access::kBroadcast : theirs.dim);
+      const Value room =
+          emit.empty(tensor::getMixedSizes(emit, op.getLoc(), scaled), emit.getF32Type());
+      scaled = emit.generic({whole, factors}, Access::identity(room),
+                            [&](ValueRange in) { return emit.mul(in[0], in[1]); });
+    }
+    call[rows] = emit.convertAll(scaled, wide);
+  }
+  Operation *widened = call.rebuild(emit);
+  for (auto [old, result] : llvm::zip_equal(op->getResults(), widened->getResults()))
+    result.setType(old.getType());
+  rewriter.replaceOp(op, widened);
 }
 
 /// Makes each attention in the function's own block return its lse, and lists what to save.
@@ -210,6 +242,7 @@ private:
              << "cannot differentiate @" << function.getName() << ": its body must be one block";
     SmallVector<OwningOpRef<FuncOp>, 2> made;
     FuncOp forward = *made.emplace_back(function.clone());
+    llvm::for_each(llvm::to_vector(forward.getOps<AttentionOpInterface>()), widenKeys);
     SmallVector<Marked> saved = exposeResults(forward);
     if (!save)
       saved.clear();

@@ -3,13 +3,13 @@
 
 #include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/AttentionShape.h"
+#include "flash/Dialect/DataOps.h"
 #include "flash/Dialect/Emitter.h"
 #include "flash/Dialect/Marks.h"
 #include "flash/Transforms/Passes.h"
 
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/IR/TypeUtilities.h"
-#include "mlir/Interfaces/DestinationStyleOpInterface.h"
 
 namespace mlir::flash {
 #define GEN_PASS_DEF_ADDDESTINATIONSPASS
@@ -26,8 +26,8 @@ OpOperand *flash::getDestination(OpResult result) {
                                              getTableResults(gradient).size()];
   if (auto attention = dyn_cast<AttentionCallOpInterface>(result.getOwner()))
     return attention.findOperand(*getResultRow(result));
-  if (auto writer = dyn_cast<DestinationStyleOpInterface>(result.getOwner()))
-    return writer.getTiedOpOperand(result);
+  if (auto append = dyn_cast<CacheAppendOp>(result.getOwner()))
+    return append.getPools()[result.getResultNumber()];
   return nullptr;
 }
 

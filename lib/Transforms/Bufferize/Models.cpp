@@ -4,6 +4,7 @@
 #include "flash/Dialect/AttentionShape.h"
 #include "flash/Dialect/DataOps.h"
 #include "flash/Dialect/Emitter.h"
+#include "flash/Dialect/ProblemKind.h"
 #include "flash/Transforms/Passes.h"
 
 #include "mlir/Dialect/Bufferization/IR/BufferizableOpInterface.h"
@@ -109,6 +110,31 @@ struct DecomposingModel : BaseModel<DecomposingModel<OpTy>, OpTy> {
   }
 };
 
+/// flash.unpad and flash.pad, into a new buffer. What the runtime cannot move is decomposed.
+template <typename OpTy>
+struct PaddingModel : BaseModel<PaddingModel<OpTy>, OpTy> {
+  LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                          const BufferizationOptions &options, BufferizationState &state) const {
+    if (!findMovedBytes(op))
+      return decompose(rewriter, op);
+    const OpResult result = op->getOpResult(0);
+    const auto type = bufferization::getBufferType(result, options, state);
+    const auto sizes = reifyShapeOfResult(rewriter, op, 0);
+    const FailureOr<Value> source = getBuffer(rewriter, op->getOperand(0), options, state);
+    const FailureOr<Value> table = getBuffer(rewriter, op->getOperand(1), options, state);
+    if (failed(type) || failed(sizes) || failed(source) || failed(table))
+      return failure();
+    const FailureOr<Value> buffer = options.createAlloc(
+        rewriter, op->getLoc(), cast<MemRefType>(*type), decomposeMixedValues(*sizes).second);
+    if (failed(buffer))
+      return failure();
+    OpTy::create(rewriter, op->getLoc(), Type(), *source, *table, *buffer,
+                 cast<OpTy>(op).getAxesAttr());
+    replaceOpWithBufferizedValues(rewriter, op, *buffer);
+    return success();
+  }
+};
+
 /// A single head becomes a read-only view of stride 0.
 struct RepeatKvModel : BaseModel<RepeatKvModel, RepeatKvOp> {
   static bool isView(Operation *op) { return cast<RepeatKvOp>(op).hasSingleHead(); }
@@ -171,7 +197,8 @@ void flash::registerBufferizationModels(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, FlashDialect *) {
     attach<InPlaceModel, AttentionOp, VarlenAttentionOp, PagedAttentionOp, AttentionGradOp,
            CacheAppendOp>(context);
-    attach<DecomposingModel, IndexTokensOp, UnpadOp, PadOp, MergeOp>(context);
+    attach<PaddingModel, UnpadOp, PadOp>(context);
+    attach<DecomposingModel, IndexTokensOp, MergeOp>(context);
     RepeatKvOp::attachInterface<RepeatKvModel>(*context);
     Emitter::loadDialects(context);
   });

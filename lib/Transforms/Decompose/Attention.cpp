@@ -86,7 +86,7 @@ Value Decomposition::densify(StringRef name) {
   const Access dense = whole(emit.empty(denseSizes, emit.getF32Type()));
 
   const OpFoldResult heads = size(Extent::QueryHeads), ownHeads = size(view.axes[1].extent);
-  if (!starts && !pageTable && (isQuery || heads == ownHeads))
+  if (!starts && !pageTable && (isQuery || heads == ownHeads) && !view.mayBroadcast)
     return emit.generic({{view.value, inDimOrder<int>(view, dense.loops)}}, dense,
                         [&](ValueRange in) { return emit.toF32(in[0]); });
 
@@ -104,13 +104,25 @@ Value Decomposition::densify(StringRef name) {
         outer = emit.loadIndex(pageTable, {b, emit.div(position, pageSize)});
         token = emit.rem(position, pageSize);
       }
-      return emit.toF32(emit.load(view.value, inDimOrder<Value>(view, {outer, head, token, d})));
+      SmallVector<Value> indices = {outer, head, token, d};
+      for (auto [axis, index] : llvm::zip(view.axes, indices))
+        index = view.broadcasts(axis) ? emit.index(0) : index;
+      return emit.toF32(emit.load(view.value, inDimOrder<Value>(view, indices)));
     };
     if (!starts && !pageTable)
       return read();
     const Value exists = emit.less(position, isQuery ? queryCount(b) : keyCount(b));
     return emit.ifElse(exists, read, emit.f32(0));
   });
+}
+
+/// The keys or the values, times their scales if they have any.
+Value Decomposition::dequantize(StringRef name, StringRef scaleName) {
+  const Value rows = densify(name);
+  if (!shape.find(scaleName))
+    return rows;
+  return emit.generic({whole(densify(scaleName))}, whole(rows),
+                      [&](ValueRange in) { return emit.mul(in[0], in[1]); });
 }
 
 /// An axis that is longer than its bound is cut to it.
@@ -166,7 +178,7 @@ Value Decomposition::dropoutFactors(Value peaks) {
 Decomposition::Softmax Decomposition::softmax() {
   using enum Extent;
   const Value zero = emit.f32(0), minusInfinity = emit.minusInfinity();
-  Softmax rows{.queries = densify("query"), .keys = densify("key")};
+  Softmax rows{.queries = densify("query"), .keys = dequantize("key", "key_scale")};
   rows.dots = dotRows(rows.queries, rows.keys);
   rows.visibleScores = computeScores(rows.dots, Scores::Visible);
   const Value scores =
@@ -324,7 +336,7 @@ SmallVector<Value> Decomposition::forward(AttentionOpInterface attention) {
   const Value zero = emit.f32(0), minusInfinity = emit.minusInfinity();
   const Softmax rows = softmax();
   const Value kept = applyDropout(rows, rows.weights);
-  const Value sums = sumRows(J, kept, rows.counted, densify("value"), ValueWidth);
+  const Value sums = sumRows(J, kept, rows.counted, dequantize("value", "value_scale"), ValueWidth);
   const Value output =
       map({Queries, ValueWidth}, {whole(sums), whole(rows.masses), rows.sinks}, [&](ValueRange in) {
         const Value empty = emptyRow(in[2]);

@@ -58,6 +58,7 @@ private:
   Value flags(ArrayRef<Access> inputs, function_ref<Value(ValueRange)> body);
 
   Value densify(StringRef name);
+  Value dequantize(StringRef name, StringRef scaleName);
   Access accessOptional(const View &view);
   Value writeResult(OpResult result, Value dense);
 

@@ -1,7 +1,7 @@
 //   for each sequence b, and each i of its n new tokens:
 //     j = lengths[b] - n + i
-//     cache[table[b, j / P], :, j % P, :] = tokens[b, :, i, :]
-#include "flash/Transforms/CacheAppend.h"
+//     cache[table[b, j / P], :, j % P, :] = tokens[b, :, i, :], quantised if need be
+#include "CacheAppend.h"
 
 #include "flash/Dialect/RunTimeChecks.h"
 
@@ -24,11 +24,9 @@ public:
         pageSize(emit.dim(op.getCache(), to.sequence)),
         capacity(emit.mul(emit.dim(op.getPageTable(), 1), pageSize)) {}
 
-  void checkSizes();
   void checkTables();
   void checkSlotsDiffer();
-  Value writeTensor();
-  void writeBuffer();
+  Emitter::Carried write();
 
 private:
   Value count(Value b) { return op.getStarts() ? emitCount(emit, op.getStarts(), b) : tokenCount; }
@@ -46,10 +44,12 @@ private:
     return {emit.loadIndex(op.getPageTable(), {b, emit.div(j, pageSize)}), emit.rem(j, pageSize)};
   }
 
-  /// Emits a loop over a token's elements that carries `state`. The body gets an element and its
-  /// indices in the cache.
-  Emitter::Carried copy(Place source, Place target, ValueRange state,
-                        function_ref<Emitter::Carried(Value, ValueRange, ValueRange)> body);
+  /// Writes one head of a token into the pools.
+  Emitter::Carried writeRow(Place source, Place target, Value head, ValueRange pools);
+  Value quantize(Value element, Value scale);
+
+  Type getStoredType() { return op.getCache().getType().getElementType(); }
+  float getLimit() { return isa<IntegerType>(getStoredType()) ? 127 : 448; }
 
   Emitter &emit;
   CacheAppendOp op;
@@ -67,17 +67,6 @@ static SmallVector<Value, 4> getIndices(Layout layout, Place place, Value head, 
   indices[layout.sequence] = place.inner;
   indices[layout.width] = d;
   return indices;
-}
-
-void Append::checkSizes() {
-  const Value tokens = op.getTokens(), cache = op.getCache();
-  for (auto [own, other] : {std::pair(from.head, to.head), std::pair(from.width, to.width)})
-    emit.require(emit.equal(emit.dim(tokens, own), emit.dim(cache, other)),
-                 "tokens and cache differ in head count or width");
-  const Value sequences = op.getStarts() ? emit.sub(emit.dim(op.getStarts(), 0), emit.index(1))
-                                         : emit.dim(tokens, from.batch);
-  for (Value other : {sequences, emit.dim(op.getPageTable(), 0)})
-    emit.require(emit.equal(batch, other), "tokens, page_table and lengths differ in batch size");
 }
 
 void Append::checkTables() {
@@ -105,24 +94,13 @@ void Append::checkSlotsDiffer() {
   };
   auto signatureOf = [&](Value b, Value i) { return emit.add(emit.mul(b, tokenCount), i); };
 
-  Value signatures;
-  if (op.getResult()) {
-    const Value blank = emit.empty(getAsOpFoldResult(size), emit.getIndexType());
-    signatures = emit.fold(batch, blank, [&](Value b, ValueRange outer) {
-      return emit.fold(count(b), outer, [&](Value i, ValueRange inner) -> Emitter::Carried {
-        const Value slot = slotOf(b, i);
-        return {tensor::InsertOp::create(emit, signatureOf(b, i), inner[0], slot)};
-      });
-    })[0];
-  } else {
-    signatures = memref::AllocOp::create(emit, getAsOpFoldResult(size), emit.getIndexType());
-    emit.forEach(batch, [&](Value b) {
-      emit.forEach(count(b), [&](Value i) {
-        const Value slot = slotOf(b, i);
-        memref::StoreOp::create(emit, signatureOf(b, i), signatures, slot);
-      });
+  const Value blank = emit.empty(getAsOpFoldResult(size), emit.getIndexType());
+  const Value signatures = emit.fold(batch, blank, [&](Value b, ValueRange outer) {
+    return emit.fold(count(b), outer, [&](Value i, ValueRange inner) -> Emitter::Carried {
+      const Value slot = slotOf(b, i);
+      return {tensor::InsertOp::create(emit, signatureOf(b, i), inner[0], slot)};
     });
-  }
+  })[0];
   emit.forEachSequence(batch, [&](Value b) {
     emit.forEach(count(b), [&](Value i) {
       const Value found = emit.load(signatures, slotOf(b, i));
@@ -130,67 +108,64 @@ void Append::checkSlotsDiffer() {
                    "page_table sends two new tokens to one slot");
     });
   });
-  if (!op.getResult())
-    memref::DeallocOp::create(emit, signatures);
 }
 
-Emitter::Carried Append::copy(Place source, Place target, ValueRange state,
-                              function_ref<Emitter::Carried(Value, ValueRange, ValueRange)> body) {
-  const Value tokens = op.getTokens();
-  return emit.fold(emit.dim(tokens, from.head), state, [&](Value head, ValueRange outer) {
-    return emit.fold(emit.dim(tokens, from.width), outer, [&](Value d, ValueRange inner) {
-      return body(emit.load(tokens, getIndices(from, source, head, d)),
-                  getIndices(to, target, head, d), inner);
+Value Append::quantize(Value element, Value scale) {
+  const Value x = emit.toF32(element), zero = emit.f32(0), isFinite = emit.isFinite(x);
+  const Value cut =
+      emit.max(emit.min(emit.div(x, scale), emit.f32(getLimit())), emit.f32(-getLimit()));
+  const Value divides = emit.all({emit.isFinite(scale), emit.negate(emit.equal(scale, zero))});
+  const Value ratio = emit.select(divides, cut, zero);
+  if (isa<FloatType>(getStoredType()))
+    return emit.convert(emit.select(isFinite, ratio, emit.nan()), getStoredType());
+  if (!op.getScales())
+    emit.require(isFinite,
+                 "a token is not finite, which i8 holds only with a scale for each token");
+  return emit.convert(math::RoundEvenOp::create(emit, ratio), getStoredType());
+}
+
+Emitter::Carried Append::writeRow(Place source, Place target, Value head, ValueRange pools) {
+  const Value width = emit.dim(op.getTokens(), from.width);
+  const auto read = [&](Value d) {
+    return emit.load(op.getTokens(), getIndices(from, source, head, d));
+  };
+  Emitter::Carried written(pools);
+  Value scale = emit.f32(1);
+  if (const Value given = op.getScale()) {
+    const bool broadcasts = cast<ShapedType>(given.getType()).getDimSize(0) == 1;
+    scale = emit.load(given, broadcasts ? emit.index(0) : head);
+  } else if (op.getScales()) {
+    const Value greatest = emit.fold(width, emit.f32(0), [&](Value d, ValueRange before) {
+      return Emitter::Carried{emit.max(before[0], math::AbsFOp::create(emit, emit.toF32(read(d))))};
+    })[0];
+    scale = emit.div(greatest, emit.f32(getLimit()));
+    written[1] = tensor::InsertOp::create(emit, scale, pools[1],
+                                          ValueRange{target.outer, head, target.inner});
+  }
+  written[0] = emit.fold(width, pools[0], [&](Value d, ValueRange cache) -> Emitter::Carried {
+    const Value element = op.quantizes() ? quantize(read(d), scale) : read(d);
+    return {tensor::InsertOp::create(emit, element, cache[0], getIndices(to, target, head, d))};
+  })[0];
+  return written;
+}
+
+Emitter::Carried Append::write() {
+  const auto initial = llvm::map_to_vector(op.getPools(), std::mem_fn(&OpOperand::get));
+  const Value heads = emit.dim(op.getTokens(), from.head);
+  return emit.fold(batch, initial, [&](Value b, ValueRange outer) {
+    return emit.fold(count(b), outer, [&](Value i, ValueRange inner) {
+      const Place origin = source(b, i), slot = target(b, position(b, i));
+      return emit.fold(heads, inner, [&](Value head, ValueRange pools) {
+        return writeRow(origin, slot, head, pools);
+      });
     });
   });
 }
 
-Value Append::writeTensor() {
-  auto insert = [&](Value element, ValueRange indices, ValueRange cache) -> Emitter::Carried {
-    return {tensor::InsertOp::create(emit, element, cache[0], indices)};
-  };
-  return emit.fold(batch, op.getCache(), [&](Value b, ValueRange outer) {
-    return emit.fold(count(b), outer, [&](Value i, ValueRange cache) {
-      const Place origin = source(b, i);
-      return copy(origin, target(b, position(b, i)), cache, insert);
-    });
-  })[0];
-}
-
-void Append::writeBuffer() {
-  auto store = [&](Value element, ValueRange indices, ValueRange) -> Emitter::Carried {
-    memref::StoreOp::create(emit, element, op.getCache(), indices);
-    return {};
-  };
-  auto enterIf = [&](Value condition) {
-    emit.setInsertionPointToStart(scf::IfOp::create(emit, condition).thenBlock());
-  };
-  const Value zero = emit.index(0), one = emit.index(1);
-  auto buildSequence = [&](OpBuilder &, Location, ValueRange indices) {
-    const Value b = indices[0];
-    const Value n = emit.min(count(b), tokenCount);
-    emit.forEach(n, [&](Value i) {
-      const OpBuilder::InsertionGuard guard(emit);
-      const Place origin = source(b, i);
-      const Value j = position(b, i);
-      enterIf(emit.all({emit.within(origin.inner, tokenCount), emit.within(j, capacity)}));
-      const Place slot = target(b, j);
-      enterIf(emit.within(slot.outer, pageCount));
-      copy(origin, slot, {}, store);
-    });
-  };
-  scf::ParallelOp::create(emit, zero, batch, one, buildSequence);
-}
-
-Value flash::emitCacheAppend(Emitter &emit, CacheAppendOp op, bool checkTables) {
+Emitter::Carried flash::emitCacheAppend(Emitter &emit, CacheAppendOp op) {
+  emitAppendSizeChecks(emit, op);
   Append append(emit, op);
-  append.checkSizes();
-  if (checkTables) {
-    append.checkTables();
-    append.checkSlotsDiffer();
-  }
-  if (op.getResult())
-    return append.writeTensor();
-  append.writeBuffer();
-  return nullptr;
+  append.checkTables();
+  append.checkSlotsDiffer();
+  return append.write();
 }

@@ -1,10 +1,10 @@
 // --flash-decompose, and the decompositions of the data movement ops.
 #include "Attention.h"
+#include "CacheAppend.h"
 #include "Merge.h"
 #include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/DataOps.h"
 #include "flash/Dialect/RunTimeChecks.h"
-#include "flash/Transforms/CacheAppend.h"
 #include "flash/Transforms/Passes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -102,7 +102,7 @@ static SmallVector<Value> emitResults(Emitter &emit, RepeatKvOp op) {
 static SmallVector<Value> emitResults(Emitter &emit, MergeOp op) { return emitMerge(emit, op); }
 
 static SmallVector<Value> emitResults(Emitter &emit, CacheAppendOp op) {
-  return {emitCacheAppend(emit, op, /*checkTables=*/true)};
+  return emitCacheAppend(emit, op);
 }
 
 /// Inserts before the op.
@@ -132,7 +132,7 @@ LogicalResult flash::decompose(RewriterBase &rewriter, Operation *op) {
 static bool needsNoCopy(Operation *op) {
   if (auto repeat = dyn_cast<RepeatKvOp>(op))
     return repeat.hasSingleHead() && llvm::all_of(op->getUsers(), isAttentionCall);
-  return isAttentionCall(op) || isa<CacheAppendOp>(op);
+  return isAttentionCall(op) || isa<CacheAppendOp>(op) || op->getNumResults() == 0;
 }
 
 namespace {

@@ -14,9 +14,10 @@ static constexpr auto whole = Access::identity;
 
 // Like a kernel, the decomposition lists what it has, so that it cannot ignore a new operand.
 static constexpr flashrt::Features kFeatures = {
-    Feature::RuntimeScale,  Feature::Alibi,    Feature::Bias,  Feature::Sinks,   Feature::Offsets,
-    Feature::Padding,       Feature::Segments, Feature::Mask,  Feature::Dropout, Feature::Lse,
-    Feature::Probabilities, Feature::Packed,   Feature::Paged, Feature::Backward};
+    Feature::RuntimeScale, Feature::Alibi,    Feature::Bias,          Feature::Sinks,
+    Feature::Offsets,      Feature::Padding,  Feature::Segments,      Feature::Mask,
+    Feature::Dropout,      Feature::Lse,      Feature::Probabilities, Feature::Packed,
+    Feature::Paged,        Feature::Backward, Feature::QuantizedCache};
 static_assert(std::ranges::all_of(flashrt::operand::rows,
                                   [](const OperandRow &row) {
                                     return !row.feature || kFeatures.contains(*row.feature);

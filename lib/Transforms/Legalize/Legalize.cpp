@@ -56,7 +56,8 @@ struct Planner {
   bool isLacking(Operation *op, Feature feature) const {
     const ProblemKind kind = getProblemKind(op);
     const auto fitsWith = [&](flashrt::Features features) {
-      return findObstacle({kind.dtype, kind.keyWidth, kind.valueWidth, features}, canPadWidths(op))
+      return findObstacle({kind.dtype, kind.keyWidth, kind.valueWidth, features, kind.valuesInKeys},
+                          canPadWidths(op))
           .empty();
     };
     return kind.features.contains(feature) && fitsWith({}) &&

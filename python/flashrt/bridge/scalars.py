@@ -9,6 +9,7 @@ Number: TypeAlias = bool | int | float
 FLOATS = {"f16": 16, "bf16": 16, "f32": 32, "f64": 64}
 INTEGERS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64}
 ORDINARY = FLOATS | INTEGERS  # Any other type is only passed between opaque calls.
+FLOAT8 = "f8E4M3FN"  # But this one is also widened to a float, as a quantised cache is.
 
 _INFINITY = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0xFF << 23, "f64": 0x7FF << 52}
 
@@ -110,6 +111,8 @@ class Body:
 def _cast(source: str, target: str) -> str:
     if "index" in (source, target):
         return "index_cast"
+    if source == FLOAT8:
+        return "extf"
     widens = ORDINARY[source] < ORDINARY[target]
     if source in FLOATS:
         return "fptosi" if target in INTEGERS else "extf" if widens else "truncf"

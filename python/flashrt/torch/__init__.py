@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor
 from .. import _settings
 from .._operands import INPUTS, OPERANDS
 from .._options import Options, arguments, is_tensor
-from . import _autocast, _autograd, _kernels, _vmap  # noqa: F401
+from . import _autocast, _autograd, _kernels, _quantized, _vmap  # noqa: F401
 
 if TYPE_CHECKING:
     from ..bridge.report import Report
@@ -80,6 +80,14 @@ def attention_with_lse(
     if given.get("dropout") and "dropout_seed" not in given:
         given["dropout_seed"] = torch.randint(2**62, (2,), device=query.device)
 
+    if (
+        key.dtype in _quantized.DTYPES
+        and torch.is_grad_enabled()
+        and any(given[name].requires_grad for name in given if name in OPERANDS)
+    ):
+        for name in ("key", "value"):  # The backward kernels take no 8-bit rows.
+            scale = given.pop(f"{name}_scale", None)
+            given[name] = _quantized.dequantize(given[name], scale, query.dtype)
     results = torch.ops.flashrt.attention.default(**given)
     if probabilities is not None:
         _store_probabilities(probabilities, given)

@@ -12,7 +12,7 @@ def _register(operator: Operator, device: str, key: torch.DispatchKey) -> None:
     """torch.library.register_autocast fixes one type, and would round biases and sinks to it too."""
 
     def cast(tensor: torch.Tensor) -> torch.Tensor:
-        eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+        eligible = tensor.is_floating_point() and tensor.itemsize in (2, 4)
         return tensor.to(torch.get_autocast_dtype(device)) if eligible else tensor
 
     def rule(*args: Any, **kwargs: Any) -> Any:

@@ -22,7 +22,7 @@ FLASHRT_DEVICE float warpMaxOrNan(float x) {
 FLASHRT_DEVICE float normOf(const Arguments &args, const flashrt_view &view, const char *row) {
   const int width = row ? int(args.problem.key_width) : 0;
   float sum = 0x1p-100F; // More than all the squares that underflow.
-  withFormat(view.dtype, [&](auto format) {
+  withCacheFormat(view.dtype, [&](auto format) {
     const auto add = [&](float element) { sum += element * element; };
     if (sizeof(typename decltype(format)::Bits) == 2 && args.rowsAreAligned) {
 #pragma unroll 1
@@ -76,7 +76,8 @@ FLASHRT_DEVICE float greatestKeyNorm(const WorkItem &work, KeySpan keys) {
     const int page = source.pageOf(args.keyLayout, key, keys.end);
     const bool counts = key < keys.end && hideable.has(key);
     const char *row = counts ? source.keys(args.keyLayout).at(key, page) : nullptr;
-    greatest = maxOrNan(greatest, normOf(args, args.problem.key, row));
+    const float scale = counts ? scaleOfRow(work, args.problem.key_scale, key, page) : 1;
+    greatest = maxOrNan(greatest, fabsf(scale) * normOf(args, args.problem.key, row));
   }
   greatest = warpMaxOrNan(greatest);
 

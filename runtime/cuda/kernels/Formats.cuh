@@ -34,6 +34,38 @@ FLASHRT_DEVICE void withFormat(flashrt_dtype dtype, Visit visit) {
     __builtin_unreachable(); // Or what `visit` sets would count as live through a whole loop.
 }
 
+struct Int8Format {
+  using Bits = int8_t;
+  static FLASHRT_DEVICE float widen(int8_t bits) { return bits; }
+};
+
+/// Two f8E4M3FN, in the upper bytes of a word's halves, as two f16 that are kFloat8Unit times too
+/// small. One bit down, exponent and fraction are those of such an f16, subnormals included. Adding
+/// 1 to the fraction carries into the exponent's top bit just for NaN.
+FLASHRT_DEVICE uint32_t float8AsHalves(uint32_t word) {
+  const uint32_t sizes = (word & 0x7f007f00) >> 1;
+  return word & 0x80008000 | sizes | sizes + 0x00800080 & 0x40004000;
+}
+constexpr float kFloat8Unit = 256;
+
+struct Float8Format {
+  using Bits = uint8_t;
+  static FLASHRT_DEVICE float widen(uint8_t bits) {
+    return kFloat8Unit * widenOne<Element::f16>(float8AsHalves(bits << 8));
+  }
+};
+
+/// withFormat() for keys and values, which may have 8 bits.
+template <class Visit>
+FLASHRT_DEVICE void withCacheFormat(flashrt_dtype dtype, Visit visit) {
+  if (dtype == FLASHRT_I8)
+    visit(Int8Format{});
+  else if (dtype == FLASHRT_F8E4M3FN)
+    visit(Float8Format{});
+  else
+    withFormat(dtype, visit);
+}
+
 /// The element that lies `offset` elements past `base`, in memory that no kernel is writing.
 template <class Format>
 FLASHRT_DEVICE float loadReal(Format, const void *base, int64_t offset) {

@@ -6,7 +6,9 @@
 //                                    of V; the whole block calls it;
 //   accumulate(sums, weights)        adds weights . V;
 //   store(sums, target)              writes the warp's row l where lane l says, unless that is
-//   null.
+//                                    null.
+//
+// `kSlices` successive warps have the same rows and scores, and sums from their own firstColumn().
 #ifndef FLASHRT_CUDA_KERNELS_FORWARD_CUH
 #define FLASHRT_CUDA_KERNELS_FORWARD_CUH
 
@@ -54,7 +56,7 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
   WorkItem work(args, share.place);
   if (work.rows == 0)
     return;
-  const int firstRow = warpIndex() * kRows;
+  const int firstRow = warpIndex() / Engine::kSlices * kRows;
   Passes<kRows, Engine::kGeneral> passes(work, firstRow);
   if (passes.areNeedless(work))
     return;

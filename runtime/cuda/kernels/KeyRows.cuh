@@ -20,6 +20,18 @@ struct KeyRows {
   }
 };
 
+/// The scale of a key, or of its value, given its page as KeySource::pageOf() does; 1 without any.
+FLASHRT_DEVICE float scaleOfRow(const WorkItem &work, const flashrt_view &scales, int key,
+                                unsigned page) {
+  if (!scales.data)
+    return 1;
+  const KeyLayout &layout = work.args.keyLayout;
+  const Tokens &tokens = work.sequence.keys;
+  const int64_t outer = layout.paged ? min(page, layout.lastPage) : tokens.batch;
+  return __ldg(static_cast<const float *>(scales.data) +
+               offsetOf(scales, outer, work.kvHead(), tokens.first + layout.slotOf(key)));
+}
+
 struct KeySource {
   const char *keyOrigin;
   const char *valueOrigin;

@@ -10,6 +10,7 @@ namespace flashrt::cuda {
 class PlainEngine : public PlainWarp {
 public:
   static constexpr int kValueWidth = kWidth;
+  static constexpr int kSlices = 1;
   static constexpr bool kGeneral = true;
 
   using Sums = Fragment<kWarpRows, kValueWidth>;
@@ -27,13 +28,18 @@ public:
     const int key = laneKey(step.position());
     const int page = recall.source().pageOf(layout, key, work.keys.end);
     const bool gap = !work.reads(key);
-    const LaneRows keys{problem.key, recall.source().keys(layout).at(key, page)};
-    const LaneRows values{problem.value, recall.source().values(layout).at(key, page)};
+    const auto rowsOf = [&](const flashrt_view &view, KeyRows rows, const flashrt_view &scales) {
+      return CacheRows{LaneRows{view, rows.at(key, page)}.unless(gap),
+                       gap ? 0 : scaleOfRow(work, scales, key, page)};
+    };
+    const CacheRows keys = rowsOf(problem.key, recall.source().keys(layout), problem.key_scale);
+    const CacheRows values =
+        rowsOf(problem.value, recall.source().values(layout), problem.value_scale);
     const char *query = work.address(problem.query, work.row(firstRow + laneIndex()), bytes());
-    multiplyPieces(tile, {problem.query, query}, keys.unless(gap), problem.key_width,
+    multiplyPieces(tile, {problem.query, query}, keys, problem.key_width,
                    firstRow < work.rows && !hasQueries, active);
     hasQueries = problem.key_width <= kWidth;
-    replaceKeys(values.unless(gap), piece());
+    replaceKeys(values, piece());
   }
 
   FLASHRT_DEVICE void accumulate(Sums &sums, const Tile &weights) const {

@@ -30,6 +30,23 @@ struct LaneRows {
 
   /// The lane's row counts as zeros if it is `leftOut`.
   FLASHRT_DEVICE LaneRows unless(bool leftOut) const { return {view, leftOut ? nullptr : row}; }
+
+  template <class Visit>
+  FLASHRT_DEVICE void withFormat(Visit visit) const {
+    cuda::withFormat(view.dtype, visit);
+  }
+  static FLASHRT_DEVICE float scaleOf(int) { return 1; }
+};
+
+/// Rows of keys or values, which may have 8 bits and a scale.
+struct CacheRows : LaneRows {
+  float scale;
+
+  template <class Visit>
+  FLASHRT_DEVICE void withFormat(Visit visit) const {
+    withCacheFormat(view.dtype, visit);
+  }
+  FLASHRT_DEVICE float scaleOf(int lane) const { return fromLane(scale, lane); }
 };
 
 /// A warp's rows of a tile, or all of them.
@@ -44,8 +61,9 @@ struct PlainTile {
   FLASHRT_DEVICE PlainTile from(int index) const { return {row(index)}; }
 
   /// Null rows, and the rest of the last group, become zero.
-  FLASHRT_DEVICE void load(int rows, LaneRows source, Piece piece) const {
-    withFormat(source.view.dtype, [&](auto format) {
+  template <class Rows = LaneRows>
+  FLASHRT_DEVICE void load(int rows, Rows source, Piece piece) const {
+    source.withFormat([&](auto format) {
 #pragma unroll 1
       for (int group = 0; group < piece.count; group += Piece::kGroup) {
         const int column = group + laneIndex();
@@ -53,7 +71,9 @@ struct PlainTile {
 #pragma unroll 8
         for (int r = 0; r < rows; ++r) {
           const char *theirs = fromLane(source.row, r);
-          row(r)[column] = theirs && column < piece.count ? loadReal(format, theirs, offset) : 0;
+          const float scale = source.scaleOf(r);
+          row(r)[column] =
+              theirs && column < piece.count ? scale * loadReal(format, theirs, offset) : 0;
         }
       }
     });
@@ -161,7 +181,8 @@ protected:
 
   /// tile = rows . transpose(keys), a piece at a time. The whole block calls this. A warp that will
   /// not use its rows, or has them from the last call, passes false for `loadsRows`.
-  FLASHRT_DEVICE void multiplyPieces(Tile &tile, LaneRows rows, LaneRows keys, int width,
+  template <class Keys = LaneRows>
+  FLASHRT_DEVICE void multiplyPieces(Tile &tile, LaneRows rows, Keys keys, int width,
                                      bool loadsRows, bool active) const {
     tile = {};
 #pragma unroll 1
@@ -178,7 +199,8 @@ protected:
   }
 
   /// The whole block calls this.
-  FLASHRT_DEVICE void replaceKeys(LaneRows keys, Piece piece) const {
+  template <class Keys = LaneRows>
+  FLASHRT_DEVICE void replaceKeys(Keys keys, Piece piece) const {
     __syncthreads();
     ownKeys().load(kCopiedKeys, keys, piece);
     __syncthreads();

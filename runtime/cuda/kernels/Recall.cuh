@@ -16,11 +16,11 @@ static_assert(sizeof(Recalled) <= kControlBytes);
 
 /// Keeps the item in shared memory, `kOffset` bytes from its start. The whole block constructs and
 /// changes it, and both end with a barrier.
-template <int kOffset>
+template <int kOffset, int kKeyElementBytes = 2>
 class RecallFromShared {
 public:
   FLASHRT_DEVICE explicit RecallFromShared(const WorkItem &work) : args(work.args) {
-    const KeySource found = KeySource::of(work, 2);
+    const KeySource found = KeySource::of(work, kKeyElementBytes);
     if (threadIdx.x == 0)
       kept() = {work, found};
     __syncthreads();

@@ -1,22 +1,12 @@
 // The check of tables that lie on the card. It follows a call's other kernels, which stay in bounds
 // whatever the tables hold, and replaces what they made of a bad sequence by NaN.
+#include "Faults.cuh"
 #include "Formats.cuh"
-#include "TableArguments.h"
+#include "Tokens.cuh"
 
 #include <math_constants.h>
 
-__device__ flashrt::cuda::FaultRecord first_fault;
-
 namespace flashrt::cuda {
-
-FLASHRT_DEVICE void record(const TableFault &fault) {
-  if (atomicCAS(&first_fault.state, FaultRecord::kFree, FaultRecord::kClaimed) !=
-      FaultRecord::kFree)
-    return;
-  first_fault.fault = fault;
-  __threadfence();
-  atomicExch(&first_fault.state, FaultRecord::kWritten);
-}
 
 /// The tokens between two starts, whichever is first. If starts decrease, just these tokens have
 /// several owners, and no other token is lost to its own.

@@ -16,6 +16,7 @@ class TensorCoreEngine {
 
 public:
   static constexpr int kWarpRows = kTiling.rows / kTiling.warps;
+  static constexpr int kSlices = 1;
   static constexpr int kKeys = kTiling.keys;
   static constexpr int kValueWidth = kTiling.valueWidth;
   static constexpr bool kGeneral = kTiling.general;

@@ -4,6 +4,8 @@
 #ifndef FLASHRT_CUDA_KERNELS_TILINGS_H
 #define FLASHRT_CUDA_KERNELS_TILINGS_H
 
+#include "common/Problem.h"
+
 namespace flashrt::cuda {
 
 struct Tiling {
@@ -20,6 +22,12 @@ struct Tiling {
 
   /// What each thread has if one block takes all of a multiprocessor's registers.
   constexpr int allRegisters() const { return 65536 / (32 * warps) / 8 * 8; }
+
+  /// The shared memory of an 8-bit kernel's scales, and of a latent one's parts of the scores.
+  FLASHRT_HOST_DEVICE constexpr int scaleBytes() const { return 2 * keys * int(sizeof(float)); }
+  FLASHRT_HOST_DEVICE constexpr int partBytes() const {
+    return warps * 16 * keys * int(sizeof(float));
+  }
 };
 
 /// Up to here, the quick form of a cap is off by at most 2^-16, far less than a weight's rounding.
@@ -70,6 +78,24 @@ constexpr int kBackwardWarps = kPlainTiling.warps;
   X(turing_64,               64,  64,  64,  64,  4, true)         \
   X(turing_128,             128, 128,  64,  32,  4, true)         \
   X(turing_256,             256, 256,  64,  32,  4, true)
+
+// For keys and values of 8 bits. These are for decoding above all, so none is tall.
+#define FLASHRT_QUANTIZED_TILINGS(X)                              \
+  X(quantized_64,            64,  64,  64,  64,  4, true)         \
+  X(quantized_128,          128, 128,  64,  64,  4, true)         \
+  X(quantized_256,          256, 256, 128,  32,  8, true)
+
+#define FLASHRT_TURING_QUANTIZED_TILINGS(X)                       \
+  X(turing_quantized_128,   128, 128,  64,  32,  4, true)         \
+  X(turing_quantized_256,   256, 256,  32,  32,  2, true)
+
+// For values that lie in the keys. Several warps share each 16 rows.
+#define FLASHRT_LATENT_TILINGS(X)                                 \
+  X(latent_64,              576, 512,  64,  32,  8, true, 2)      \
+  X(latent_16,              576, 512,  16,  32,  4, true, 2)
+
+#define FLASHRT_TURING_LATENT_TILINGS(X)                          \
+  X(turing_latent,          576, 512,  16,  32,  4, true)
 
 // These fit the 99 KiB of shared memory that a block can have on every card from sm_80 on.
 #define FLASHRT_BACKWARD_TILINGS(X)                               \

@@ -74,6 +74,7 @@ enum class Feature {
   ScoreType,
   ScoreFunction,
   MaskFunction,
+  QuantizedCache, // Keys and values of 8 bits, and their scales.
 };
 
 // An enumerator without a name does not compile.
@@ -121,6 +122,7 @@ constexpr std::string_view nameOf(Feature feature) {
   case Feature::ScoreType: return "score-type";
   case Feature::ScoreFunction: return "score-function";
   case Feature::MaskFunction: return "mask-function";
+  case Feature::QuantizedCache: return "quantized-cache";
   }
   return {};
 }
@@ -148,14 +150,15 @@ constexpr auto namesOf() {
 
 inline constexpr auto targetNames = detail::namesOf<Target>();
 inline constexpr auto featureNames = detail::namesOf<Feature>();
-inline constexpr std::array<std::string_view, 6> dtypeNames = {"f32",  "f16", "bf16",
-                                                               "bool", "i32", "i64"};
+inline constexpr std::array<std::string_view, 8> dtypeNames = {"f32", "f16", "bf16", "bool",
+                                                               "i32", "i64", "i8",   "f8E4M3FN"};
 
 using Targets = EnumSet<Target>;
 using Features = EnumSet<Feature>;
 using Dtypes = EnumSet<flashrt_dtype>;
 
 inline constexpr Dtypes floatDtypes = {FLASHRT_F32, FLASHRT_F16, FLASHRT_BF16};
+inline constexpr Dtypes quantizedDtypes = {FLASHRT_I8, FLASHRT_F8E4M3FN};
 
 constexpr std::string_view dtypeName(flashrt_dtype dtype) {
   return size_t(dtype) < dtypeNames.size() ? dtypeNames[dtype] : "an unknown type";
@@ -190,6 +193,7 @@ struct Kernel {
   int64_t maxValueWidth;
   int64_t widthMultiple; // Of both widths.
   Features features;
+  bool needsValuesInKeys = false;
 };
 
 inline constexpr Dtypes halfDtypes = {FLASHRT_F16, FLASHRT_BF16};
@@ -210,7 +214,7 @@ inline constexpr Features cpuFeatures = {Feature::GroupedHeads,  Feature::Causal
                                          Feature::Dropout,       Feature::Probabilities,
                                          Feature::Backward,      Feature::EmptyRowsNan,
                                          Feature::ScoreType,     Feature::ScoreFunction,
-                                         Feature::MaskFunction};
+                                         Feature::MaskFunction,  Feature::QuantizedCache};
 inline constexpr Features turingFeatures = {Feature::GroupedHeads,  Feature::Causal,
                                             Feature::Window,        Feature::Offsets,
                                             Feature::RuntimeScale,  Feature::Cap,
@@ -222,9 +226,11 @@ inline constexpr Features turingFeatures = {Feature::GroupedHeads,  Feature::Cau
                                             Feature::Paged,         Feature::Atoms,
                                             Feature::Dropout,       Feature::Probabilities,
                                             Feature::EmptyRowsNan,  Feature::ScoreType,
-                                            Feature::ScoreFunction, Feature::MaskFunction};
+                                            Feature::ScoreFunction, Feature::MaskFunction,
+                                            Feature::QuantizedCache};
 inline constexpr Features ampereFeatures = turingFeatures.with({Feature::Backward});
 inline constexpr Features plainFeatures = turingFeatures.with({Feature::Backward});
+inline constexpr Features latentFeatures = turingFeatures.without({Feature::QuantizedCache});
 inline constexpr Features hopperFeatures = {
     Feature::GroupedHeads,  Feature::Causal,       Feature::Window,        Feature::Offsets,
     Feature::RuntimeScale,  Feature::Cap,          Feature::Sinks,         Feature::Lse,
@@ -242,22 +248,25 @@ inline constexpr Kernel kernels[] = {
     // Moving it above cuda_ampere makes it the default.
     {"cuda_hopper", {Target::Sm90}, halfDtypes, 256, 256, 8, hopperFeatures},
     {"cuda_turing", {Target::Sm75}, {FLASHRT_F16}, 256, 256, 8, turingFeatures},
+    {"cuda_latent", ampereAndLater, halfDtypes, 576, 512, 8, latentFeatures, true},
+    {"cuda_turing_latent", {Target::Sm75}, {FLASHRT_F16}, 576, 512, 8, latentFeatures, true},
     {"cuda_plain", cudaTargets, floatDtypes, 1 << 20, 1 << 20, 1, plainFeatures},
 };
 
 /// All that the choice of a kernel depends on.
 struct ProblemKind {
-  flashrt_dtype dtype;
+  flashrt_dtype dtype; // Of the queries.
   int64_t keyWidth;
   int64_t valueWidth;
   Features features;
+  bool valuesInKeys = false; // The values are the first columns of the keys, in the same memory.
 };
 
 /// The first test that a kernel fails. A later one is a nearer miss.
 enum class Misfit { Target, Dtype, TooWide, Features, WidthMultiple, None };
 
 constexpr Misfit misfit(const Kernel &kernel, Target target, const ProblemKind &kind) {
-  if (!kernel.targets.contains(target))
+  if (!kernel.targets.contains(target) || (kernel.needsValuesInKeys && !kind.valuesInKeys))
     return Misfit::Target;
   if (!kernel.dtypes.contains(kind.dtype))
     return Misfit::Dtype;
@@ -285,6 +294,7 @@ constexpr std::optional<ProblemKind> padToFit(Target target, const ProblemKind &
     ProblemKind padded = kind;
     padded.keyWidth = (kind.keyWidth + step - 1) / step * step;
     padded.valueWidth = (kind.valueWidth + step - 1) / step * step;
+    padded.valuesInKeys &= padded.keyWidth == kind.keyWidth && padded.valueWidth == kind.valueWidth;
     if (misfit(kernel, target, padded) == Misfit::None)
       return padded;
   }

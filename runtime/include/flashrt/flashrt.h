@@ -40,7 +40,9 @@ enum {
   FLASHRT_BF16 = 2,
   FLASHRT_BOOL = 3, /* One byte, of which the lowest bit counts. */
   FLASHRT_I32 = 4,
-  FLASHRT_I64 = 5
+  FLASHRT_I64 = 5,
+  FLASHRT_I8 = 6,      /* Signed. This and the next are for keys and values. */
+  FLASHRT_F8E4M3FN = 7 /* The OCP's E4M3: at most 448, with a NaN and no infinity. */
 };
 
 /* Where query i stands among the keys: at position i + offset. */
@@ -108,7 +110,9 @@ typedef struct flashrt_attention_params {
   int64_t key_width;
   int64_t value_width;
 
-  /* All four are f32, f16 or bf16 alike. The output overlaps neither itself nor an input. */
+  /* All four are f32, f16 or bf16 alike, except that key and value may both be i8, or both
+   * f8E4M3FN. The output overlaps neither itself nor an input. Values that are the first columns of
+   * the keys, with the same `data` and strides as in latent attention, are read with them. */
   flashrt_view query;  /* [b, h, i, d] */
   flashrt_view key;    /* [b, g, j, d] */
   flashrt_view value;  /* [b, g, j, d] */
@@ -170,6 +174,12 @@ typedef struct flashrt_attention_params {
   int32_t reserved; /* Zero. */
 
   const struct flashrt_functions *functions; /* Optional; see flashrt/functions.h. */
+
+  /* Optional, for 8-bit keys and values, which have no backward pass. Each row stands for its
+   * elements times its scale. Scales are addressed like the keys: dense, packed or paged. With a
+   * stride of zero for b and j there is one for each head. */
+  flashrt_view key_scale;   /* [b, g, j] f32 */
+  flashrt_view value_scale; /* [b, g, j] f32 */
 } flashrt_attention_params;
 
 /* What the backward pass takes and gives beyond the forward call's parameters. Start from

@@ -13,6 +13,7 @@ namespace flashrt::operand {
 
 enum class Role {
   Input,    ///< Query, key and value.
+  Scale,    ///< Multiplies the rows of 8-bit keys or values.
   Term,     ///< Enters the scores, the positions or a row's sum.
   Mask,     ///< Hides keys.
   Table,    ///< Says where packed or paged tokens lie.
@@ -73,7 +74,7 @@ private:
 
 struct Types {
   Dtypes dtypes;
-  bool likeQuery = false;
+  bool likeQuery = false; ///< Whether a float of 16 bits or more must be of the query's type.
 
   constexpr Types operator|(Types other) const {
     return {dtypes.with(other.dtypes), likeQuery || other.likeQuery};
@@ -110,7 +111,8 @@ struct Row {
 
   /// Whether an axis of size 1 stands for any size. In a gradient it then holds the sum.
   constexpr bool mayBroadcast() const {
-    return role == Role::Term || role == Role::Mask || (role == Role::Gradient && !hasTokens());
+    return role == Role::Scale || role == Role::Term || role == Role::Mask ||
+           (role == Role::Gradient && !hasTokens());
   }
 };
 
@@ -119,7 +121,8 @@ namespace columns {
 using enum Feature;
 inline constexpr std::optional<Feature> None;
 inline constexpr Types F32{{FLASHRT_F32}}, F16{{FLASHRT_F16}}, BF16{{FLASHRT_BF16}},
-    Bool{{FLASHRT_BOOL}}, I32{{FLASHRT_I32}}, I64{{FLASHRT_I64}}, LikeQuery{floatDtypes, true};
+    Bool{{FLASHRT_BOOL}}, I32{{FLASHRT_I32}}, I64{{FLASHRT_I64}}, I8{{FLASHRT_I8}},
+    F8E4M3FN{{FLASHRT_F8E4M3FN}}, LikeQuery{floatDtypes, true};
 
 inline constexpr Row table[] = {
 #define FLASHRT_ROW(Struct, field, member, role, axes, types, feature)                             \

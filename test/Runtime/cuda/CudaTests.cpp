@@ -364,6 +364,20 @@ void addCountedTests(Suite &suite) {
   paged.pageSize = 16;
   addTypedCase(suite, "cuda/counted/decode/dense", inHalf(grouped), true);
   addTypedCase(suite, "cuda/counted/decode/paged", inHalf(paged), true);
+  for (auto [name, c] : {std::pair("dense", grouped), {"paged", paged}}) {
+    c.cacheType = FLASHRT_I8;
+    addTypedCase(suite, std::string("cuda/counted/decode/i8-") + name, inHalf(c), true);
+    Case latent{.heads = 16,
+                .kvHeads = 1,
+                .queries = 1,
+                .keys = 2048,
+                .width = 576,
+                .valueWidth = 512,
+                .pageSize = c.pageSize,
+                .valuesInKeys = true};
+    latent.keyLengths.resize(c.keyLengths.size(), latent.keys);
+    addTypedCase(suite, std::string("cuda/counted/decode/latent-") + name, inHalf(latent), true);
+  }
   paged.keyLengths = {300, 300, 300, 300, 16384, 300, 300, 300};
   paged.width = paged.valueWidth = 32;
   addTypedCase(suite, "cuda/counted/decode/ragged", inHalf(paged), true);

@@ -16,9 +16,10 @@ TOOLS = Path(__file__).resolve().parents[3] / "tools"
 SUITE = [BUILD / "bin/flashrt-conformance", "--device", "cuda"]
 TRAINING = ["gradient/", "dropout"]
 PREPARING = {"check_tables", "key_norms", "map_tiles", "plan_splits"}
+CACHES = ["quantized/", "latent/", "append/", "tokens/"]
 # These fail under the worst rounding, as docs/cuda.md reports. Other runs hold them to pass.
 UNMET_AT_WORST = ["--skip", "contract/rounding/", "--skip", "/cap/64/"]
-INFERENCE = [word for name in TRAINING for word in ("--skip", name)]
+INFERENCE = [word for name in TRAINING + CACHES for word in ("--skip", name)]
 
 
 def run(command, **variables):
@@ -140,6 +141,49 @@ class Training(Simulated):
     def test_sm90(self):
         """Here the backward pass starts from the Hopper kernel's output and lse."""
         self.check_tensor_cores("sm_90", "--skip", "/f32", seed=7, kernel="hopper")
+
+
+class Caches(Simulated):
+    """8-bit keys, values that lie in their keys, and the kernels that move tokens."""
+
+    def check(self, arch, kernels, *selection, **options):
+        counts = self.simulate(arch, *CACHES, *selection, **options)
+        ran = {k["name"]: k for k in counts["kernels"]}
+        for name in [*kernels.split(), "cache_append", "move_padding"]:
+            self.assertEqual(ran[name]["bank_conflicts"], 0, name)
+
+    def test_sm75(self):
+        kernels = "turing_quantized_128 turing_quantized_256 turing_latent"
+        self.check("sm_75", kernels, "--skip", "/f32", "--skip", "/bf16")
+
+    def test_sm80(self):
+        self.check("sm_80", "quantized_64 quantized_128 quantized_256 latent_16 latent_64", seed=2)
+
+    def test_sm86(self):
+        kernels = "quantized_64 quantized_128 quantized_256 latent_16"
+        self.check("sm_86", kernels, "--skip", "/f32", seed=3, worst=True)
+
+    def sectors(self, arch, case, kernel):
+        launches = self.simulate(arch, "--big", f"cuda/counted/{case}/")["launches"]
+        [products] = (k["name"] for k in launches if k["tensor_core_instructions"])
+        self.assertIn(kernel, products)
+        return sum(launch["global_sectors_read"] for launch in launches)
+
+    def test_an_8_bit_cache_halves_the_reads(self):
+        for arch, kernel in (("sm_75", "turing_128"), ("sm_90", "ampere_128")):
+            for addressing in ("dense", "paged"):
+                wide = self.sectors(arch, f"decode/{addressing}", kernel)
+                ratio = self.sectors(arch, f"decode/i8-{addressing}", "quantized_128") / wide
+                print(f"{arch}, {addressing}: i8 reads {ratio:.3f} of what f16 does")
+                self.assertLessEqual(ratio, 0.55)
+
+    def test_latent_keys_are_read_once(self):
+        for arch in ("sm_75", "sm_80"):
+            for addressing in ("dense", "paged"):
+                sectors = self.sectors(arch, f"decode/latent-{addressing}", "latent")
+                ratio = 32 * sectors / (2048 * 576 * 2)
+                print(f"{arch}, {addressing}: all reads are {ratio:.3f} of the keys")
+                self.assertTrue(1 <= ratio <= 1.2, ratio)  # Each part reads Q, and is merged.
 
 
 class LaterCards(Simulated):

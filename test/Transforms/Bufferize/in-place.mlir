@@ -96,3 +96,25 @@ func.func @old_cache_lives_on(%x: !x, %cache: !pool, %table: tensor<2x3xi32>,
       pages(%table : tensor<2x3xi32>, lengths %lengths : tensor<2xi32>) : !x, !pool -> !pool
   return %cache, %0 : !pool, !pool
 }
+
+// CHECK-LABEL: @quantized_cache
+// CHECK: flash.cache_append %arg0, %arg1 layout<bshd> scales_into(%arg2 :
+// CHECK: flash.paged_attention %arg0, %arg1, %arg1 {{.*}} key_scale(%arg2 :
+!bytes = tensor<9x16x4x8xi8>
+!scales = tensor<9x4x16xf32>
+func.func @quantized_cache(%x: !x, %cache: !bytes, %scales: !scales, %table: tensor<2x3xi32>,
+                           %lengths: tensor<2xi32>, %out: !x) -> (!x, !bytes, !scales) {
+  %0:2 = flash.cache_append %x, %cache layout<bshd> scales_into(%scales : !scales)
+      pages(%table : tensor<2x3xi32>, lengths %lengths : tensor<2xi32>) : !x, !bytes -> !bytes, !scales
+  %1 = flash.paged_attention %x, %0#0, %0#0 layout<bshd> key_scale(%0#1 : !scales) into(%out : !x)
+      pages(%table : tensor<2x3xi32>, lengths %lengths : tensor<2xi32>) : !x, !bytes, !bytes -> !x
+  return %1, %0#0, %0#1 : !x, !bytes, !scales
+}
+
+// CHECK-LABEL: @unpad
+// CHECK: %[[PACKED:.*]] = memref.alloc(
+// CHECK: flash.unpad %arg0, %arg1 into(%[[PACKED]] :
+func.func @unpad(%x: !x, %tokens: tensor<?x2xi32>) -> tensor<?x4x8xf32> {
+  %0 = flash.unpad %x, %tokens : !x, tensor<?x2xi32> -> tensor<?x4x8xf32>
+  return %0 : tensor<?x4x8xf32>
+}

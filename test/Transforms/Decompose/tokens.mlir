@@ -3,12 +3,13 @@
 // RUN: flash-run -O0 --seed 1 %s --entry packed --expect %t.npy
 // RUN: flash-run -O0 %s --entry numbers --print | tr -d ' \n' | FileCheck %s
 
-// Left to bufferization, the ops decompose there, and copy nothing.
+// Left to bufferization, the ops that the runtime lacks decompose there, and none copies.
 // RUN: flash-opt %s --one-shot-bufferize | FileCheck %s --check-prefix=BUFFERS --implicit-check-not=memref.copy
 // BUFFERS-LABEL: @packed
 // BUFFERS-NOT: {{ flash\.}}
+// BUFFERS: flash.unpad {{.*}} into(
 // BUFFERS: flash.varlen_attention
-// BUFFERS-NOT: {{ flash\.}}
+// BUFFERS: flash.pad {{.*}} into(
 
 !x = tensor<3x2x5x8xf32>
 !tokens = tensor<?x2x8xf32>

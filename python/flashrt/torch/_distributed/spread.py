@@ -113,9 +113,9 @@ class Spread:
         operand, tensor = OPERANDS[name], self._tensors[name]
         axes = operand.axes
         if operand.follows and f"{operand.follows}_starts" in self._tensors:
-            axes = (axes[2], axes[1], axes[3])
+            axes = (axes[2], axes[1], *axes[3:])
         elif operand.follows == "key" and "page_table" in self._tensors:
-            axes = ("page", axes[1], "slot", axes[3])
+            axes = ("page", axes[1], "slot", *axes[3:])
         missing = len(axes) - tensor.ndim
         if missing < 0 or (missing and not operand.broadcasts):
             raise ValueError(f"{name} must have {len(axes)} axes, but is {list(tensor.shape)}")

@@ -7,6 +7,7 @@ from torch import fx
 from torch._dynamo.guards import install_guard
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
+from ...bridge.scalars import ORDINARY
 from .sizes import ELEMENTS
 from .trace import example, tensors_in
 
@@ -30,7 +31,10 @@ def is_stored_mask(node: fx.Node, tensor: Any) -> bool:
         or source is None
     ):
         return False
-    if not source.guard_source.is_unspecialized_nn_module() or tensor.dtype not in ELEMENTS:
+    if (
+        not source.guard_source.is_unspecialized_nn_module()
+        or ELEMENTS.get(tensor.dtype) not in ORDINARY
+    ):
         return False
     if not 0 < tensor.numel() <= _MAX_ELEMENTS or _code() in _changing:
         return False

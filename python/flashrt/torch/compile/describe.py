@@ -9,7 +9,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from ...bridge.scalars import ORDINARY, Body, Scalar
+from ...bridge.scalars import FLOAT8, FLOATS, ORDINARY, Body, Scalar
 from ...bridge.writer import Value
 from . import constants
 from .mutation import Mutations, Traces
@@ -228,7 +228,10 @@ class Description:
         results = tensors_in(step.result)
         tensors = [x for x in tensors_in((step.args, step.kwargs)) if is_plain(x)] + results
         is_ordinary = all(x.device == self._device or (x.is_cpu and x.ndim == 0) for x in tensors)
-        is_ordinary &= all(type_of(x).element in ORDINARY for x in tensors)
+        widens = (
+            step.op is torch.ops.aten._to_copy.default and type_of(results[0]).element in FLOATS
+        )
+        is_ordinary &= {type_of(x).element for x in tensors} <= {*ORDINARY, *[FLOAT8] * widens}
         is_ordinary &= all(0 not in (type_of(x).shape or ()) for x in results)
 
         found = None

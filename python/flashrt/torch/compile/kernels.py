@@ -11,6 +11,7 @@ from torch.nn import functional
 from ...bridge import ir
 from ...bridge.options import card_target
 from ...bridge.passes import Goal
+from .._quantized import dequantize
 from .splice import Proxy, Splicer
 
 _SWALLOWING = -1e30  # As in flashrt/thresholds.h.
@@ -81,6 +82,8 @@ def _visible(query: Tensor, key: Tensor, given: Mapping[str, Any]) -> Tensor | N
 
 
 def _by_pytorch(query: Tensor, key: Tensor, value: Tensor, **given: Any) -> Tensor:
+    key = dequantize(key, given.pop("key_scale", None), query.dtype)
+    value = dequantize(value, given.pop("value_scale", None), query.dtype)
     if "runtime_scale" in given:
         query, given["scale"] = (query.float() * given["runtime_scale"]).to(query.dtype), 1.0
     if "slopes" in given:

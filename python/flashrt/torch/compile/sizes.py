@@ -20,6 +20,7 @@ ELEMENTS = {
     torch.float32: "f32",
     torch.float16: "f16",
     torch.bfloat16: "bf16",
+    torch.float8_e4m3fn: "f8E4M3FN",
     torch.int64: "i64",
     torch.int32: "i32",
     torch.int16: "i16",

@@ -37,3 +37,26 @@ func.func @functions(%x: !x, %lse: !lse, %table: tensor<5xf32>) {
   }
   return
 }
+
+!bytes = tensor<9x16x2x8xi8>
+!scales = tensor<9x2x16xf32>
+!floats = tensor<9x16x2x8xf8E4M3FN>
+!step = tensor<2x1x2x8xf16>
+func.func @quantized(%x: !step, %bytes: !bytes, %scales: !scales, %floats: !floats, %given: tensor<2xf32>,
+                     %heads: tensor<1x2x1xf32>, %table: tensor<2x3xi32>, %lengths: tensor<2xi64>) {
+  %0:2 = flash.cache_append %x, %bytes layout<bshd> scales_into(%scales : !scales)
+      pages(%table : tensor<2x3xi32>, lengths %lengths : tensor<2xi64>) : !step, !bytes -> !bytes, !scales
+  %1 = flash.cache_append %x, %floats layout<bshd> scale(%given : tensor<2xf32>)
+      pages(%table : tensor<2x3xi32>, lengths %lengths : tensor<2xi64>) : !step, !floats -> !floats
+  %2 = flash.paged_attention %x, %0#0, %bytes layout<bshd> key_scale(%0#1 : !scales)
+      value_scale(%heads : tensor<1x2x1xf32>) pages(%table : tensor<2x3xi32>, lengths %lengths : tensor<2xi64>)
+      : !step, !bytes, !bytes -> !step
+  return
+}
+
+func.func @padding(%padded: memref<5x2x8xf16>, %packed: memref<?x8xf16>, %tokens: memref<?x2xi32>,
+                   %slots: memref<2x5xi32>) {
+  flash.unpad %padded, %tokens axes [1, 0] into(%packed : memref<?x8xf16>) : memref<5x2x8xf16>, memref<?x2xi32>
+  flash.pad %packed, %slots axes [1, 0] into(%padded : memref<5x2x8xf16>) : memref<?x8xf16>, memref<2x5xi32>
+  return
+}

@@ -21,5 +21,16 @@ module {
     }
     return
   }
+  func.func @quantized(%arg0: tensor<2x1x2x8xf16>, %arg1: tensor<9x16x2x8xi8>, %arg2: tensor<9x2x16xf32>, %arg3: tensor<9x16x2x8xf8E4M3FN>, %arg4: tensor<2xf32>, %arg5: tensor<1x2x1xf32>, %arg6: tensor<2x3xi32>, %arg7: tensor<2xi64>) {
+    %0:2 = flash.cache_append %arg0, %arg1 layout<bshd> scales_into(%arg2 : tensor<9x2x16xf32>) pages(%arg6 : tensor<2x3xi32>, lengths %arg7 : tensor<2xi64>) : tensor<2x1x2x8xf16>, tensor<9x16x2x8xi8> -> tensor<9x16x2x8xi8>, tensor<9x2x16xf32>
+    %1 = flash.cache_append %arg0, %arg3 layout<bshd> scale(%arg4 : tensor<2xf32>) pages(%arg6 : tensor<2x3xi32>, lengths %arg7 : tensor<2xi64>) : tensor<2x1x2x8xf16>, tensor<9x16x2x8xf8E4M3FN> -> tensor<9x16x2x8xf8E4M3FN>
+    %2 = flash.paged_attention %arg0, %0#0, %arg1 layout<bshd> pages(%arg6 : tensor<2x3xi32>, lengths %arg7 : tensor<2xi64>) key_scale(%0#1 : tensor<9x2x16xf32>) value_scale(%arg5 : tensor<1x2x1xf32>) : tensor<2x1x2x8xf16>, tensor<9x16x2x8xi8>, tensor<9x16x2x8xi8> -> tensor<2x1x2x8xf16>
+    return
+  }
+  func.func @padding(%arg0: memref<5x2x8xf16>, %arg1: memref<?x8xf16>, %arg2: memref<?x2xi32>, %arg3: memref<2x5xi32>) {
+    flash.unpad %arg0, %arg2 axes [1, 0] into(%arg1 : memref<?x8xf16>) : memref<5x2x8xf16>, memref<?x2xi32>
+    flash.pad %arg1, %arg3 axes [1, 0] into(%arg0 : memref<5x2x8xf16>) : memref<?x8xf16>, memref<2x5xi32>
+    return
+  }
 }
 

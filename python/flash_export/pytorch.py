@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 from torch_mlir import ir
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
@@ -59,6 +60,11 @@ def _export(model: TorchModel, inputs: Tensors) -> torch.export.ExportedProgram:
     except Exception as error:
         if not (place := places.describe_raiser(error, model.module)):
             raise
+        if isinstance(error, GuardOnDataDependentSymNode):
+            raise ExportError(
+                f"the model branches on its data {place}, but a trace follows one path; "
+                "compute both sides, and choose with torch.where"
+            ) from error
         raise ExportError(f"tracing the model failed {place}: {summarise(error)}") from error
 
 

@@ -136,6 +136,10 @@ class Modules(ExportTest):
         fused = self.run_tool(BIN / "flash-opt", self.out / "graph.mlir", "--flash-fuse")
         self.assertIn("mask<causal>", fused)
 
+    def test_boolean_indices(self):
+        self.export(f"{MODULES}:boolean_indices")
+        self.assert_matches()
+
     def test_complex_numbers(self):
         self.assert_refused(f"{MODULES}:complex_result", "cannot take or return complex")
         self.assert_refused(f"{MODULES}:complex_transform", "fft.* on complex numbers, at modules")
@@ -167,7 +171,7 @@ class Modules(ExportTest):
         self.assert_refused(f"{MODULES}:module_alone", "must return a torch.nn.Module and")
         self.assert_refused(f"{MODULES}:random_numbers", "random numbers")
         self.assert_refused(
-            f"{MODULES}:nested_branch", r"failed in 1 at modules.py:\d+: (.*\n?){1,3}$"
+            f"{MODULES}:nested_branch", r"branches on its data in 1 at modules.py:\d+, .*$"
         )
         self.assert_refused(f"{MODULES}:unknown_op", r"lacks torch.aten.cummax, at .*modules.py")
         self.assert_refused(f"{MODULES}:unknown_use", "cannot lower this use of torch.aten.view")

@@ -43,7 +43,21 @@ def _index_fill(op: Op, x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
 
 @rule("index.Tensor")
 def _index(op: Op, x: Tensor, indices: Any) -> Tensor:
-    return op(x, [i.long() if i is not None and i.dtype == torch.int32 else i for i in indices])
+    """torch-mlir never finishes with a mask of several axes, and fills the memory as it tries."""
+    positions: list[Tensor | None] = []
+    for axis, index in enumerate(indices):
+        if index is not None and index.dtype in (torch.bool, torch.uint8):
+            x = x.flatten(axis, axis + index.dim() - 1) if index.dim() else x.unsqueeze(axis)
+            positions.append(index.flatten().nonzero()[:, 0])
+        else:
+            positions.append(None if index is None else index.long())
+    return op(x, positions)
+
+
+@rule("masked_select")
+def _masked_select(op: Op, x: Tensor, mask: Tensor) -> Any:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x[mask]
 
 
 @rule("scatter scatter_add scatter_reduce index_add index_copy")
@@ -99,4 +113,14 @@ def _pad(op: Op, x: Tensor, pads: Any, *args: Any, **kwargs: Any) -> Tensor:
     return x
 
 
-RULES = [_index_put, _index_fill, _index, _scatter, _scattered_mean, _one_hot, _roll, _pad]
+RULES = [
+    _index_put,
+    _index_fill,
+    _index,
+    _masked_select,
+    _scatter,
+    _scattered_mean,
+    _one_hot,
+    _roll,
+    _pad,
+]

@@ -201,3 +201,10 @@ def large_weights():
             return self.head((x @ x.mT).where(self.causal, -torch.inf).softmax(-1) @ x)
 
     return Tied(), (torch.randint(9001, (2, 7)),)
+
+
+def boolean_indices():
+    def function(x):
+        return x[x > 0], x[x > 99], x[x[..., 0] > 0], x[:, x[0] < 0], x.masked_select(x[0, 0] > 0)
+
+    return Function(function), (torch.randn(3, 4, 5),)

@@ -109,6 +109,9 @@ SmallVector<Row, 2> SoftmaxMatcher::openRows(Expr reduction) {
 /// The product sums across rows. Values would share a batch or head axis with the probabilities;
 /// the weights that mix heads share only the axis that is summed.
 LogicalResult SoftmaxMatcher::missOtherAxis(Expr term) {
+  if (findNode(term, [&](Expr e) { return e->is(Kind::Log) && readsSum(e); }) &&
+      !findNode(term, [](Expr e) { return e->is(Kind::Exp) || e->is(Kind::Exp2); }))
+    return cx.dismiss("its logarithm is summed, as in a loss, so this is not attention");
   const auto isOwn = [&](Expr e) {
     return readsSum(e) || stripCasts(e)->is(Kind::Exp) || stripCasts(e)->is(Kind::Exp2);
   };

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flashrt.jax import explain, fuse
 from jax.sharding import PartitionSpec
+from test_docs import run_examples
 
 S = 13
 random = np.random.default_rng(0)
@@ -63,6 +64,34 @@ class Fuse(unittest.TestCase):
         (row,) = explain(function, *inputs).fused
         self.assertEqual((row.mask, row.shape["Hkv"]), (["causal", "window 3/0"], 2))
         self.assertIn(f"{__file__}:", row.location)
+
+    def test_the_spellings_of_a_softmax(self):
+        def by(softmax):
+            return lambda q, k, v: softmax(q @ k.mT) @ v
+
+        keep = jnp.arange(4) < 3
+        for name, function in {
+            "no mask, under vmap": jax.nn.dot_product_attention,
+            "where": by(lambda s: jax.nn.softmax(s, where=keep)),
+            "log_softmax": by(lambda s: jnp.exp(jax.nn.log_softmax(s))),
+        }.items():
+            with self.subTest(name):
+                self.assert_same(function, *qkv())
+
+    def test_a_model_with_other_softmaxes(self):
+        def loss(table, router, tokens):
+            x = table[tokens].reshape(2, S, 4, 8)
+            x = (x + causal(x, x, x)).reshape(2, S, 32)
+            x *= jax.lax.top_k(jax.nn.softmax(x @ router), 2)[0].sum(-1, keepdims=True)
+            logits = 0.1 * x @ table.T
+            likelihood = jnp.take_along_axis(jax.nn.log_softmax(logits), tokens[..., None], -1)
+            return jax.nn.logsumexp(logits, -1).mean() - likelihood.mean()
+
+        tokens = jnp.asarray(random.integers(20, size=(2, S)))
+        self.assert_same(loss, normal(20, 32), 0.1 * normal(32, 3), tokens)
+
+    def test_the_docs(self):
+        run_examples("Example", "jax.md")
 
     def test_bfloat16(self):
         self.assert_same(causal, *(x.astype("bfloat16") for x in qkv()), tolerance=5e-2)
@@ -168,6 +197,7 @@ class Fuse(unittest.TestCase):
             "all": jax.grad(loss(causal), (0, 1, 2)),
             "queries, under jit": jax.grad(jax.jit(loss(by_hand))),
             "values": jax.value_and_grad(loss(by_hand), 2),
+            "a checkpoint": jax.grad(loss(jax.checkpoint(by_hand))),
             "forward": lambda *x: jax.jvp(by_hand, x, x),
         }.items():
             with self.subTest(name):

@@ -16,14 +16,24 @@ from .rules import RULES, type_of
 
 _MAX_STORED = 2**24  # Elements of a constant that may be a mask.
 
+# What may stand between a row's maximum and its stop_gradient. vmap adds transposes.
+_AFTER_MAXIMUM = (
+    "broadcast_in_dim",
+    "convert_element_type",
+    "max",
+    "reshape",
+    "squeeze",
+    "transpose",
+)
 
-def _source_of(equation: core.JaxprEqn) -> tuple[str, str, int]:
+
+def _source_of(equation: core.JaxprEqn, outer: str) -> tuple[str, str, int]:
     """The named scopes, in which Flax has its modules' path, and the innermost line of the user's."""
     frame = re.match(r"(.*?):(\d+):\d+ ", source_info_util.summarize(equation.source_info))
     file, line = frame.groups() if frame else ("unknown", 0)
     scopes = [
         part
-        for part in str(equation.source_info.name_stack).split("/")
+        for part in f"{outer}/{equation.source_info.name_stack}".split("/")
         if part and "->" not in part
     ]
     return ".".join(scopes), file, int(line)
@@ -39,14 +49,14 @@ def _may_be_mask(constant: Any) -> bool:
 
 class Description:
     def __init__(
-        self, closed: core.ClosedJaxpr, unfit: Collection[int], marks_dropout: bool
+        self, closed: core.ClosedJaxpr, unfit: Collection[int], marks_dropout: bool, scopes: str
     ) -> None:
         jaxpr, given = closed.jaxpr, dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
         opaque = [var for var, constant in given.items() if not _may_be_mask(constant)]
         self.arguments = [given[var] for var in opaque]
         self.writer = writer = Tensors([type_of(var.aval) for var in opaque])
         self.values: dict[Any, Value] = dict(zip(opaque, writer.arguments, strict=True))
-        self._equations = jaxpr.eqns
+        self._equations, self._scopes = jaxpr.eqns, scopes
         self._makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
         self._dropouts = Dropouts(jaxpr, self._makers) if marks_dropout else None
         for var in (var for var in given if var not in self.values):
@@ -57,17 +67,19 @@ class Description:
                 unit.outputs = [self.values[var]]
 
         for place, equation in enumerate(jaxpr.eqns, 1):
-            writer.at(place, *_source_of(equation))
+            writer.at(place, *_source_of(equation, scopes))
             with writer.unit(equation) as unit:
                 results = None if place in unfit else self._describe(equation, place)
                 unit.outputs = [*(results or self._call(equation))]
+            if place in writer.detached:  # Its ops read other values than the equation does.
+                writer.units.pop()
             self.values.update(zip(equation.outvars, filter(None, unit.outputs), strict=True))
         self.text = writer.finish(
             [self.values[x] for x in jaxpr.outvars if not isinstance(x, core.Literal)]
         )
 
     def locate(self, place: int) -> str:
-        scopes, file, line = _source_of(self._equations[place - 1])
+        scopes, file, line = _source_of(self._equations[place - 1], self._scopes)
         return f"{scopes} at {file}:{line}" if scopes else f"{file}:{line}"
 
     def _operand(self, atom: Any) -> Any:
@@ -110,7 +122,7 @@ class Description:
         """A softmax stops the gradient of its maximum, which must still show as one."""
         maker = None if isinstance(var, core.Literal) else self._makers.get(var)
         name = maker and maker.primitive.name
-        if maker is None or name not in ("reduce_max", "max", "broadcast_in_dim", "reshape"):
+        if maker is None or name not in ("reduce_max", *_AFTER_MAXIMUM):
             return None
         sources = [x for x in maker.invars if not self._is_literal(x)]
         if name != "reduce_max" and (

@@ -110,12 +110,15 @@ def _revise(misses: Sequence[Miss]) -> list[Miss]:
 class _Program:
     def __init__(self, target: str, marks_dropout: bool, report: Report) -> None:
         self._marks_dropout = marks_dropout
+        self._scopes = ""  # Those of the loops and the like around the jaxpr that is being run.
         self._goal, self._report = passes.Goal(target, keeps_gradients=True), report
 
     def run(self, jaxpr: core.Jaxpr, consts: Sequence[Any], args: Sequence[Any]) -> list[Any]:
         flat = jax.make_jaxpr(lambda: _evaluate(jaxpr, consts, args, _inline))()
         description, body, report = passes.transform(
-            lambda unfit: Description(flat, unfit, self._marks_dropout), self._goal, lambda op: None
+            lambda unfit: Description(flat, unfit, self._marks_dropout, self._scopes),
+            self._goal,
+            lambda op: None,
         )
         report.left_alone = _revise(report.left_alone)
         self._report.extend(report)
@@ -163,6 +166,13 @@ class _Program:
         self._report.left_alone += [Miss(row.location, why) for row in inner._report.fused]
 
     def _bind(self, equation: core.JaxprEqn, args: Sequence[Any]) -> list[Any]:
+        outer = self._scopes
+        self._scopes += f"/{equation.source_info.name_stack}"
+        results = self._bind_fused(equation, args)
+        self._scopes = outer
+        return results
+
+    def _bind_fused(self, equation: core.JaxprEqn, args: Sequence[Any]) -> list[Any]:
         """Bodies are fused too, but for those of functions with a derivative of the user's own."""
         name, params = equation.primitive.name, equation.params
         if name in _CONTROL_FLOW and not is_bernoulli(equation):

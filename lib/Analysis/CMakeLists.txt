@@ -7,6 +7,7 @@ flash_add_library(FlashAnalysis
   Extents.cpp
   FloatArithmetic.cpp
   Frame.cpp
+  Loops.cpp
   MaterializeView.cpp
   Materializer.cpp
   Polynomials.cpp

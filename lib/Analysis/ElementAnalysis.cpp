@@ -1,4 +1,5 @@
-// Elements of linalg ops and constants, and scalars. Views.cpp and Extents.cpp hold the rest.
+// Elements of linalg ops and constants, and scalars. Views.cpp, Loops.cpp and Extents.cpp hold the
+// rest.
 #include "flash/Analysis/ElementAnalysis.h"
 
 #include "flash/Analysis/StoredTensor.h"
@@ -130,6 +131,8 @@ private:
   }
 
   Expr argument(BlockArgument argument) {
+    if (isa<scf::ForOp>(owner))
+      return counter(argument);
     auto op = dyn_cast<linalg::LinalgOp>(owner);
     if (!op)
       return loops[argument.getArgNumber()]; // Of tensor.generate.
@@ -145,6 +148,14 @@ private:
                                                 : analysis.element(operand->get(), indices);
   }
 
+  /// Of a loop in a nest.
+  Expr counter(BlockArgument argument) {
+    size_t level = 0;
+    for (Operation *op = argument.getOwner()->getParentOp(); op != owner; op = op->getParentOp())
+      ++level;
+    return argument.getArgNumber() == 0 && level < loops.size() ? loops[level] : nullptr;
+  }
+
   ElementAnalysis &analysis;
   Operation *owner;
   ArrayRef<Expr> loops;
@@ -155,6 +166,22 @@ ElementAnalysis::ElementAnalysis(Block &block)
     : block(block), b(block.getParentOp()->getContext()) {
   for (Operation &op : block)
     places.try_emplace(&op, places.size() + 1);
+  restart(Premises());
+}
+
+void ElementAnalysis::restart(Premises given) {
+  premises = std::move(given);
+  elements.clear();
+  origins.clear();
+  scalars.clear();
+  dynamicExtents.clear();
+  equalSizes.clear();
+  takenAsExact.clear();
+  for (auto [x, y] : premises.equalSizes)
+    unify(x, y);
+  for (const auto &[argument, contents] : premises.contents)
+    if (!isa<ShapedType>(argument.getType()))
+      scalars[argument] = contents({});
   for (Operation &op : block)
     learnSizes(&op);
 }
@@ -185,7 +212,9 @@ Expr ElementAnalysis::speculate(Value tensor, ArrayRef<Expr> indices) {
 Expr ElementAnalysis::lookInto(Value tensor, ArrayRef<Expr> indices) {
   Operation *op = tensor.getDefiningOp();
   if (!op)
-    return nullptr;
+    return premises.contents.contains(tensor) ? premises.contents[tensor](indices) : nullptr;
+  if (isa<scf::ForOp>(op))
+    return lookIntoLoop(op, indices);
   if (isa<linalg::LinalgOp>(op))
     return isElementwiseOrView(op) ? lookIntoLinalg(cast<OpResult>(tensor), indices, {}) : nullptr;
   if (auto generate = dyn_cast<tensor::GenerateOp>(op))
@@ -363,15 +392,22 @@ Expr ElementAnalysis::evaluate(Operation *op, function_ref<Expr(Value)> operandO
                     ArrayRef(operands).drop_front(dims));
   }
 
-  // Under a branch the op may not run at all, so a check could refuse what the source accepts.
+  // In a branch or loop the op may not run at all, so a check could refuse what the source accepts.
   Operation *parent = op->getParentOp();
-  if (assumed || (isa<scf::IfOp>(parent) && !parent->isAncestor(block.getParentOp())))
+  if (assumed || (isa<scf::IfOp, scf::ForOp>(parent) && !parent->isAncestor(block.getParentOp())))
     return b.import(op, operands, assumed);
   SmallVector<Assumption> made;
   Expr result = b.import(op, operands, &made);
   if (!made.empty())
     takenAsExact.insert(op);
   return result;
+}
+
+/// Scalars within `owner`, at one point of its loops; null for those that are not understood.
+SmallVector<Expr> ElementAnalysis::evaluate(ValueRange values, Operation *owner,
+                                            ArrayRef<Expr> loops) {
+  Body body(*this, owner, loops);
+  return llvm::map_to_vector(values, [&](Value value) { return body.valueOf(value); });
 }
 
 /// Questions reach an op at all sorts of indices, some out of range. So each op is evaluated again,

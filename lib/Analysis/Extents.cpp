@@ -5,6 +5,7 @@
 #include "flash/Dialect/DataOps.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Interfaces/DestinationStyleOpInterface.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -88,6 +89,7 @@ Expr ElementAnalysis::findExtent(Value tensor, unsigned axis) {
       .Case([&](CacheAppendOp op) {
         return sameAs(op.getPools()[cast<OpResult>(tensor).getResultNumber()]->get());
       })
+      .Case([&](scf::ForOp op) { return findCarriedExtent(op, axis); })
       .Case([&](DestinationStyleOpInterface op) {
         return sameAs(op.getTiedOpOperand(cast<OpResult>(tensor))->get());
       })
@@ -167,16 +169,24 @@ void ElementAnalysis::unify(Expr x, Expr y) {
     });
     return std::tuple(place, term.monomial->depth, term.monomial->id);
   };
-  const auto *last = llvm::max_element(difference.terms,
-                                       [&](auto p, auto q) { return lateness(p) < lateness(q); });
-  if (last == difference.terms.end() || std::abs(last->coefficient) != common ||
-      last->monomial->is(Kind::Product))
-    return;
-  Expr rest = b.divideExactly(b.sum(difference), b.integer(common));
-  Expr value = b.sub(last->monomial, b.mul(rest, last->coefficient / common));
-  // What is known of a size, that it is not negative, must not be lost.
-  if (!contains(value, last->monomial) && (value->bounds.lo >= 0 || last->monomial->bounds.lo < 0))
-    equalSizes[last->monomial] = value;
+  SmallVector<Polynomial::Term, 4> terms = difference.terms;
+  llvm::sort(terms, [&](auto p, auto q) { return lateness(p) > lateness(q); });
+
+  // Of the sizes of arguments any will do: `keys = past + new` is solved for the keys.
+  for (const Polynomial::Term &term : terms) {
+    if (std::get<0>(lateness(term)) != std::get<0>(lateness(terms.front())))
+      return;
+    Expr part = term.monomial;
+    if (std::abs(term.coefficient) != common || part->is(Kind::Product) || part->is(Kind::Var))
+      continue;
+    Expr rest = b.divideExactly(b.sum(difference), b.integer(common));
+    Expr value = b.sub(part, b.mul(rest, term.coefficient / common));
+    // What is known of a size, that it is not negative, must not be lost.
+    if (!contains(value, part) && (value->bounds.lo >= 0 || part->bounds.lo < 0)) {
+      equalSizes[part] = value;
+      return;
+    }
+  }
 }
 
 Expr ElementAnalysis::resolve(Expr size) {

@@ -18,6 +18,12 @@ TokenAnalysis::TokenAnalysis(Block &block) : elements(block) {
       learnSizes(&op);
 }
 
+void TokenAnalysis::restart(ElementAnalysis::Premises premises) {
+  elements.restart(std::move(premises));
+  for (auto call : elements.getBlock().getOps<AttentionCallOpInterface>())
+    learnSizes(call);
+}
+
 /// Attention needs the axes of one name to have one size. Often nothing else tells that a dynamic
 /// reshape after it undoes one before it.
 void TokenAnalysis::learnSizes(Operation *attention) {

@@ -58,6 +58,10 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
     pm.addPass(createImportTorchAttentionPass());
   }
 
+  // A serving step has no padding left for the next pass to find.
+  if (options.pageCache)
+    pm.addPass(createPageCachePass({options.pageSize, options.cacheType, options.lastTokens}));
+
   // Kernels skip hidden keys by themselves, so packing pays only where padded queries can go too.
   if (options.fuse && options.paddedRows == PaddedRows::Zero) {
     pm.addPass(createCSEPass());

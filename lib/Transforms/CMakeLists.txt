@@ -17,6 +17,16 @@ flash_add_library(FlashTransforms
   Legalize/PadWidths.cpp
   Legalize/Simplifications.cpp
   Legalize/TabulateFunctions.cpp
+  PageCache/Assertions.cpp
+  PageCache/Caches.cpp
+  PageCache/Clauses.cpp
+  PageCache/Formula.cpp
+  PageCache/PackFormulas.cpp
+  PageCache/PackOps.cpp
+  PageCache/Packer.cpp
+  PageCache/PageCache.cpp
+  PageCache/Placements.cpp
+  PageCache/Tables.cpp
   SequenceParallel/HeadDealer.cpp
   SequenceParallel/Ranks.cpp
   SequenceParallel/SequenceParallel.cpp

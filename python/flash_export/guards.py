@@ -174,11 +174,11 @@ class _Symbols:
         yield {**self._sample, symbol: size}
         others = [other for other in self._sample if other != symbol]
         fall = self._sample[symbol] - size
-        for moved in [*([other] for other in others), others]:
-            lowered = {
-                other: sympy.Max(self._sample[other] - fall, min(size, 1)) for other in moved
-            }
-            yield {**self._sample, **lowered, symbol: size}
+        # A mask is as short as it can be when the cache beside it is empty.
+        for floor in (1, 0) if size else (0,):
+            for moved in [*([other] for other in others), others]:
+                lowered = {other: sympy.Max(self._sample[other] - fall, floor) for other in moved}
+                yield {**self._sample, **lowered, symbol: size}
 
     def _least(self, symbol: sympy.Symbol, guards: list[Condition]) -> int:
         least, origin = self._env.var_to_range[symbol].lower, self._env.var_to_range_sloc[symbol]

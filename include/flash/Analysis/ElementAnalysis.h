@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Linalg/IR/LinalgInterfaces.h"
 #include "llvm/ADT/SetVector.h"
 
+#include <functional>
 #include <optional>
 
 namespace mlir::flash {
@@ -44,7 +45,16 @@ public:
     ArrayRef<Expr> indices;
   };
 
+  /// What a pass knows of the block's arguments, which the IR does not say.
+  struct Premises {
+    DenseMap<Value, std::function<Expr(ArrayRef<Expr> indices)>> contents;
+    SmallVector<std::pair<Expr, Expr>> equalSizes;
+  };
+
   explicit ElementAnalysis(Block &block);
+
+  /// Forgets all answers, and gives new ones on these premises. Expressions stay valid.
+  void restart(Premises given);
 
   Block &getBlock() const { return block; }
   ExprBuilder &getBuilder() { return b; }
@@ -80,26 +90,33 @@ public:
 private:
   class Body;
   class Descent;
+  struct Nest;
 
   Expr lookInto(Value tensor, ArrayRef<Expr> indices);
   Expr lookIntoConstant(Expr load);
   Expr lookIntoStoredMask(Expr load, const StoredTensor &stored);
   Expr lookIntoView(Operation *op, ArrayRef<Expr> indices);
   Expr lookIntoPieces(Operation *op, ArrayRef<Expr> indices);
+  Expr lookIntoLoop(Operation *op, ArrayRef<Expr> indices);
+  Expr lookIntoScan(const Nest &nest, ArrayRef<Expr> indices);
+  Expr lookIntoScatter(const Nest &nest, ArrayRef<Expr> indices);
   Expr lookIntoLinalg(OpResult result, ArrayRef<Expr> indices, ArrayRef<Expr> point);
   Expr speculate(Value tensor, ArrayRef<Expr> indices);
   Expr evaluate(Operation *op, function_ref<Expr(Value)> operandOf,
                 SmallVectorImpl<Assumption> *assumed = nullptr);
+  SmallVector<Expr> evaluate(ValueRange values, Operation *owner, ArrayRef<Expr> loops);
   Expr evaluate(AffineExpr e, ArrayRef<Expr> dims, ArrayRef<Expr> symbols = {});
   Expr evaluate(OpFoldResult size);
 
   Expr findExtent(Value tensor, unsigned axis);
+  Expr findCarriedExtent(Operation *loop, unsigned axis);
   SmallVector<Expr> loopExtents(linalg::LinalgOp op);
   void learnSizes(Operation *op);
   Expr resolve(Expr size);
 
   Block &block;
   ExprBuilder b;
+  Premises premises;
   DenseMap<Operation *, unsigned> places;
   DenseMap<Expr, Expr> elements; ///< From a load to what it reads.
   DenseMap<Expr, SmallVector<Origin>> origins;

@@ -51,6 +51,9 @@ public:
 
   ElementAnalysis &getElements() { return elements; }
 
+  /// As ElementAnalysis::restart.
+  void restart(ElementAnalysis::Premises premises);
+
   /// The axis that is all of one dimension.
   TokenAxis getAxis(Value tensor, int dim);
 

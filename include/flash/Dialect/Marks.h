@@ -13,6 +13,12 @@ inline constexpr llvm::StringLiteral kSequenceAxisAttrName = "flash.sequence_axi
 inline constexpr llvm::StringLiteral kStreamAttrName = "flash.stream";
 inline constexpr llvm::StringLiteral kWorkspaceAttrName = "flash.workspace";
 
+/// On an argument or result of a serving step: what it holds, such as "tokens" or "key_pool".
+inline constexpr llvm::StringLiteral kRoleAttrName = "flash.role";
+
+/// On the page table of a serving step: how many keys before a token any layer can see.
+inline constexpr llvm::StringLiteral kWindowAttrName = "flash.window";
+
 /// On a module that calls libflashmpi: how many processes must run it.
 inline constexpr llvm::StringLiteral kRanksAttrName = "flash.ranks";
 

@@ -23,6 +23,12 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
   Option<bool> requireFusion{*this, "require-fusion", Help("As `strict` in --flash-fuse")};
   Option<PaddedRows> paddedRows{*this, "padded-rows", Help("As in --flash-unpad"),
                                 llvm::cl::init(PaddedRows::Keep), paddedRowsValues()};
+  Option<bool> pageCache{*this, "page-cache", Help("Run --flash-page-cache")};
+  Option<unsigned> pageSize{*this, "page-size", Help("As in --flash-page-cache"),
+                            llvm::cl::init(PageCachePassOptions().pageSize)};
+  Option<CacheType> cacheType{*this, "cache-type", Help("As in --flash-page-cache"),
+                              llvm::cl::init(CacheType::Same), cacheTypeValues()};
+  Option<bool> lastTokens{*this, "last-tokens", Help("As in --flash-page-cache")};
   Option<int> ranks{*this, "ranks", Help("As in --flash-sequence-parallel"), llvm::cl::init(1)};
   Option<bool> strict{*this, "strict", Help("As in --flash-legalize")};
   ListOption<std::string> withhold{*this, "withhold", Help("As in --flash-legalize")};

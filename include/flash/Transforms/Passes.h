@@ -18,6 +18,16 @@ inline llvm::cl::ValuesClass paddedRowsValues() {
       clEnumValN(PaddedRows::Zero, "zero", "Results at padded positions are ignored"));
 }
 
+/// What the pools of a paged cache hold.
+enum class CacheType { Same, I8, F8E4M3FN };
+
+inline llvm::cl::ValuesClass cacheTypeValues() {
+  return llvm::cl::values(
+      clEnumValN(CacheType::Same, "same", "The type of the model's keys"),
+      clEnumValN(CacheType::I8, "i8", "int8, with a scale for each token and head"),
+      clEnumValN(CacheType::F8E4M3FN, "f8E4M3FN", "FP8, with a scale for each token and head"));
+}
+
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "flash/Transforms/Passes.h.inc"

@@ -50,6 +50,32 @@ def UnpadPass : Pass<"flash-unpad"> {
   let dependentDialects = !listconcat(Flash_Emitted, ["::mlir::affine::AffineDialect"]);
 }
 
+def PageCachePass : Pass<"flash-page-cache", "::mlir::ModuleOp"> {
+  let summary = "Turns a decoder into a serving step over a paged cache";
+  let description = [{
+    Expects fused attention on tensors. A cache is an argument that is extended by concatenation,
+    or updated at run-time positions, and then attended to and returned. A function that has some,
+    and no caller, becomes a step that takes any number of new tokens for each of any number of
+    sequences. Each token gets what the function gives it when its sequence is fed alone, one
+    token at a time and without padding.
+
+    The caches, their padding mask and their positions leave the signature. Other arguments and
+    results have a row for each token, unless they are weights. After them come `starts`, the page
+    table, `lengths`, and a memref for each pool; `flash.role` says which is which. A function that
+    cannot be proved to work this way stays as it is, with a remark.
+  }];
+  let options = [
+    Option<"pageSize", "page-size", "unsigned", "16", "The tokens in a page">,
+    Option<"cacheType", "cache-type", "::mlir::flash::CacheType",
+           "::mlir::flash::CacheType::Same", "What the pools hold; 8 bits change the results",
+           "::mlir::flash::cacheTypeValues()">,
+    Option<"lastTokens", "last-tokens", "bool", "false",
+           "Return a row for each sequence, that of its last token">
+  ];
+  let dependentDialects =
+      !listconcat(Flash_Emitted, ["::mlir::bufferization::BufferizationDialect"]);
+}
+
 def LegalizePass : Pass<"flash-legalize"> {
   let summary = "Fits attention to the kernels of a target";
   let description = [{

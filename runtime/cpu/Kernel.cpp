@@ -2,6 +2,8 @@
 // for each instruction set.
 #include "cpu/Kernel.h"
 
+#include "cpu/Processor.h"
+
 #include <memory>
 #include <new>
 #include <utility>
@@ -221,11 +223,7 @@ HWY_AFTER_NAMESPACE();
 std::vector<flashrt::cpu::InstructionSet> flashrt::cpu::runnableInstructionSets() {
   std::vector<InstructionSet> sets;
 #if HWY_ARCH_X86
-  const bool hasAvx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                       __builtin_cpu_supports("bmi2");
-  const bool hasAvx512 = hasAvx2 && __builtin_cpu_supports("avx512vl") &&
-                         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
-  if (const InstructionSet *set = HWY_CHOOSE_AVX3(instructionSet); set && hasAvx512) {
+  if (const InstructionSet *set = HWY_CHOOSE_AVX3(instructionSet); set && hasAvx512()) {
     sets.push_back(*set);
     InstructionSet paired = *set;
     paired.name = "avx512bf16";
@@ -234,7 +232,7 @@ std::vector<flashrt::cpu::InstructionSet> flashrt::cpu::runnableInstructionSets(
     if (__builtin_cpu_supports("avx512bf16"))
       sets.insert(__builtin_cpu_is("amd") ? sets.begin() : sets.end(), paired);
   }
-  if (const InstructionSet *set = HWY_CHOOSE_AVX2(instructionSet); set && hasAvx2)
+  if (const InstructionSet *set = HWY_CHOOSE_AVX2(instructionSet); set && hasAvx2())
     sets.push_back(*set);
 #endif
   sets.push_back(HWY_STATIC_DISPATCH(instructionSet));

@@ -2,7 +2,9 @@
 //
 // A loop is a row, column, depth or batch loop, by the operands that move along it. Deciding that
 // here, from strides, treats transposes, broadcasts, dynamic shapes and convolutions alike. The
-// BLAS reads an f32 matrix where it lies if it can; any other is gathered tile by tile.
+// BLAS reads an f32 matrix where it lies if it can; any other is gathered tile by tile. A product
+// of few rows goes to FewRows.h instead.
+#include "FewRows.h"
 #include "ShortFloats.h"
 
 #include "cpu/Threads.h"
@@ -93,6 +95,14 @@ struct Tile {
     return {static_cast<float *>(product.data[role]) + base + rows.axis.offset(role, rows.begin) +
                 columns.axis.offset(role, columns.begin),
             stride};
+  }
+
+  /// The first element, whatever its type.
+  const void *address() const {
+    const int64_t bytes = product.types[role] == FLASH_HOST_F32 ? 4 : 2;
+    return static_cast<const char *>(product.data[role]) +
+           bytes * (base + rows.axis.offset(role, rows.begin) +
+                    columns.axis.offset(role, columns.begin));
   }
 
   /// Calls visit(stored, wide) on each element and its counterpart in `matrix`.
@@ -203,6 +213,14 @@ private:
   /// Bounds the scratch memory, and is large enough that the BLAS's own packing is spread thin.
   static constexpr int64_t kTileSide = 1024;
 
+  /// And a right matrix that is stored by rows or by columns.
+  bool hasFewRows() const {
+    const auto [least, most] =
+        std::minmax({depth.stride(FLASH_HOST_RIGHT), columns.stride(FLASH_HOST_RIGHT)});
+    static const int64_t limit = getenv("FEW") ? atoi(getenv("FEW")) : FewRows::kMaxRows; // TUNE
+    return rows.size <= limit && depth.size > 0 && least == 1 && most >= 1;
+  }
+
   /// Cuts the longer side of the tiles until the threads have equal shares.
   void chooseTiles(int threads) {
     rowParts = divideUp(rows.size, kTileSide);
@@ -231,10 +249,24 @@ private:
     const void *start = product.data[FLASH_HOST_START];
     if (start && (!direct.data || start != product.data[FLASH_HOST_RESULT]))
       tile(FLASH_HOST_START, rowSpan, columnSpan).copyTo(sum);
-    for (int64_t i = 0; !start && depth.size == 0 && i < rowSpan.size; ++i)
+    const bool isFew = hasFewRows();
+    for (int64_t i = 0; !start && (isFew || depth.size == 0) && i < rowSpan.size; ++i)
       std::fill_n(sum.data + i * sum.stride, columnSpan.size, 0.0F);
 
-    const int64_t parts = divideUp(depth.size, kTileSide);
+    if (isFew) {
+      const Span all = partOf(depth, 0, 1);
+      const Tile rowsOfLeft = tile(FLASH_HOST_LEFT, rowSpan, all);
+      Matrix left = rowsOfLeft.inPlace();
+      if (!left.data)
+        rowsOfLeft.copyTo(left = rowsOfLeft.scratch());
+      const bool transposed = depth.stride(FLASH_HOST_RIGHT) == 1;
+      multiplyFewRows({rowSpan.size, columnSpan.size, depth.size, left.data, left.stride,
+                       tile(FLASH_HOST_RIGHT, all, columnSpan).address(),
+                       product.types[FLASH_HOST_RIGHT],
+                       (transposed ? columns : depth).stride(FLASH_HOST_RIGHT), transposed, sum.data,
+                       sum.stride});
+    }
+    const int64_t parts = isFew ? 0 : divideUp(depth.size, kTileSide);
     for (int64_t part = 0; part < parts; ++part) {
       const Span depthSpan = partOf(depth, part, parts);
       const Matrix left = tile(FLASH_HOST_LEFT, rowSpan, depthSpan).read();

@@ -2,6 +2,8 @@
 #include "Passes.h"
 #include "RequireBuffers.h"
 
+#include "flash/Dialect/Marks.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ComplexToLLVM/ComplexToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -30,6 +32,16 @@ struct LowerToLLVMPass : impl::LowerToLLVMBase<LowerToLLVMPass> {
     };
     if (failed(requireBuffers(getOperation())) || getOperation().walk(refuse).wasInterrupted())
       return signalPassFailure();
+
+    // They describe the function to its caller, and LLVM would warn of them.
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      for (const StringRef name : {kRoleAttrName, kWindowAttrName}) {
+        for (const unsigned number : llvm::seq(function.getNumArguments()))
+          function.removeArgAttr(number, name);
+        for (const unsigned number : llvm::seq(function.getNumResults()))
+          function.removeResultAttr(number, StringAttr::get(&getContext(), name));
+      }
+    }
 
     LowerToLLVMOptions options(&getContext());
     options.allocLowering = LowerToLLVMOptions::AllocLowering::AlignedAlloc;

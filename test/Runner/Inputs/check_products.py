@@ -32,6 +32,12 @@ CASES = [
     ("m k; k n; m n", SMALL | {"k": 0}, "f32", "f32", "zero"),
     ("m k; k n; m n", SMALL | {"k": 0}, "f32", "f32", "bias"),
     ("m k; k n; m n", SMALL | {"m": 0}, "f32", "f32", "zero"),
+    # Few rows and more, with whole vectors and a remainder, in each layout and type of weights.
+    *(
+        (formula, {"m": m, "n": 37, "k": 43}, element, "f32", "bias")
+        for formula in ("m k; k n; m n", "m k; n k; m n")
+        for m, element in ((1, "f32"), (9, "f16"), (7, "bf16"), (33, "f32"), (33, "f16"))
+    ),
     # Several tiles along each axis in turn, and enough work for threads.
     ("m k; k n; m n", {"m": 1031, "n": 2, "k": 3}, "f32", "f32", "bias"),
     ("m k; n k; m n", {"m": 2, "n": 1031, "k": 3}, "f16", "f16", "bias"),

@@ -74,7 +74,7 @@ class GenerationTest(unittest.TestCase):
         step = flashrt.load(self.out, page_cache=True, page_size=4, strict=True)
         self.assert_logits(serve(step, SEQUENCES), lambda ids: model(ids).logits[0])
 
-        if simulated and (os.environ.get("FLASH_REQUIRE_CUDA") or (BIN / "flash-sim").exists()):
+        if simulated and (os.environ.get("FLASH_REQUIRE_CUDA") or (ROOT / "build/runtime/cuda").exists()):
             done = subprocess.run(
                 [BIN / "flash-sim", "--arch", "sm_80", "--", sys.executable, "-c", ON_THE_CARD, self.out],
                 input=pickle.dumps(SEQUENCES),

@@ -17,9 +17,26 @@ namespace {
 
 using namespace flashrt::cpu::HWY_NAMESPACE;
 
-/// How many stored rows of the right matrix are read side by side. The next as many are prefetched.
+/// How many stored rows of the right matrix are read side by side.
 constexpr int kStreams = 4;
 constexpr int kTileRows = has32Registers ? 4 : 2;
+
+/// How many bytes past the next stored columns to prefetch. Measured on a Zen 5, with SmolLM2.
+constexpr int kDistance = 8192;
+
+/// Prefetches memory in order, which is faster than by the several streams in which it is used.
+struct Lookahead {
+  static constexpr int64_t kLine = 64;
+
+  HWY_INLINE void advance() {
+    for (const char *line = next; line < next + bytes; line += kLine)
+      prefetch<Cache::L2>(line);
+    next += bytes;
+  }
+
+  const char *next;
+  int64_t bytes; ///< For each step.
+};
 
 /// The last elements of a row, and zeros.
 template <typename Element>
@@ -31,7 +48,7 @@ HWY_INLINE Vector loadPart(const Element *from, int64_t count) {
 
 /// Dot products of some rows with some stored columns. The lanes run along the depth.
 template <int Rows, int Columns, typename Element>
-HWY_INLINE void addDots(const FewRows &p, int64_t row, int64_t column) {
+HWY_INLINE void addDots(const FewRows &p, int64_t row, int64_t column, Lookahead &ahead) {
   const float *left = p.left + row * p.leftStride;
   const Element *right = static_cast<const Element *>(p.right) + column * p.rightStride;
   Vector sums[Rows][Columns];
@@ -45,13 +62,9 @@ HWY_INLINE void addDots(const FewRows &p, int64_t row, int64_t column) {
     });
   };
 
-  // The passes over these columns, one for each tile of rows, share out the prefetching.
-  constexpr int kPrefetched = Rows == kTileRows ? Columns / 2 : Columns;
-  const int64_t first = p.rows < 2 * kTileRows ? 0 : row / kTileRows * kPrefetched % kStreams;
-  const Element *ahead = right + (2 * kStreams + first) * p.rightStride;
   int64_t k = 0;
   for (; k + lanes <= p.depth; k += lanes) {
-    unrolled<kPrefetched>([&](int c) { prefetch<Cache::L2>(ahead + c * p.rightStride + k); });
+    ahead.advance();
     step(k, [](const auto *from) { return load(from); });
   }
   if (k < p.depth)
@@ -64,11 +77,16 @@ HWY_INLINE void addDots(const FewRows &p, int64_t row, int64_t column) {
 
 template <int Columns, typename Element>
 HWY_INLINE void addColumns(const FewRows &p, int64_t column) {
+  // Each pass over these columns, one for each tile of rows, fetches its share of those to come.
+  const int64_t passes = p.rows / kTileRows + p.rows % kTileRows;
+  Lookahead ahead{static_cast<const char *>(p.right) + (column + Columns) * p.rightStride * sizeof(Element) +
+ kDistance,
+                  int64_t(Columns * lanes * sizeof(Element)) / passes};
   int64_t row = 0;
   for (; row + kTileRows <= p.rows; row += kTileRows)
-    addDots<kTileRows, Columns, Element>(p, row, column);
+    addDots<kTileRows, Columns, Element>(p, row, column, ahead);
   for (; row < p.rows; ++row)
-    addDots<1, Columns, Element>(p, row, column);
+    addDots<1, Columns, Element>(p, row, column, ahead);
 }
 
 /// Adds multiples of some stored rows to every row of the sum. The lanes run along the columns.

@@ -10,7 +10,7 @@ namespace flashhost {
 /// sum[rows, columns] += left[rows, depth] * right[depth, columns]. Strides count elements.
 struct FewRows {
   /// Past this oneDNN is as fast, on a Zen 5 with SmolLM2's matrices.
-  static constexpr int64_t kMaxRows = 32;
+  static constexpr int64_t kMaxRows = 16;
 
   int64_t rows, columns, depth;
   const float *left;

@@ -158,6 +158,26 @@ struct Tile {
   }
 };
 
+void callBlas(const Tile &leftTile, const Tile &rightTile, Matrix sum, bool accumulates) {
+  const Matrix left = leftTile.read(), right = rightTile.read();
+  // The arguments are valid, so a failure can only be for want of memory.
+  if (dnnl_sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', leftTile.rows.size,
+                 rightTile.columns.size, leftTile.columns.size, 1, left.data, left.stride, right.data,
+                 right.stride, accumulates ? 1 : 0, sum.data, sum.stride) != dnnl_success)
+    throw std::bad_alloc();
+}
+
+void addFewRows(const Tile &leftTile, const Tile &right, Matrix sum) {
+  Matrix left = leftTile.inPlace();
+  if (!left.data)
+    leftTile.copyTo(left = leftTile.scratch());
+  const bool transposed = right.rows.axis.stride(right.role) == 1;
+  multiplyFewRows({leftTile.rows.size, right.columns.size, right.rows.size, left.data, left.stride,
+                   right.address(), right.product.types[right.role],
+                   (transposed ? right.columns : right.rows).axis.stride(right.role), transposed,
+                   sum.data, sum.stride});
+}
+
 int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 class Multiplication {
@@ -183,13 +203,15 @@ public:
     const int64_t results = batch.size * rows.size * columns.size;
     if (results == 0)
       return true;
-    const int threads = results * depth.size < kParallelWork ? 1 : omp_get_max_threads();
+    // With few rows the time goes to reading, however few they are.
+    const int64_t work = hasFewRows() ? batch.size * FewRows::kMaxRows * columns.size : results;
+    const int threads = work * depth.size < kParallelWork ? 1 : omp_get_max_threads();
     chooseTiles(threads);
 
     // Inside a parallel region the BLAS stays on the calling thread.
     std::atomic<bool> succeeded = true;
     std::atomic<int64_t> next = 0;
-    const auto work = [&] {
+    const auto takeTiles = [&] {
       for (int64_t tile = next++; tile < batch.size * rowParts * columnParts; tile = next++) {
         try {
           multiplyTile(tile / (rowParts * columnParts), partOf(rows, tile % rowParts, rowParts),
@@ -200,10 +222,10 @@ public:
       }
     };
     if (threads > 1) {
-      flashrt::cpu::runOnThreads(threads, work);
+      flashrt::cpu::runOnThreads(threads, takeTiles);
     } else {
 #pragma omp parallel num_threads(1)
-      work();
+      takeTiles();
     }
     return succeeded;
   }
@@ -217,8 +239,7 @@ private:
   bool hasFewRows() const {
     const auto [least, most] =
         std::minmax({depth.stride(FLASH_HOST_RIGHT), columns.stride(FLASH_HOST_RIGHT)});
-    static const int64_t limit = getenv("FEW") ? atoi(getenv("FEW")) : FewRows::kMaxRows; // TUNE
-    return rows.size <= limit && depth.size > 0 && least == 1 && most >= 1;
+    return rows.size <= FewRows::kMaxRows && depth.size > 0 && least == 1 && most >= 1;
   }
 
   /// Cuts the longer side of the tiles until the threads have equal shares.
@@ -253,29 +274,15 @@ private:
     for (int64_t i = 0; !start && (isFew || depth.size == 0) && i < rowSpan.size; ++i)
       std::fill_n(sum.data + i * sum.stride, columnSpan.size, 0.0F);
 
-    if (isFew) {
-      const Span all = partOf(depth, 0, 1);
-      const Tile rowsOfLeft = tile(FLASH_HOST_LEFT, rowSpan, all);
-      Matrix left = rowsOfLeft.inPlace();
-      if (!left.data)
-        rowsOfLeft.copyTo(left = rowsOfLeft.scratch());
-      const bool transposed = depth.stride(FLASH_HOST_RIGHT) == 1;
-      multiplyFewRows({rowSpan.size, columnSpan.size, depth.size, left.data, left.stride,
-                       tile(FLASH_HOST_RIGHT, all, columnSpan).address(),
-                       product.types[FLASH_HOST_RIGHT],
-                       (transposed ? columns : depth).stride(FLASH_HOST_RIGHT), transposed, sum.data,
-                       sum.stride});
-    }
-    const int64_t parts = isFew ? 0 : divideUp(depth.size, kTileSide);
+    const int64_t parts = isFew ? 1 : divideUp(depth.size, kTileSide);
     for (int64_t part = 0; part < parts; ++part) {
       const Span depthSpan = partOf(depth, part, parts);
-      const Matrix left = tile(FLASH_HOST_LEFT, rowSpan, depthSpan).read();
-      const Matrix right = tile(FLASH_HOST_RIGHT, depthSpan, columnSpan).read();
-      // The arguments are valid, so a failure can only be for want of memory.
-      if (dnnl_sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', rowSpan.size,
-                     columnSpan.size, depthSpan.size, 1, left.data, left.stride, right.data,
-                     right.stride, start || part > 0 ? 1 : 0, sum.data, sum.stride) != dnnl_success)
-        throw std::bad_alloc();
+      const Tile left = tile(FLASH_HOST_LEFT, rowSpan, depthSpan);
+      const Tile right = tile(FLASH_HOST_RIGHT, depthSpan, columnSpan);
+      if (isFew)
+        addFewRows(left, right, sum);
+      else
+        callBlas(left, right, sum, /*accumulates=*/start || part > 0);
     }
     if (!direct.data)
       result.copyFrom(sum);

@@ -36,7 +36,7 @@ CASES = [
     *(
         (formula, {"m": m, "n": 37, "k": 43}, element, "f32", "bias")
         for formula in ("m k; k n; m n", "m k; n k; m n")
-        for m, element in ((1, "f32"), (9, "f16"), (7, "bf16"), (33, "f32"), (33, "f16"))
+        for m, element in ((1, "f32"), (9, "f16"), (7, "bf16"), (17, "f32"), (17, "f16"))
     ),
     # Several tiles along each axis in turn, and enough work for threads.
     ("m k; k n; m n", {"m": 1031, "n": 2, "k": 3}, "f32", "f32", "bias"),

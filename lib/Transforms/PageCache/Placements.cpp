@@ -103,7 +103,7 @@ bool Decoder::isPerToken(BlockArgument argument) const {
   auto type = dyn_cast<RankedTensorType>(argument.getType());
   if (token->vars || (!type && isa<ShapedType>(argument.getType())))
     return false;
-  return type && type.getRank() > 0 ? type.getDimSize(0) == 1 && type.hasStaticShape()
+  return type && type.getRank() > 0 ? type.getDimSize(0) == 1
                                     : getElementTypeOrSelf(argument).isIntOrIndex();
 }
 

@@ -1,0 +1,84 @@
+// RUN: flash-opt %s --split-input-file --flash-page-cache --verify-diagnostics \
+// RUN:   | FileCheck %s --implicit-check-not=flash.paged_attention --implicit-check-not=flash.role
+
+// CHECK: func.func @prefill
+!x = tensor<1x2x?x8xf32>
+func.func @prefill(%x: !x) -> !x {
+  // expected-remark @below {{@prefill is not paged: these keys are not an argument that is extended}}
+  %y = flash.attention %x, %x, %x layout<bhsd> mask<causal> : !x, !x, !x -> !x
+  return %y : !x
+}
+
+// -----
+
+!new = tensor<1x2x1x8xf32>
+!all = tensor<1x2x5x8xf32>
+func.func @fixed_length(%x: !new, %cache: tensor<1x2x4x8xf32>) -> (!new, !all) {
+  %all = tensor.concat dim(2) %cache, %x : (tensor<1x2x4x8xf32>, !new) -> !all
+  // expected-remark @below {{the cache has a fixed length}}
+  %y = flash.attention %x, %all, %all layout<bhsd> : !new, !all, !all -> !new
+  return %y, %all : !new, !all
+}
+
+// -----
+
+!new = tensor<1x2x1x8xf32>
+!cache = tensor<1x2x?x8xf32>
+func.func @newest_first(%x: !new, %cache: !cache) -> (!new, !cache) {
+  %all = tensor.concat dim(2) %x, %cache : (!new, !cache) -> !cache
+  // expected-remark @below {{these keys are not an argument that is extended}}
+  %y = flash.attention %x, %all, %all layout<bhsd> : !new, !cache, !cache -> !new
+  return %y, %all : !new, !cache
+}
+
+// -----
+
+!new = tensor<1x2x1x8xf32>
+!cache = tensor<1x2x?x8xf32>
+func.func @given_bias(%x: !new, %cache: !cache, %bias: tensor<1x1x1x?xf32>) -> (!new, !cache) {
+  // expected-remark @-1 {{argument 2 has a dynamic size besides its tokens, and is no cache or mask}}
+  %all = tensor.concat dim(2) %cache, %x : (!cache, !new) -> !cache
+  %y = flash.attention %x, %all, %all layout<bhsd> bias(%bias : tensor<1x1x1x?xf32>)
+      : !new, !cache, !cache -> !new
+  return %y, %all : !new, !cache
+}
+
+// -----
+
+!new = tensor<1x2x1x8xf32>
+!cache = tensor<1x2x?x8xf32>
+func.func @weak_mask(%x: !new, %cache: !cache) -> (!new, !cache) {
+  %all = tensor.concat dim(2) %cache, %x : (!cache, !new) -> !cache
+  // expected-remark @below {{finite mask can leave weight on hidden keys}}
+  %y = flash.attention %x, %all, %all layout<bhsd> align<bottom_right> window<left = 3>
+      empty_rows<penalty(-20.0)> : !new, !cache, !cache -> !new
+  return %y, %all : !new, !cache
+}
+
+// -----
+
+!new = tensor<1x2x1x8xf32>
+!cache = tensor<1x2x?x8xf32>
+func.func private @log(!new)
+func.func @effects(%x: !new, %cache: !cache) -> (!new, !cache) {
+  %all = tensor.concat dim(2) %cache, %x : (!cache, !new) -> !cache
+  %y = flash.attention %x, %all, %all layout<bhsd> : !new, !cache, !cache -> !new
+  // expected-remark @below {{'func.call' may have side effects}}
+  func.call @log(%y) : (!new) -> ()
+  return %y, %all : !new, !cache
+}
+
+// -----
+
+// expected-remark @below {{it has a caller}}
+func.func @called() {
+  return
+}
+// expected-remark @below {{it has no flash.attention; run --flash-fuse first}}
+func.func @caller() {
+  return
+}
+func.func private @other() {
+  func.call @called() : () -> ()
+  return
+}

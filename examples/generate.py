@@ -46,9 +46,10 @@ class Cache:
         if "key_pool" not in roles:
             raise ValueError("the model's cache could not be paged; the warning above says why")
         self.step, self.free = step, list(range(pages))
-        self.page_size = roles["key_pool"].shape[2]
         self.window = int(roles["page_table"].attributes.get("flash.window", sys.maxsize))
-        self.pools = [np.zeros((pages, *p.shape[1:]), p.dtype) for p in step.arguments if p.in_place]
+        pools = [p for p in step.arguments if p.in_place]
+        self.pools = [np.zeros([size or pages for size in p.shape], p.dtype) for p in pools]
+        self.page_size: int = self.pools[0].shape[2]
 
     def feed(self, counts: dict[Sequence, int]) -> np.ndarray:
         """Runs so many more tokens of each sequence, and returns the logits."""

@@ -74,9 +74,20 @@ class GenerationTest(unittest.TestCase):
         step = flashrt.load(self.out, page_cache=True, page_size=4, strict=True)
         self.assert_logits(serve(step, SEQUENCES), lambda ids: model(ids).logits[0])
 
-        if simulated and (os.environ.get("FLASH_REQUIRE_CUDA") or (ROOT / "build/runtime/cuda").exists()):
+        if simulated and (
+            os.environ.get("FLASH_REQUIRE_CUDA") or (ROOT / "build/runtime/cuda").exists()
+        ):
             done = subprocess.run(
-                [BIN / "flash-sim", "--arch", "sm_80", "--", sys.executable, "-c", ON_THE_CARD, self.out],
+                [
+                    BIN / "flash-sim",
+                    "--arch",
+                    "sm_80",
+                    "--",
+                    sys.executable,
+                    "-c",
+                    ON_THE_CARD,
+                    self.out,
+                ],
                 input=pickle.dumps(SEQUENCES),
                 stdout=subprocess.PIPE,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path[:5])},
@@ -91,7 +102,10 @@ class GenerationTest(unittest.TestCase):
         self.assertEqual(attributes["flash.window"], "5")
 
     def test_gemma3(self):
-        settings = LLAMA | {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+        settings = LLAMA | {
+            "sliding_window": 6,
+            "layer_types": ["sliding_attention", "full_attention"],
+        }
         flags = "--batch 2 --dynamic batch,length"
         attributes = self.check_tiny("gemma3_text", settings, flags, simulated=True)
         self.assertNotIn("flash.window", attributes)
@@ -157,8 +171,17 @@ class GenerationTest(unittest.TestCase):
         places = {"XDG_CACHE_HOME": str(self.scratch), "FLASH_EXPORT_PYTHON": sys.executable}
 
         def run(*flags):
-            command = [ROOT / "examples/generate.py", folder, "One", "Two words", "--tokens=3", *flags]
-            return subprocess.run(command, capture_output=True, text=True, env=os.environ | places, check=False)
+            command = [
+                ROOT / "examples/generate.py",
+                folder,
+                "One",
+                "Two words",
+                "--tokens=3",
+                *flags,
+            ]
+            return subprocess.run(
+                command, capture_output=True, text=True, env=os.environ | places, check=False
+            )
 
         done = run()
         self.assertEqual(done.returncode, 0, done.stderr)

@@ -12,7 +12,8 @@ LETTERS = {"m": 12, "h": 4, "g": 2, "d": 8, "e": 4, "v": VOCABULARY, "u": 1, "w"
 CAUSAL = "%causal = arith.cmpi sle, %j, %pos : index\n%gap = arith.subi %pos, %j : index\n"
 MASKS = {
     "causal": CAUSAL + "%r = arith.ori %causal, %causal : i1",
-    "window": CAUSAL + "%near = arith.cmpi slt, %gap, %c5 : index\n%r = arith.andi %causal, %near : i1",
+    "window": CAUSAL
+    + "%near = arith.cmpi slt, %gap, %c5 : index\n%r = arith.andi %causal, %near : i1",
     "first keys and window": CAUSAL
     + """%near = arith.cmpi slt, %gap, %c5 : index
     %first = arith.cmpi slt, %j, %c2 : index
@@ -137,7 +138,10 @@ class Writer:
 
     def updated(self, cache, new):
         """The cache, with the new keys or values at their positions."""
-        kinds, sizes = (self.type(cache), self.type(new)), ", ".join(str(self.size(a)) for a in "bgid")
+        kinds, sizes = (
+            (self.type(cache), self.type(new)),
+            ", ".join(str(self.size(a)) for a in "bgid"),
+        )
         if self.decoder.update == "concat":
             return self.add(
                 f"tensor.concat dim(2) {cache[0]}, {new[0]} : ({', '.join(kinds)}) -> TYPE", "bgjd"

@@ -79,8 +79,8 @@ template <int Columns, typename Element>
 HWY_INLINE void addColumns(const FewRows &p, int64_t column) {
   // Each pass over these columns, one for each tile of rows, fetches its share of those to come.
   const int64_t passes = p.rows / kTileRows + p.rows % kTileRows;
-  Lookahead ahead{static_cast<const char *>(p.right) + (column + Columns) * p.rightStride * sizeof(Element) +
- kDistance,
+  Lookahead ahead{static_cast<const char *>(p.right) +
+                      (column + Columns) * p.rightStride * sizeof(Element) + kDistance,
                   int64_t(Columns * lanes * sizeof(Element)) / passes};
   int64_t row = 0;
   for (; row + kTileRows <= p.rows; row += kTileRows)
@@ -158,7 +158,8 @@ void flashhost::multiplyFewRows(const FewRows &product) {
 #if HWY_ARCH_X86
   if (void (*avx2)(const FewRows &) = HWY_CHOOSE_AVX2(multiply); avx2 && flashrt::cpu::hasAvx2())
     best = avx2;
-  if (void (*avx512)(const FewRows &) = HWY_CHOOSE_AVX3(multiply); avx512 && flashrt::cpu::hasAvx512())
+  if (void (*avx512)(const FewRows &) = HWY_CHOOSE_AVX3(multiply);
+      avx512 && flashrt::cpu::hasAvx512())
     best = avx512;
 #endif
   best(product);

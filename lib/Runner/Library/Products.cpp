@@ -162,8 +162,9 @@ void callBlas(const Tile &leftTile, const Tile &rightTile, Matrix sum, bool accu
   const Matrix left = leftTile.read(), right = rightTile.read();
   // The arguments are valid, so a failure can only be for want of memory.
   if (dnnl_sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', leftTile.rows.size,
-                 rightTile.columns.size, leftTile.columns.size, 1, left.data, left.stride, right.data,
-                 right.stride, accumulates ? 1 : 0, sum.data, sum.stride) != dnnl_success)
+                 rightTile.columns.size, leftTile.columns.size, 1, left.data, left.stride,
+                 right.data, right.stride, accumulates ? 1 : 0, sum.data,
+                 sum.stride) != dnnl_success)
     throw std::bad_alloc();
 }
 

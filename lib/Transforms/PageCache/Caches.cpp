@@ -72,8 +72,7 @@ Decoder::Trace Decoder::trace(AttentionOp attention, StringRef side) {
   Expr width = extentOf(elements, attention, side == "key" ? Extent::KeyWidth : Extent::ValueWidth);
   if (!heads->isConstant() || !width->isConstant())
     return {"have a dynamic number of heads, or a dynamic width"};
-  Cache cache{.head = b.variable(0, heads),
-              .column = b.variable(1, width)};
+  Cache cache{.head = b.variable(0, heads), .column = b.variable(1, width)};
 
   Expr before = b.sub(b.add(past, -1), b.variable(kDistanceSlot, past));
   cache.old = read(view, cache.head, before, cache.column);
@@ -93,8 +92,8 @@ Decoder::Trace Decoder::trace(AttentionOp attention, StringRef side) {
   SmallVector<Expr> indices(load->operands);
   indices[keyDim] = getPosition();
   if (!result || b.substitute(cache.old, load, elements.element(result, indices)) != cache.fresh)
-    return {"are not returned whole, as the next call would need them", cache, load->value, {},
-            keyDim};
+    return {
+        "are not returned whole, as the next call would need them", cache, load->value, {}, keyDim};
   return {"", cache, load->value, result, keyDim};
 }
 
@@ -127,7 +126,8 @@ bool Decoder::findUpdatedCaches() {
   Expr key = b.variable(kKeySlot, capacity), zero = b.integer(0);
   if (Expr load = stripCasts(read(*AttentionShape(attention).find("key"), zero, key, zero));
       load->is(Kind::Load) && llvm::is_contained(load->operands, key))
-    capacity = elements.extent(load->value, llvm::find(load->operands, key) - load->operands.begin());
+    capacity =
+        elements.extent(load->value, llvm::find(load->operands, key) - load->operands.begin());
   Expr start = past = b.variable(kPastSlot, b.add(b.sub(capacity, count), 1));
   if (!start->is(Kind::Var))
     return false;
@@ -146,7 +146,8 @@ bool Decoder::findUpdatedCaches() {
       return size->isInteger(1) || size == batch || size == count;
     };
     if (!(element.isIndex() || element.isInteger(32) || element.isInteger(64)) ||
-        isa<BaseMemRefType, UnrankedTensorType>(argument.getType()) || !llvm::all_of(sizes, isSmall))
+        isa<BaseMemRefType, UnrankedTensorType>(argument.getType()) ||
+        !llvm::all_of(sizes, isSmall))
       continue;
     for (size_t dim : llvm::reverse(llvm::seq(sizes.size())))
       if (sizes[dim] == count && token->vars &&

@@ -108,8 +108,8 @@ private:
 
 } // namespace
 
-LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &packer, Emitter &emit,
-                              const Tables &tables) {
+LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &packer,
+                              Emitter &emit, const Tables &tables) {
   const Location loc = attention.getLoc();
   const AttentionCall call(attention);
   ExprBuilder &b = decoder.b;
@@ -119,7 +119,8 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
     return decoder.refuse(loc, "this attention has dropout, a quantised cache or a second result");
 
   const Formula formula = decoder.getFormula(attention);
-  Expr position = decoder.getPosition(), distance = b.variable(kDistanceSlot, packer.position->extent());
+  Expr position = decoder.getPosition(),
+       distance = b.variable(kDistanceSlot, packer.position->extent());
   const auto at = [&](Expr e, Expr key) { return b.substitute(e, formula.key, key); };
   const auto behind = [&](Expr e) { return at(e, b.sub(position, distance)); };
   const bool hasLaterKeys = formula.key->extent() != b.add(position, 1);
@@ -132,7 +133,8 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
              .alignment = Alignment::BottomRight,
              .scale = call.options.scale,
              .cap = call.options.cap,
-             .emptyRows = call.options.emptyRows == EmptyRows::Zero ? EmptyRows::Zero : EmptyRows::Nan,
+             .emptyRows =
+                 call.options.emptyRows == EmptyRows::Zero ? EmptyRows::Zero : EmptyRows::Nan,
              .scoreType = call.options.scoreType};
   if (options.emptyRows != call.options.emptyRows &&
       (!at(formula.visible, position)->isTrue() ||
@@ -168,14 +170,16 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
 
   const auto share = [&](Value &operand, const Packed &packed, StringRef name) {
     operand = packed.value;
-    return packed && !packed.hasRows
-               ? success()
-               : decoder.refuse(loc, "this attention's " + name + " must be the same for all tokens");
+    return packed && !packed.hasRows ? success()
+                                     : decoder.refuse(loc, "this attention's " + name +
+                                                               " must be the same for all tokens");
   };
-  if ((slope && failed(share(operands.slopes,
-                             packer.packFormula(slope, {b.integer(0), formula.head}, f32, attention),
-                             "slopes"))) ||
-      (call.operands.sinks && failed(share(operands.sinks, packer.pack(call.operands.sinks), "sinks"))) ||
+  if ((slope &&
+       failed(share(operands.slopes,
+                    packer.packFormula(slope, {b.integer(0), formula.head}, f32, attention),
+                    "slopes"))) ||
+      (call.operands.sinks &&
+       failed(share(operands.sinks, packer.pack(call.operands.sinks), "sinks"))) ||
       (call.operands.runtimeScale &&
        failed(share(operands.runtimeScale, packer.pack(call.operands.runtimeScale), "scale"))))
     return failure();

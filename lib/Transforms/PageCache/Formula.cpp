@@ -43,9 +43,9 @@ Formula Decoder::getFormula(AttentionOp attention) {
   const AttentionCall call(attention);
   const AttentionOptions &options = call.options;
   Expr keys = elements.extent(call.operands.key, options.layouts.key.sequence);
-  Formula formula{
-      .head = b.variable(kHeadSlot, elements.extent(call.operands.query, options.layouts.query.head)),
-      .key = b.variable(kKeySlot, keys)};
+  Formula formula{.head = b.variable(
+                      kHeadSlot, elements.extent(call.operands.query, options.layouts.query.head)),
+                  .key = b.variable(kKeySlot, keys)};
   const auto operand = [&](Value AttentionOperands::*member) -> Expr {
     for (const View &view : call.shape.getViews())
       if (AttentionOperands operands = call.operands; &operands[*view.row] == &(operands.*member))
@@ -55,7 +55,8 @@ Formula Decoder::getFormula(AttentionOp attention) {
 
   formula.offset = operand(&AttentionOperands::offsets);
   if (!formula.offset)
-    formula.offset = options.alignment == Alignment::BottomRight ? b.sub(keys, count) : b.integer(0);
+    formula.offset =
+        options.alignment == Alignment::BottomRight ? b.sub(keys, count) : b.integer(0);
   Expr behind = b.sub(b.add(token, formula.offset), formula.key);
 
   // No sequence is as long as this, and a wider window could overflow.
@@ -64,8 +65,8 @@ Formula Decoder::getFormula(AttentionOp attention) {
   if (options.mask == Mask::Causal)
     conditions.push_back(b.nonNegative(behind));
   if (options.windowLeft)
-    conditions.push_back(
-        b.nonNegative(b.sub(b.integer(std::clamp(*options.windowLeft, -kWidest, kWidest)), behind)));
+    conditions.push_back(b.nonNegative(
+        b.sub(b.integer(std::clamp(*options.windowLeft, -kWidest, kWidest)), behind)));
   if (options.windowRight)
     conditions.push_back(
         b.nonNegative(b.add(behind, std::clamp(*options.windowRight, -kWidest, kWidest))));

@@ -20,8 +20,9 @@ public:
       return nullptr;
     Expr result = b.substitute(e, replacements);
     const auto isOfCall = [&](Expr part) {
-      return !part->isConstant() && llvm::is_contained({decoder.sequence, decoder.token,
-                                                        decoder.batch, decoder.count}, part);
+      return !part->isConstant() &&
+             llvm::is_contained({decoder.sequence, decoder.token, decoder.batch, decoder.count},
+                                part);
     };
     return findNode(result, isOfCall) ? nullptr : result;
   }
@@ -50,7 +51,8 @@ private:
     if (e->isPartial) {
       const SmallVector<Expr> own = listVars(e);
       const auto isOwn = [&](Expr index) {
-        return llvm::all_of(listVars(index), [&](Expr var) { return llvm::is_contained(own, var); });
+        return llvm::all_of(listVars(index),
+                            [&](Expr var) { return llvm::is_contained(own, var); });
       };
       for (auto [tensor, indices] : llvm::reverse(decoder.elements.originsOf(e)))
         if (llvm::all_of(indices, isOwn) && replaceByRead(e, tensor, indices))
@@ -67,7 +69,8 @@ private:
     SmallVector<Expr> at;
     for (auto [dim, index] : llvm::enumerate(indices)) {
       auto which = index == decoder.sequence ? &Placement::sequences : &Placement::tokens;
-      const bool isOwnToken = index->vars && (index == decoder.sequence || index == decoder.token) &&
+      const bool isOwnToken = index->vars &&
+                              (index == decoder.sequence || index == decoder.token) &&
                               decoder.elements.extent(tensor, dim) == index->extent();
       if (isOwnToken && !(placement.*which))
         placement.*which = decoder.analysis.getAxis(tensor, dim);

@@ -34,7 +34,8 @@ static bool givesOnlySize(OpOperand &operand) {
   if (auto structured = dyn_cast<linalg::LinalgOp>(op))
     return structured.isDpsInit(&operand) && !structured.payloadUsesValueFromOperand(&operand);
   if (auto slice = dyn_cast<OffsetSizeAndStrideOpInterface>(op)) {
-    const size_t first = slice.getOffsetSizeAndStrideStartOperandIndex() + slice.getOffsets().size();
+    const size_t first =
+        slice.getOffsetSizeAndStrideStartOperandIndex() + slice.getOffsets().size();
     return operand.getOperandNumber() - first < slice.getSizes().size();
   }
   return isa<tensor::EmptyOp>(op) || (isReshape(op) && operand.getOperandNumber() > 0);
@@ -161,7 +162,8 @@ SmallVector<Packed> Packer::packLinalg(linalg::LinalgOp op, const Operands &in) 
   SmallVector<AffineExpr> loops;
   for (auto [iterator, length] : llvm::zip_equal(op.getIteratorTypesArray(), lengths)) {
     const bool stays = length != 1 || !in.hasRows;
-    loops.push_back(stays ? emit.getAffineDimExpr(iterators.size()) : emit.getAffineConstantExpr(0));
+    loops.push_back(stays ? emit.getAffineDimExpr(iterators.size())
+                          : emit.getAffineConstantExpr(0));
     if (stays)
       iterators.push_back(iterator);
   }
@@ -242,12 +244,14 @@ Packed Packer::packView(Operation *op, const Operands &in) {
   if (isa<tensor::EmptyOp>(op))
     return {tensor::EmptyOp::create(emit, shape, element)};
   if (isReshape(op))
-    return {reshape(in.packed.front(),
-                    in.hasRows ? getRowsType(shape, element).getShape().drop_front() : ArrayRef(shape)),
+    return {reshape(in.packed.front(), in.hasRows
+                                           ? getRowsType(shape, element).getShape().drop_front()
+                                           : ArrayRef(shape)),
             in.hasRows};
   if (auto concat = dyn_cast<tensor::ConcatOp>(op))
-    return done(tensor::ConcatOp::create(emit, concat.getDim() + in.hasRows,
-                                         llvm::map_to_vector(llvm::seq(op->getNumOperands()), whole)));
+    return done(
+        tensor::ConcatOp::create(emit, concat.getDim() + in.hasRows,
+                                 llvm::map_to_vector(llvm::seq(op->getNumOperands()), whole)));
   if (auto softmax = dyn_cast<linalg::SoftmaxOp>(op)) {
     const Value input = whole(0), init = whole(1);
     return done(linalg::SoftmaxOp::create(emit, init.getType(), input, init,
@@ -266,9 +270,10 @@ Packed Packer::packView(Operation *op, const Operands &in) {
   if (in.hasRows)
     ranges.push_back({emit.getIndexAttr(0), rows.count, emit.getIndexAttr(1)});
   ArrayRef<int64_t> part = extract ? shape : *in.shapes.front();
-  for (auto [dim, offset, stride] : llvm::enumerate(slice.getMixedOffsets(), slice.getMixedStrides()))
-    ranges.push_back(
-        {shared(offset), emit.getIndexAttr(dropped[dim] ? 1 : part.consume_front()), shared(stride)});
+  for (auto [dim, offset, stride] :
+       llvm::enumerate(slice.getMixedOffsets(), slice.getMixedStrides()))
+    ranges.push_back({shared(offset), emit.getIndexAttr(dropped[dim] ? 1 : part.consume_front()),
+                      shared(stride)});
   const Value source = whole(0);
   if (extract)
     return done(tensor::ExtractSliceOp::create(emit, source, ranges));

@@ -140,7 +140,8 @@ Value Packer::spread(const Packed &packed, ArrayRef<int64_t> shape) {
   auto fill = packed.value.getDefiningOp<linalg::FillOp>();
   if (fill || !isa<ShapedType>(packed.value.getType()))
     return linalg::FillOp::create(emit, fill ? fill.value() : packed.value, empty).getResult(0);
-  return linalg::BroadcastOp::create(emit, reshape(packed, squeeze(shape)), empty, ArrayRef<int64_t>{0})
+  return linalg::BroadcastOp::create(emit, reshape(packed, squeeze(shape)), empty,
+                                     ArrayRef<int64_t>{0})
       ->getResult(0);
 }
 

@@ -6,8 +6,8 @@
 //   w[B, 576, 576], a broadcast            w[1, 576, 576]  shared by all rows
 //
 // An op is rebuilt from its rebuilt operands, if it works token by token (PackOps.cpp). If not, its
-// result may still do so: `arange(n)` has no meaning in the step, but `arange(n) + past` has. Such a
-// value is rebuilt from the formula of its elements (PackFormulas.cpp).
+// result may still do so: `arange(n)` has no meaning in the step, but `arange(n) + past` has. Such
+// a value is rebuilt from the formula of its elements (PackFormulas.cpp).
 #ifndef FLASH_TRANSFORMS_PAGECACHE_PACKER_H
 #define FLASH_TRANSFORMS_PAGECACHE_PACKER_H
 

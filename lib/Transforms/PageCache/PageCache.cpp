@@ -30,7 +30,8 @@ LogicalResult refuse(Decoder &decoder, const Packed &refusal, Location loc, cons
   if (auto argument = dyn_cast<BlockArgument>(refusal.culprit))
     return decoder.refuse(loc, what + " needs argument " + Twine(argument.getArgNumber()) +
                                    ", which " + refusal.fault);
-  return decoder.refuse(refusal.culprit.getLoc(), what + " needs this value, which " + refusal.fault);
+  return decoder.refuse(refusal.culprit.getLoc(),
+                        what + " needs this value, which " + refusal.fault);
 }
 
 namespace {
@@ -141,17 +142,20 @@ FailureOr<StepWriter::Pool> StepWriter::append(const Cache &cache, AttentionOp a
   const Type element = options.cacheType == CacheType::Same ? cache.fresh->type
                        : options.cacheType == CacheType::I8 ? Type(emit.getI8Type())
                                                             : emit.getType<Float8E4M3FNType>();
-  SmallVector<Value, 2> buffers{addArgument(MemRefType::get(pages, element), (side + "_pool").str())};
+  SmallVector<Value, 2> buffers{
+      addArgument(MemRefType::get(pages, element), (side + "_pool").str())};
   if (options.cacheType != CacheType::Same)
     buffers.push_back(addArgument(MemRefType::get(ArrayRef(pages).drop_back(), emit.getF32Type()),
                                   (side + "_scales").str()));
   SmallVector<Value, 2> before = llvm::map_to_vector<2>(buffers, [&](Value buffer) -> Value {
-    return bufferization::ToTensorOp::create(emit, memref::getTensorTypeFromMemRefType(buffer.getType()),
+    return bufferization::ToTensorOp::create(emit,
+                                             memref::getTensorTypeFromMemRefType(buffer.getType()),
                                              buffer, /*restrict=*/true, /*writable=*/true);
   });
   before.resize(2);
-  auto appended = CacheAppendOp::create(emit, emit.getLoc(), fresh, before[0], table, tables->lengths,
-                                        tables->starts, Layout::thd(), Layout::bhsd(), before[1]);
+  auto appended =
+      CacheAppendOp::create(emit, emit.getLoc(), fresh, before[0], table, tables->lengths,
+                            tables->starts, Layout::thd(), Layout::bhsd(), before[1]);
   SmallVector<Value, 2> after = appended->getResults();
   for (auto [tensor, buffer] : llvm::zip_equal(after, buffers))
     bufferization::MaterializeInDestinationOp::create(emit, tensor, buffer).setWritable(true);
@@ -208,11 +212,11 @@ LogicalResult StepWriter::writeLayer(const Layer &layer) {
   const Placement placement = decoder.getPlacement(output, layouts.result);
   Value rows = paged.getOutput();
   if (layouts.result.width < layouts.result.head)
-    rows = linalg::TransposeOp::create(
-               emit, rows,
-               emit.empty({emit.dim(rows, 0), emit.getIndexAttr(width), emit.getIndexAttr(lengthOf(head))},
-                          getElementTypeOrSelf(rows)),
-               ArrayRef<int64_t>{0, 2, 1})
+    rows = linalg::TransposeOp::create(emit, rows,
+                                       emit.empty({emit.dim(rows, 0), emit.getIndexAttr(width),
+                                                   emit.getIndexAttr(lengthOf(head))},
+                                                  getElementTypeOrSelf(rows)),
+                                       ArrayRef<int64_t>{0, 2, 1})
                ->getResult(0);
   packer->define(output, placement, packer->withRows(rows));
   return success();
@@ -232,8 +236,8 @@ LogicalResult StepWriter::writeResults() {
       return refuse(decoder, packed, result.getLoc(), "result " + Twine(use.getOperandNumber()));
     const StringRef role = !packed.hasRows ? "" : isLast ? "last_tokens" : "tokens";
     (void)step.insertResult(step.getNumResults(), packed.value.getType(),
-                            withRole(decoder.function.getResultAttrDict(use.getOperandNumber()), role,
-                                     step.getContext()));
+                            withRole(decoder.function.getResultAttrDict(use.getOperandNumber()),
+                                     role, step.getContext()));
     Operation *exit = step.front().getTerminator();
     exit->insertOperands(exit->getNumOperands(), packed.value);
   }
@@ -253,7 +257,8 @@ LogicalResult StepWriter::write() {
   for (Operation &op : decoder.function.front()) {
     emit.setLoc(op.getLoc());
     if (auto assertion = dyn_cast<cf::AssertOp>(op);
-        assertion && failed(check(decoder.elements.scalar(assertion.getArg()), assertion.getMsg(), &op)))
+        assertion &&
+        failed(check(decoder.elements.scalar(assertion.getArg()), assertion.getMsg(), &op)))
       return failure();
     if (isa<AttentionOp>(op) && failed(writeLayer(*layer++)))
       return failure();

@@ -24,8 +24,9 @@ void Decoder::findPlacements() {
       data.insert(argument);
   for (Operation &op : function.front()) {
     const auto readsData = [&](Operation *step) {
-      const bool does = !isa<tensor::DimOp>(step) &&
-                        llvm::any_of(step->getOperands(), [&](Value x) { return data.contains(x); });
+      const bool does =
+          !isa<tensor::DimOp>(step) &&
+          llvm::any_of(step->getOperands(), [&](Value x) { return data.contains(x); });
       return does ? WalkResult::interrupt() : WalkResult::advance();
     };
     if (isa<AttentionOp>(op) || op.walk(readsData).wasInterrupted())

@@ -18,7 +18,8 @@ Tables::Tables(Emitter &emit, Value starts, Value table, Value lengths, ValueRan
   tokenCount = emit.loadIndex(starts, sequenceCount);
   require(emit.equal(emit.loadIndex(starts, zero), zero), "starts must begin at 0");
   for (Value argument : perToken)
-    require(emit.equal(emit.dim(argument, 0), tokenCount), "starts must end at the number of tokens");
+    require(emit.equal(emit.dim(argument, 0), tokenCount),
+            "starts must end at the number of tokens");
 
   const auto countOf = [&](Value b) {
     return emit.sub(emit.loadIndex(starts, emit.add(b, one)), emit.loadIndex(starts, b));
@@ -59,7 +60,8 @@ Rows Tables::getLastTokens() {
         return emit.convert(emit.sub(past, one), emit.getI64Type());
       });
   const Value last = emit.generic(
-      {Access::identity(lengths)}, Access::identity(emit.empty({sequenceCount}, emit.getIndexType())),
+      {Access::identity(lengths)},
+      Access::identity(emit.empty({sequenceCount}, emit.getIndexType())),
       [&](ValueRange length) { return emit.max(emit.sub(emit.toIndex(length[0]), one), zero); });
   return {sequenceCount, last, slots};
 }
@@ -73,14 +75,15 @@ Value Tables::getTable(std::optional<int64_t> window) {
   if (held)
     return held;
   const Value width = emit.dim(table, 1), last = emit.sub(width, emit.index(1));
-  return held = emit.generic(
-             {{pasts, {0}}}, Access::identity(emit.empty({sequenceCount, width}, emit.getI32Type())),
-             [&](ValueRange past) {
-               const Value oldest =
-                   emit.div(emit.sub(past[0], emit.index(*window)), emit.index(pageSize));
-               const Value entry = emit.min(emit.max(emit.loopIndex(1), oldest), last);
-               return emit.load(table, {emit.loopIndex(0), entry});
-             });
+  return held =
+             emit.generic({{pasts, {0}}},
+                          Access::identity(emit.empty({sequenceCount, width}, emit.getI32Type())),
+                          [&](ValueRange past) {
+                            const Value oldest = emit.div(emit.sub(past[0], emit.index(*window)),
+                                                          emit.index(pageSize));
+                            const Value entry = emit.min(emit.max(emit.loopIndex(1), oldest), last);
+                            return emit.load(table, {emit.loopIndex(0), entry});
+                          });
 }
 
 } // namespace mlir::flash::paging

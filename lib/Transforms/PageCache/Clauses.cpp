@@ -12,9 +12,6 @@
 
 namespace mlir::flash::paging {
 
-/// A mask that scores hidden keys no higher than this means to give them no weight.
-constexpr float kHighestHiddenScore = -1e4;
-
 /// How much a term in f32 grows with each step of the distance, if that depends on the head alone.
 static Expr findGrowth(ExprBuilder &b, Expr term, Expr distance, Expr head) {
   if (!term->type.isF32())
@@ -136,10 +133,8 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
              .emptyRows =
                  call.options.emptyRows == EmptyRows::Zero ? EmptyRows::Zero : EmptyRows::Nan,
              .scoreType = call.options.scoreType};
-  if (options.emptyRows != call.options.emptyRows &&
-      (!at(formula.visible, position)->isTrue() ||
-       (call.options.scoresHiddenKeys() && call.options.hiddenScore > kHighestHiddenScore)))
-    return decoder.refuse(loc, "this attention's finite mask can leave weight on hidden keys");
+  if (options.emptyRows != call.options.emptyRows && !at(formula.visible, position)->isTrue())
+    return decoder.refuse(loc, "a token may see no key here, and would then weigh the hidden ones");
 
   SmallVector<Expr> others;
   for (Expr condition : conjunctsOf(formula.visible)) {

@@ -47,11 +47,15 @@ func.func @given_bias(%x: !new, %cache: !cache, %bias: tensor<1x1x1x?xf32>) -> (
 
 !new = tensor<1x2x1x8xf32>
 !cache = tensor<1x2x?x8xf32>
-func.func @weak_mask(%x: !new, %cache: !cache) -> (!new, !cache) {
+func.func @empty_rows(%x: !new, %cache: !cache) -> (!new, !cache) {
   %all = tensor.concat dim(2) %cache, %x : (!cache, !new) -> !cache
-  // expected-remark @below {{finite mask can leave weight on hidden keys}}
-  %y = flash.attention %x, %all, %all layout<bhsd> align<bottom_right> window<left = 3>
-      empty_rows<penalty(-20.0)> : !new, !cache, !cache -> !new
+  // expected-remark @below {{a token may see no key here}}
+  %y = flash.attention %x, %all, %all layout<bhsd> empty_rows<mean>
+      : !new, !cache, !cache -> !new functions(%s, %b, %h, %i, %j) {
+    %four = arith.constant 4 : index
+    %is_late = arith.cmpi sge, %j, %four : index
+    flash.yield %is_late : i1
+  }
   return %y, %all : !new, !cache
 }
 

@@ -33,6 +33,7 @@ config.environment["OMP_WAIT_POLICY"] = "passive"
 config.substitutions += [
     ("%python", sys.executable),
     ("%cc", config.c_compiler),
+    ("%ptxas", str(Path(config.nvcc or "nvcc").resolve().with_name("ptxas"))),
     ("%root", str(source)),
     ("%libs", str(build / "lib")),
 ]

@@ -106,7 +106,8 @@ struct Call {
       return compute(staged);
     }
     FLASHRT_TRY(compute(staged));
-    return problem.hasTables() && problem.batch > 0 ? backend->deferTableCheck(problem) : Status{};
+    const bool mayBeBad = problem.hasTables() || problem.hasFunctions();
+    return mayBeBad && problem.batch > 0 ? backend->deferTableCheck(problem) : Status{};
   }
 
   Status compute(bool staged) const {

@@ -47,8 +47,9 @@ public:
     return backward(problem, kernel);
   }
 
-  /// Follows a call whose tables the host could not check. The device is to check them in its turn,
-  /// make a bad sequence's results NaN, and keep the fault for takeDeferredError().
+  /// Follows a call whose tables or functions the host could not check. The device is to check
+  /// them in its turn, make a bad sequence's results NaN, and keep the fault for
+  /// takeDeferredError().
   virtual Status deferTableCheck(const Problem &) const { return {}; }
   virtual Status takeDeferredError(void * /*stream*/) const { return {}; }
 

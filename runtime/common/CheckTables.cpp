@@ -1,3 +1,4 @@
+#include "common/Functions.h"
 #include "common/Operands.h"
 #include "common/TableReader.h"
 #include "common/Validation.h"
@@ -14,6 +15,8 @@ Status describe(const TableFault &fault) {
   switch (fault.rule) {
   case Rule::None:
     break;
+  case Rule::Function:
+    return invalid(functionFault);
   case Rule::StartIsNegative:
     return report(kind, "_starts begins at ", x);
   case Rule::StartsDecrease:

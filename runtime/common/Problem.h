@@ -20,7 +20,8 @@ constexpr int64_t farAway = int64_t{1} << 60;
 struct Problem : flashrt_attention_params, flashrt_attention_gradients {
   const flashrt_atom *atoms;
   bool backward;
-  const TileMap *tiles; // Null unless the backend has made one.
+  const TileMap *tiles;   // Null unless the backend has made one.
+  int32_t *functionFault; // On a card: where a function that has gone wrong leaves a 1.
 
   bool hasScoreFunction() const { return functions && (functions->score || functions->ptx.score); }
   bool hasMaskFunction() const {

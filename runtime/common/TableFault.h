@@ -21,6 +21,7 @@ struct TableFault {
     QueryRun,        // Its two ends and the count of tokens.
     TooFewPages,     // The counts of keys and of pages, and the page size.
     NullPages,
+    Function,     // No table's rule: a score or mask function has gone wrong, in any sequence.
     NewTokens,    // From here on common/Tokens.h. Its two starts and the count of tokens.
     ShortLength,  // The counts of new tokens and of keys.
     LongLength,   // The length and what a row of the table holds.

@@ -1,8 +1,10 @@
 #include "cuda/BackwardPlan.h"
 
+#include "cuda/CaptureSums.h"
 #include "cuda/Images.h"
 #include "cuda/KeyNormPass.h"
 #include "cuda/Schedule.h"
+#include "cuda/Tables.h"
 #include "cuda/TileMapPass.h"
 
 #include <algorithm>
@@ -41,25 +43,29 @@ Status BackwardPlan::prepare(const Problem &problem, const CardProperties &card,
     FLASHRT_TRY(countBlocks("grad_bias", counts, biasBlocks));
   }
 
-  if (available < termBytes())
-    return invalid("the backward pass needs a workspace of ", termBytes(), " bytes, but has ",
-                   available);
-  available -= termBytes();
+  FLASHRT_TRY(countCaptureSums(args));
+  if (const uint64_t taken = problem.hasFunctions() ? kFunctionBytes : 0; available < neededBytes())
+    return invalid("the backward pass needs a workspace of ", taken + neededBytes(),
+                   " bytes, but has ", taken + available);
+  available -= neededBytes();
   normBytes = keyNormBytes(problem) <= available ? keyNormBytes(problem) : 0;
   mapBytes = tileMapBytes(problem) <= available - normBytes ? tileMapBytes(problem) : 0;
   return {};
 }
 
-uint64_t BackwardPlan::termBytes() const {
+uint64_t BackwardPlan::neededBytes() const {
   const Problem &problem = args.problem;
-  return totalRows(problem) * (sizeof(RowTerms) + (problem.grad_sinks.data ? sizeof(float) : 0));
+  return captureSumBytes(args) +
+         totalRows(problem) * (sizeof(RowTerms) + (problem.grad_sinks.data ? sizeof(float) : 0));
 }
 
 Status BackwardPlan::run(const Card &card) {
   const Problem &problem = args.problem;
-  args.terms = static_cast<RowTerms *>(problem.workspace);
+  char *memory = static_cast<char *>(problem.workspace);
+  args.captureSums = reinterpret_cast<ExactSum *>(memory);
+  args.terms = reinterpret_cast<RowTerms *>(memory + captureSumBytes(args));
   args.sinkTerms = reinterpret_cast<float *>(args.terms + totalRows(problem));
-  char *memory = static_cast<char *>(problem.workspace) + termBytes();
+  memory += neededBytes();
   if (normBytes > 0)
     FLASHRT_TRY(launchKeyNorms(card, memory, args));
   if (mapBytes > 0)
@@ -73,7 +79,7 @@ Status BackwardPlan::run(const Card &card) {
   const Launch launches[] = {
       {image, variant->gradQuery, {args.schedule.items(), 1, keyPieces}, kBackwardWarps, rowBytes},
       {image, variant->gradKeyValue, {keyBlocks, 1, pieces}, kBackwardWarps, keyBytes},
-      {image, variant->gradBias(), {biasBlocks, 1, 1}, kBackwardWarps, rowBytes},
+      {image, variant->terms().gradBias, {biasBlocks, 1, 1}, kBackwardWarps, rowBytes},
       {flashrt_image_plain_backward,
        "dsinks",
        {sinks, 1, 1},
@@ -82,7 +88,11 @@ Status BackwardPlan::run(const Card &card) {
   for (const Launch &launch : launches)
     if (launch.grid[0] > 0)
       FLASHRT_TRY(card.launch(launch, &args, problem.stream));
-  return {};
+  const int64_t items = args.schedule.items();
+  if (args.captureElements == 0 || items == 0)
+    return {};
+  return launchCaptureSums(
+      card, {image, variant->terms().gradCaptures, {items, 1, 1}, kBackwardWarps, rowBytes}, args);
 }
 
 } // namespace flashrt::cuda

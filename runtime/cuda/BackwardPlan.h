@@ -7,20 +7,21 @@
 
 namespace flashrt::cuda {
 
-/// One block owns each element of each result, so there are no atomics and every sum has a fixed
-/// order. The kernel for dQ goes first, and leaves each row's terms in the workspace.
+/// One block owns each element of each result, so every sum has a fixed order; those of
+/// captures are exact instead. The kernel for dQ goes first, and leaves each row's terms in the
+/// workspace.
 class BackwardPlan {
 public:
-  /// Fails unless `available` bytes hold the rows' terms. The norms of the keys and the map of
-  /// tiles can do without.
+  /// Fails unless `available` bytes hold the captures' sums and the rows' terms. The norms of the
+  /// keys and the map of tiles can do without.
   Status prepare(const Problem &problem, const CardProperties &card, uint64_t available);
 
-  uint64_t workspaceSize() const { return termBytes() + normBytes + mapBytes; }
+  uint64_t workspaceSize() const { return neededBytes() + normBytes + mapBytes; }
 
   Status run(const Card &card);
 
 private:
-  uint64_t termBytes() const;
+  uint64_t neededBytes() const;
 
   const BackwardVariant *variant = nullptr;
   BackwardArguments args{};

@@ -32,7 +32,7 @@ function(flashrt_add_image name source virtual)
     DEPENDS kernels/${source} ${headers} ../common/EmptyRows.h ../common/Problem.h
       ../common/TableFault.h ../include/flashrt/dropout.h ../include/flashrt/flashrt.h
       ../include/flashrt/thresholds.h ../common/Quantize.h ../common/Tokens.h
-      ../include/flashrt/tokens.h
+      ../include/flashrt/functions.h ../include/flashrt/tokens.h
     COMMENT "Building CUDA kernels ${name}"
     VERBATIM)
 
@@ -80,8 +80,8 @@ foreach(element f16 bf16)
 endforeach()
 
 target_sources(flashrt PRIVATE
-  BackwardPlan.cpp Card.cpp Choice.cpp CudaBackend.cpp Driver.cpp Images.cpp KeyNormPass.cpp
-  Plan.cpp Schedule.cpp SplitPlan.cpp Staging.cpp Tables.cpp TensorMaps.cpp TileMapPass.cpp
-  TokenMoves.cpp)
+  BackwardPlan.cpp CaptureSums.cpp Card.cpp Choice.cpp CudaBackend.cpp Driver.cpp Images.cpp
+  KeyNormPass.cpp Plan.cpp Schedule.cpp Splice.cpp SplitPlan.cpp Staging.cpp Tables.cpp
+  TensorMaps.cpp TileMapPass.cpp TokenMoves.cpp)
 target_include_directories(flashrt SYSTEM PRIVATE ${FLASH_CUDA_INCLUDE})
 target_link_libraries(flashrt PRIVATE flashrt_cuda_images ${CMAKE_DL_LIBS})

@@ -1,6 +1,7 @@
 #include "cuda/Card.h"
 
-#include <map>
+#include "cuda/Splice.h"
+
 #include <mutex>
 
 namespace flashrt::cuda {
@@ -68,6 +69,19 @@ Status checkRegisters(const Launch &launch, CUfunction function) {
   return {};
 }
 
+/// The driver keeps what it has compiled in its own cache on disk.
+Status compile(const std::string &text, const char *kernel, CUmodule &module) {
+  char log[400] = {};
+  CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  void *values[] = {log, reinterpret_cast<void *>(sizeof log - 1)};
+  const Status status = driver().check(
+      "cuModuleLoadDataEx", driver().cuModuleLoadDataEx(&module, text.c_str(), 2, options, values));
+  if (!status.failed())
+    return {};
+  return failure(status.code, "the functions do not compile into ", kernel, ": ",
+                 *log ? log : status.reason);
+}
+
 } // namespace
 
 /// Modules are never unloaded; they go with their context.
@@ -75,7 +89,8 @@ struct Card::Context {
   CardProperties properties{};
   std::mutex mutex;
   std::map<const char *, CUmodule> modules;
-  std::map<std::pair<const char *, std::string_view>, CUfunction> functions;
+  Kernels kernels;
+  std::map<std::string, Kernels> splicedKernels; ///< By spliceKey().
 
   /// The caller holds the mutex.
   Status load(const char *image, CUmodule &found) {
@@ -83,22 +98,6 @@ struct Card::Context {
     if (!module)
       FLASHRT_TRY_DRIVER(cuModuleLoadData, &module, image);
     found = module;
-    return {};
-  }
-
-  Status find(const Launch &launch, CUfunction &found) {
-    const std::lock_guard lock(mutex);
-    CUfunction &function = functions[{launch.image, launch.kernel}];
-    if (!function) {
-      CUmodule module = nullptr;
-      FLASHRT_TRY(load(launch.image, module));
-      FLASHRT_TRY_DRIVER(cuModuleGetFunction, &found, module, launch.kernel);
-      FLASHRT_TRY_DRIVER(cuFuncSetAttribute, found, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                         launch.sharedBytes);
-      FLASHRT_TRY(checkRegisters(launch, found));
-      function = found;
-    }
-    found = function;
     return {};
   }
 };
@@ -135,17 +134,49 @@ Status Card::open(void *stream) {
     contexts[id].properties = card;
   }
   context = &contexts[id];
+  kernels = &context->kernels;
   return {};
 }
 
 const CardProperties &Card::properties() const { return context->properties; }
 
+void Card::useFunctions(const flashrt_ptx &functions, std::vector<int64_t> words) {
+  ptx = functions;
+  frame = std::move(words);
+  const std::lock_guard lock(context->mutex);
+  kernels = &context->splicedKernels[spliceKey(ptx, frame.size())];
+}
+
+Status Card::findModule(const Launch &launch, CUmodule &module) const {
+  const std::string text =
+      frame.empty() ? "" : splice(launch.image, launch.kernel, ptx, frame.size());
+  return text.empty() ? context->load(launch.image, module) : compile(text, launch.kernel, module);
+}
+
+Status Card::findKernel(const Launch &launch, CUfunction &found) const {
+  const std::lock_guard lock(context->mutex);
+  CUfunction &function = (*kernels)[{launch.image, launch.kernel}];
+  if (!function) {
+    CUmodule module = nullptr;
+    FLASHRT_TRY(findModule(launch, module));
+    FLASHRT_TRY_DRIVER(cuModuleGetFunction, &found, module, launch.kernel);
+    FLASHRT_TRY_DRIVER(cuFuncSetAttribute, found, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                       launch.sharedBytes);
+    FLASHRT_TRY(checkRegisters(launch, found));
+    function = found;
+  }
+  found = function;
+  return {};
+}
+
 Status Card::launch(const Launch &launch, void *parameter, void *stream) const {
   CUfunction function = nullptr;
-  FLASHRT_TRY(context->find(launch, function));
+  FLASHRT_TRY(findKernel(launch, function));
   const auto [x, y, z] = launch.grid;
+  // The driver reads as many parameters as the kernel has, and writes none.
+  void *parameters[] = {parameter, const_cast<int64_t *>(frame.data())};
   FLASHRT_TRY_DRIVER(cuLaunchKernel, function, x, y, z, 32 * launch.warps, 1, 1, launch.sharedBytes,
-                     static_cast<CUstream>(stream), &parameter, nullptr);
+                     static_cast<CUstream>(stream), parameters, nullptr);
   return {};
 }
 

@@ -4,6 +4,10 @@
 
 #include "cuda/Driver.h"
 #include "cuda/Variants.h"
+#include "flashrt/functions.h"
+
+#include <map>
+#include <vector>
 
 namespace flashrt::cuda {
 
@@ -36,7 +40,11 @@ public:
 
   const CardProperties &properties() const;
 
-  /// Launches a kernel that takes one parameter. The first use of an image in a context loads it.
+  /// Has later launches run with these functions spliced in, and with this frame.
+  void useFunctions(const flashrt_ptx &functions, std::vector<int64_t> words);
+
+  /// Launches a kernel that takes one parameter. The first use of an image in a context loads it,
+  /// and the first of a kernel with some functions has the driver compile it.
   Status launch(const Launch &launch, void *parameter, void *stream) const;
 
   /// The address of an image's variable in this context.
@@ -44,10 +52,17 @@ public:
 
 private:
   struct Context;
+  using Kernels = std::map<std::pair<const char *, std::string_view>, CUfunction>;
+
+  Status findModule(const Launch &launch, CUmodule &module) const;
+  Status findKernel(const Launch &launch, CUfunction &found) const;
 
   Status pushContext(void *stream, CUcontext &chosen);
 
   Context *context = nullptr;
+  Kernels *kernels = nullptr; ///< The context's, for the functions in use.
+  flashrt_ptx ptx{};
+  std::vector<int64_t> frame; ///< Empty without functions.
   bool pushed = false;
 };
 

@@ -26,8 +26,6 @@ bool rowsAreAligned(const Problem &problem) {
 
 /// The kernels count in 32 bits, except where they form addresses.
 Status checkLimits(const Problem &problem) {
-  if (problem.hasFunctions())
-    return failure(FLASHRT_UNSUPPORTED, "the CUDA kernels have no place for functions");
   constexpr int64_t most = (int64_t{1} << 30) - 1;
   const int64_t group = problem.kv_heads > 0 ? std::max<int64_t>(problem.groupSize(), 1) : 1;
   const struct {
@@ -56,8 +54,7 @@ public:
       : problem(problem), card(card), kind(kindOf(problem)), aligned(rowsAreAligned(problem)) {}
 
   bool canRun(const Variant &variant) const {
-    return variant.takes(kind, card.target, card.shared) && canAddress(variant.family) &&
-           (variant.tiling.general || problem.cap <= kLargeCap);
+    return variant.takes(kind, card.target, card.shared) && canAddress(variant.family);
   }
 
   bool canRun(const BackwardVariant &variant) const {
@@ -73,7 +70,8 @@ public:
       return problem.query_length * problem.query_heads > 16 * problem.kv_heads;
     if (tiling.general)
       return true;
-    return problem.query_length * problem.query_heads > tiling.rows / 2 * problem.kv_heads &&
+    const double queries = std::min(double(problem.query_length), tokens() / double(problem.batch));
+    return queries * double(problem.query_heads) > 0.5 * tiling.rows * double(problem.kv_heads) &&
            tokens() * double(problem.query_heads) >= tiling.rows * card.multiprocessors &&
            !variant.lacksRoomToPay(card.shared);
   }

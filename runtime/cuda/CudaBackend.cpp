@@ -1,4 +1,5 @@
 #include "common/Backend.h"
+#include "common/Functions.h"
 #include "cuda/BackwardPlan.h"
 #include "cuda/Plan.h"
 #include "cuda/Staging.h"
@@ -15,19 +16,41 @@ template <class Pass>
 Status measure(const Card &card, const Problem &problem, uint64_t &bytes) {
   Pass plan;
   FLASHRT_TRY(plan.prepare(problem, card.properties(), unlimited));
-  bytes = plan.workspaceSize();
+  bytes = plan.workspaceSize() + (problem.hasFunctions() ? kFunctionBytes : 0);
+  return {};
+}
+
+/// Takes the functions' own part off the workspace, and has the card splice them in.
+Status bindFunctions(Card &card, Problem &problem) {
+  constexpr size_t mostWords = 2048; // A kernel's parameters can have 32 KiB.
+  if (problem.workspace_size < kFunctionBytes)
+    return invalid("on CUDA a call with functions needs a workspace of at least ", kFunctionBytes,
+                   " bytes, but has ", problem.workspace_size);
+  problem.functionFault = faultWordOf(problem);
+  std::vector<int64_t> frame = makeFrame(problem, /*spare=*/problem.functionFault + 2);
+  if (frame.size() > mostWords)
+    return failure(FLASHRT_UNSUPPORTED, "on CUDA the frame of the captures can have at most ",
+                   mostWords, " words, but has ", frame.size());
+  card.useFunctions(problem.functions->ptx, std::move(frame));
+  FLASHRT_TRY_DRIVER(cuMemsetD32Async, reinterpret_cast<CUdeviceptr>(problem.workspace), 0,
+                     kFunctionBytes / 4, static_cast<CUstream>(problem.stream));
+  problem.workspace = static_cast<char *>(problem.workspace) + kFunctionBytes;
+  problem.workspace_size -= kFunctionBytes;
   return {};
 }
 
 template <class Pass>
-Status launch(const Problem &problem) {
+Status launch(Problem problem) {
   Card card;
   FLASHRT_TRY(card.open(problem.stream));
   if (reinterpret_cast<uintptr_t>(problem.workspace) % 16 != 0)
     return invalid("workspace is not aligned to 16 bytes");
+  if (!problem.workspace)
+    problem.workspace_size = 0;
+  if (problem.hasFunctions())
+    FLASHRT_TRY(bindFunctions(card, problem));
   Pass plan;
-  FLASHRT_TRY(
-      plan.prepare(problem, card.properties(), problem.workspace ? problem.workspace_size : 0));
+  FLASHRT_TRY(plan.prepare(problem, card.properties(), problem.workspace_size));
   return plan.run(card);
 }
 
@@ -41,7 +64,11 @@ Status launchStaged(const Problem &problem) {
   FLASHRT_TRY(measure<Pass>(card, staging.onCard(), bytes));
   FLASHRT_TRY(staging.addWorkspace(bytes));
   FLASHRT_TRY(launch<Pass>(staging.onCard()));
-  return staging.download();
+  int32_t fault = 0;
+  if (problem.hasFunctions())
+    FLASHRT_TRY_DRIVER(cuMemcpyDtoH, &fault,
+                       reinterpret_cast<CUdeviceptr>(faultWordOf(staging.onCard())), sizeof fault);
+  return fault == 0 ? staging.download() : invalid(functionFault);
 }
 
 template <class Chosen>

@@ -21,6 +21,7 @@
   X(cuStreamGetCtx)                                                                                \
   X(cuStreamSynchronize)                                                                           \
   X(cuModuleLoadData)                                                                              \
+  X(cuModuleLoadDataEx)                                                                            \
   X(cuModuleGetFunction)                                                                           \
   X(cuModuleGetGlobal)                                                                             \
   X(cuFuncGetAttribute)                                                                            \

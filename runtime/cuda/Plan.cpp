@@ -14,6 +14,8 @@ Status scheduleFor(const Variant &variant, const CardProperties &card, Arguments
   const bool stacksHeads = variant.family != Family::Hopper && problem.dropout == 0;
   FLASHRT_TRY(scheduleTiles(problem, card, stacksHeads ? problem.groupSize() : 1,
                             variant.tiling.rows, args.schedule));
+  if (variant.family == Family::Ampere && !variant.tiling.general)
+    args.schedule.fewRows = variant.tiling.rows / 2;
   args.partials = {.wholeBlocks = args.schedule.items(), .splits = 1};
   return {};
 }

@@ -1,9 +1,9 @@
 // How a forward problem is spread over the card. Its launches are, in this order:
 //
 //   the norms of the keys   under a penalty;
-//   the map of tiles        under padding, segments or a boolean mask;
+//   the map of tiles        under padding, segments, a boolean mask or a mask function;
 //   the probabilities       if they are asked for;
-//   the choice of splits    if that depends on lengths in tables;
+//   the choice of splits    if that depends on padding, or on lengths in tables;
 //   the forward kernel      for every work item, over one part of its keys or all;
 //   the merge               if keys were split;
 //   the recheck             if the forward kernel was tall, Hopper's or split, and so could not

@@ -55,7 +55,8 @@ Arguments argumentsFor(const Problem &problem, Family family) {
           .rowsAreAligned = family != Family::Plain,
           .biasIsWide = isWide(problem, problem.bias),
           .maskIsWide = isWide(problem, problem.mask),
-          .masksByOperands = masksByOperands(problem)};
+          .masksByOperands = masksByOperands(problem) || problem.hasMaskFunction(),
+          .masksByFunction = problem.hasMaskFunction()};
 }
 
 bool hasRows(const Problem &problem) {

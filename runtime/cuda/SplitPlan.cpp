@@ -7,7 +7,8 @@
 namespace flashrt::cuda {
 namespace {
 
-/// Among prefills, only sequences with up to so many rows are split. It keeps the slots small.
+/// Among prefills, only sequences with one query or up to so many rows are split. It keeps the
+/// slots small.
 constexpr int kDecodingRows = 16;
 
 /// A part keeps at least 16 keys for each row, so that its result is small beside its keys and
@@ -30,6 +31,10 @@ int splitsFor(const SplitRule &rule, int64_t items, int keys) {
   return rule.partsOf(keys, total, best);
 }
 
+bool hasOwnPadding(const Problem &problem) {
+  return problem.key_valid.data && problem.key_valid.strides[0] != 0;
+}
+
 uint64_t slotBytes(const Partials &partials) {
   return uint64_t(partials.slots) * partials.rows *
          (partials.pitch * sizeof(float) + sizeof(RowStats));
@@ -47,15 +52,21 @@ void SplitPlan::prepare(Arguments &args, int blocksPerWave, uint64_t available) 
   partials.pitch = int(2 * ceilDiv(problem.value_width, 2));
 
   // Where lengths lie in tables, only the card can tell the long sequences from the short.
-  const bool lengthsDiffer =
-      problem.batch > 1 && (problem.paged() || problem.packedKeys() || problem.offsets.data);
+  const bool lengthsDiffer = problem.batch > 1 && (problem.paged() || problem.packedKeys() ||
+                                                   problem.offsets.data || hasOwnPadding(problem));
+  // The bound on packed lengths may be loose, so the count of tokens is asked too.
+  const int stack = schedule.stackedHeads.value;
+  const int fewRows = std::min(std::max(kDecodingRows, stack), rows);
   const bool decodes = longestStack <= schedule.tileRows;
-  if (lengthsDiffer && (decodes || (problem.paged() && items >= blocksPerWave))) {
-    partials.rows = decodes ? rows : kDecodingRows;
+  const bool mostlyDecodes =
+      problem.packedQueries() && problem.query_tokens * stack <= problem.batch * fewRows;
+  if (lengthsDiffer && (decodes || mostlyDecodes || (problem.paged() && items >= blocksPerWave))) {
+    partials.rows = decodes ? rows : fewRows;
     partials.rule = ruleFor(items, partials.rows, blocksPerWave);
     const int64_t mostParts = keys / partials.rule.leastKeys;
     partials.slots = int(std::min(items * mostParts, int64_t{partials.rule.waves} * blocksPerWave));
-    bytes = slotBytes(partials) + (problem.batch + 1) * sizeof(int);
+    bytes = slotBytes(partials) + (problem.batch + 1) * sizeof(int) +
+            (hasOwnPadding(problem) ? problem.batch * sizeof(Partials::Stretch) : 0);
     onCard = mostParts > 1 && bytes <= available;
     if (onCard) {
       args.partials = partials;
@@ -85,6 +96,15 @@ Status SplitPlan::begin(const Card &card, char *memory, Arguments &args) const {
   if (!onCard)
     return {};
   partials.firstSlots = reinterpret_cast<int *>(partials.stats + rows);
+  if (const int64_t batch = args.problem.batch; hasOwnPadding(args.problem)) {
+    partials.realKeys = reinterpret_cast<Partials::Stretch *>(partials.firstSlots + batch + 1);
+    FLASHRT_TRY(card.launch({flashrt_image_auxiliary,
+                             "find_real_keys",
+                             {batch, 1, 1},
+                             kMostWaves,
+                             kMostWaves * sizeof(Partials::Stretch)},
+                            &args, args.problem.stream));
+  }
   return card.launch(
       {flashrt_image_auxiliary, "plan_splits", {1, 1, 1}, kMostWaves, kMostWaves * sizeof(float)},
       &args, args.problem.stream);

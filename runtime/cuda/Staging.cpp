@@ -1,5 +1,7 @@
 #include "cuda/Staging.h"
 
+#include "common/Functions.h"
+
 #include <algorithm>
 #include <cstring>
 
@@ -93,6 +95,46 @@ Status Staging::upload(const Operand &operand) {
   return {};
 }
 
+/// The functions may have been compiled for its strides, so it travels as it lies, gaps and all.
+/// Its gradient starts from zeros, in rows.
+Status Staging::upload(flashrt_capture &capture) {
+  const int64_t elements = countElements(capture);
+  if (elements == 0)
+    return {};
+  Range span{0, capture.element_size};
+  std::vector<int64_t> &strides = gradientStrides.emplace_back(capture.rank);
+  for (int64_t axis = capture.rank - 1, stride = 1; axis >= 0; stride *= capture.sizes[axis--]) {
+    const int64_t reach = (capture.sizes[axis] - 1) * capture.strides[axis] * capture.element_size;
+    (reach < 0 ? span.begin : span.end) += reach;
+    strides[axis] = stride;
+  }
+  void *memory = nullptr;
+  FLASHRT_TRY(allocate(span.size(), memory));
+  FLASHRT_TRY_DRIVER(cuMemcpyHtoD, deviceAddress(memory),
+                     static_cast<const char *>(capture.data) + span.begin, span.size());
+  capture.data = static_cast<char *>(memory) - span.begin;
+  if (!isDifferentiated(host, capture))
+    return {};
+  FLASHRT_TRY(allocate(elements * sizeof(float), memory));
+  FLASHRT_TRY_DRIVER(cuMemsetD32Async, deviceAddress(memory), 0, elements, nullptr);
+  capture.gradient = static_cast<float *>(memory);
+  capture.gradient_strides = strides.data();
+  return {};
+}
+
+Status Staging::downloadCaptureGradients() {
+  for (size_t number = 0; const flashrt_capture &capture : capturesOf(host)) {
+    const float *onCard = captures[number++].gradient;
+    std::vector<float> sums(isDifferentiated(host, capture) ? countElements(capture) : 0);
+    if (sums.empty())
+      continue;
+    FLASHRT_TRY_DRIVER(cuMemcpyDtoH, sums.data(), deviceAddress(onCard),
+                       sums.size() * sizeof(float));
+    addToGradient(capture, sums.data());
+  }
+  return {};
+}
+
 Status Staging::upload() {
   if (host.stream)
     FLASHRT_TRY_DRIVER(cuStreamSynchronize, static_cast<CUstream>(host.stream));
@@ -104,6 +146,14 @@ Status Staging::upload() {
       FLASHRT_TRY(upload(operand));
   if (sharesKeys)
     device.value = device.key;
+  if (!host.hasFunctions())
+    return {};
+  captures.assign(capturesOf(host).begin(), capturesOf(host).end());
+  for (flashrt_capture &capture : captures)
+    FLASHRT_TRY(upload(capture));
+  functions = *host.functions;
+  functions.captures = captures.data();
+  device.functions = &functions;
   return {};
 }
 
@@ -127,7 +177,7 @@ Status Staging::download() {
     if (!direct)
       copyElements(target, placedAt(copy, gathered.data()), operand);
   }
-  return {};
+  return downloadCaptureGradients();
 }
 
 } // namespace flashrt::cuda

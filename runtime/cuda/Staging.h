@@ -29,10 +29,17 @@ public:
 private:
   Status allocate(uint64_t bytes, void *&memory);
   Status upload(const Operand &operand);
+  Status upload(flashrt_capture &capture);
+  Status downloadCaptureGradients();
 
   const Problem &host;
   Problem device;
   std::vector<CUdeviceptr> allocations;
+
+  // What `device` points at.
+  flashrt_functions functions{};
+  std::vector<flashrt_capture> captures;
+  std::vector<std::vector<int64_t>> gradientStrides;
 };
 
 } // namespace flashrt::cuda

@@ -3,6 +3,7 @@
 #include "common/Operands.h"
 #include "common/Validation.h"
 #include "cuda/Images.h"
+#include "cuda/Schedule.h"
 #include "cuda/kernels/TableArguments.h"
 #include "flashrt/operands.h"
 
@@ -39,6 +40,8 @@ Result resultOf(const Problem &problem, const Operand &written) {
 
 Status launchTableCheck(const Card &card, const Problem &problem) {
   TableArguments args{problem, 0, {}};
+  if (problem.hasFunctions() && hasRows(problem))
+    args.problem.functionFault = faultWordOf(problem);
   for (const Operand &operand : operandsOf(problem))
     if (operand.isWritten() && !byteSpan(problem, operand).empty())
       args.results[args.resultCount++] = resultOf(problem, operand);

@@ -7,6 +7,12 @@
 
 namespace flashrt::cuda {
 
+/// A call with functions begins its workspace with the word for their fault, and a spare element.
+constexpr uint64_t kFunctionBytes = 16;
+inline int32_t *faultWordOf(const Problem &problem) {
+  return static_cast<int32_t *>(problem.workspace);
+}
+
 /// Launches their check, after the call's own kernels. It fills the results of a bad sequence with
 /// NaN, and records the fault unless the context holds one already.
 Status launchTableCheck(const Card &card, const Problem &problem);

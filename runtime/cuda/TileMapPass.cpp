@@ -9,9 +9,15 @@ namespace {
 
 using operand::Axis;
 
-/// Whether some operand that hides keys differs along the axis.
+bool functionVariesAlong(const Problem &problem, Axis axis) {
+  return problem.hasMaskFunction() &&
+         !(axis == Axis::Batch && problem.functions->visible_ignores_sequence) &&
+         !(axis == Axis::QueryHeads && problem.functions->visible_ignores_head);
+}
+
+/// Whether something that hides keys differs along the axis.
 bool variesAlong(const Problem &problem, Axis axis) {
-  bool varies = false;
+  bool varies = functionVariesAlong(problem, axis);
   forEachView(problem, [&](const operand::Row &row, const flashrt_view &view) {
     for (size_t index = 0; index < row.axes.size(); ++index)
       varies |= row.role == operand::Role::Mask && view.data && row.axes[index] == axis &&
@@ -29,7 +35,8 @@ TileMap shapeOf(const Problem &problem) {
           .heads = variesAlong(problem, Axis::QueryHeads) ? int(problem.query_heads) : 1,
           .rows = byQuery ? int(ceilDiv(problem.query_length, side)) : 1,
           .columns = int(group * ceilDiv(problem.key_length, int64_t{side} * group)),
-          .variesByQuery = byQuery};
+          .variesByQuery = byQuery,
+          .onlyByFunction = !masksByOperands(problem)};
 }
 
 double cellsOf(const TileMap &map) {
@@ -39,10 +46,11 @@ double cellsOf(const TileMap &map) {
 } // namespace
 
 uint64_t tileMapBytes(const Problem &problem) {
-  if (!masksByOperands(problem) || !hasRows(problem))
+  if ((!masksByOperands(problem) && !problem.hasMaskFunction()) || !hasRows(problem))
     return 0;
   // A step of decoding waits for memory, not for its mask, and itself trims padding off both ends.
-  const bool onlyPadding = !problem.mask.data && !problem.key_segments.data;
+  const bool onlyPadding =
+      !problem.mask.data && !problem.key_segments.data && !problem.hasMaskFunction();
   if (onlyPadding && problem.query_length * problem.groupSize() <= TileMap::kSide)
     return 0;
   const double cells = cellsOf(shapeOf(problem));
@@ -52,10 +60,14 @@ uint64_t tileMapBytes(const Problem &problem) {
 Status launchTileMap(const Card &card, void *memory, Arguments &args) {
   args.tileMap = shapeOf(args.problem);
   args.tileMap.cells = static_cast<uint8_t *>(memory);
-  const int64_t blocks =
-      ceilDiv(int64_t(cellsOf(args.tileMap)), int64_t{TileMap::kCellsPerWarp} * TileMap::kWarps);
-  return card.launch({flashrt_image_auxiliary, "map_tiles", {blocks, 1, 1}, TileMap::kWarps, 0},
-                     &args, args.problem.stream);
+  const auto launch = [&](const char *kernel, int64_t cellsPerWarp) {
+    const int64_t blocks = ceilDiv(int64_t(cellsOf(args.tileMap)), cellsPerWarp * TileMap::kWarps);
+    return card.launch({flashrt_image_auxiliary, kernel, {blocks, 1, 1}, TileMap::kWarps, 0}, &args,
+                       args.problem.stream);
+  };
+  if (args.masksByFunction)
+    FLASHRT_TRY(launch("bound_tiles", 32));
+  return launch("map_tiles", TileMap::kCellsPerWarp);
 }
 
 } // namespace flashrt::cuda

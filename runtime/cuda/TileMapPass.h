@@ -1,5 +1,5 @@
-// The one pass over padding, segments and the boolean mask, which tells every later kernel the
-// tiles that these hide and the tiles that they leave whole.
+// The one pass over padding, segments, the boolean mask and the mask function, which tells every
+// later kernel the tiles that these hide and the tiles that they leave whole.
 #ifndef FLASHRT_CUDA_TILEMAPPASS_H
 #define FLASHRT_CUDA_TILEMAPPASS_H
 

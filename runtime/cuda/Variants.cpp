@@ -17,7 +17,7 @@ constexpr Features tallFeatures = {
     Feature::Packed,       Feature::Paged,         Feature::Atoms,           Feature::Probabilities,
     Feature::EmptyRowsNan, Feature::EmptyRowsMean, Feature::EmptyRowsFinite, Feature::ScoreType,
     Feature::Alibi,        Feature::Bias,          Feature::Padding,         Feature::Segments,
-    Feature::Mask};
+    Feature::Mask,         Feature::ScoreFunction, Feature::MaskFunction};
 
 constexpr Variant onAmpere(const char *name, Tiling tiling) {
   return {name, Family::Ampere, tiling.general ? ampereFeatures : tallFeatures, tiling};
@@ -35,7 +35,7 @@ constexpr Variant onAmpere(const char *name, Tiling tiling) {
   {#NAME, Family::TuringLatent, latentFeatures, {__VA_ARGS__}},
 #define FLASHRT_BACKWARD_VARIANT(NAME, ...)                                                        \
   {#NAME "_dq", #NAME "_dkv", Family::Ampere, {__VA_ARGS__}},
-#define FLASHRT_BIAS_GRADIENT(NAME, ...) {#NAME "_dbias", {__VA_ARGS__}},
+#define FLASHRT_BIAS_GRADIENT(NAME, ...) {{#NAME "_dbias", #NAME "_dcaptures"}, {__VA_ARGS__}},
 // clang-format off
 constexpr Variant forwardTable[] = {
     FLASHRT_HOPPER_TILINGS(FLASHRT_HOPPER_VARIANT)
@@ -50,7 +50,7 @@ constexpr BackwardVariant backwardTable[] = {
     FLASHRT_BACKWARD_TILINGS(FLASHRT_BACKWARD_VARIANT)
     {"plain_dq", "plain_dkv", Family::Plain,
      {kPlainTiling.keyWidth, kPlainTiling.keys, kPlainTiling.rows}}};
-constexpr std::pair<const char *, BackwardTiling> biasGradientTable[] = {
+constexpr std::pair<BackwardVariant::Terms, BackwardTiling> biasGradientTable[] = {
     FLASHRT_BIAS_GRADIENT_TILINGS(FLASHRT_BIAS_GRADIENT)};
 // clang-format on
 
@@ -137,9 +137,9 @@ bool Variant::lacksRoomToPay(SharedMemory shared) const {
 }
 
 /// The first that is wide enough. Its tiles take as much shared memory as this variant's own.
-const char *BackwardVariant::gradBias() const {
+BackwardVariant::Terms BackwardVariant::terms() const {
   if (family == Family::Plain)
-    return "plain_dbias";
+    return {"plain_dbias", "plain_dcaptures"};
   return std::ranges::find_if(biasGradientTable,
                               [&](const auto &row) { return row.second.width >= tiling.width; })
       ->first;

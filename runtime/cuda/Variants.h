@@ -50,9 +50,14 @@ struct BackwardVariant {
   Family family;
   BackwardTiling tiling;
 
-  const char *gradBias() const;
+  /// The kernels for what is added to a score, or read by its function.
+  struct Terms {
+    const char *gradBias;
+    const char *gradCaptures;
+  };
+  Terms terms() const;
 
-  int rowSharedBytes() const; ///< Of the kernels for dQ and the bias.
+  int rowSharedBytes() const; ///< Of the kernels for dQ and the terms.
   int keySharedBytes() const;
 
   bool takes(const ProblemKind &kind, Target target) const;

@@ -17,7 +17,8 @@
 // RANGE: error: {{.*}}reads outside {{(a )?}}capture
 
 // Where a kernel calls no functions, a mask and an added term are stored, and the rest is decomposed.
-// RUN: flash-opt %s --flash-legalize=target=sm_80 2>/dev/null | FileCheck %s --check-prefix=STORED
+// RUN: flash-opt %s --flash-legalize=withhold=score-function,mask-function 2>/dev/null \
+// RUN:   | FileCheck %s --check-prefix=STORED
 // RUN: flash-run -O0 --seed 1 --check %s --entry blocks \
 // RUN:   --pipeline-options 'strict=true withhold=score-function,mask-function'
 // STORED-LABEL: @both

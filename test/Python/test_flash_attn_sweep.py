@@ -316,7 +316,7 @@ class Sweep(unittest.TestCase):
             self.skipTest(f"there is no {simulator}")
         command = [simulator, "--arch", "sm_80", "--", sys.executable, "-B", __file__]
         library = {"FLASHRT_LIBRARY": str(BUILD / "lib/libflashrt.so")}
-        command += ["--cases", "30", "--device", "cuda", "--from-output"]
+        command += ["--cases", "30", "--device", "cuda"]
         subprocess.run(command, env=os.environ | library, check=True)
 
 

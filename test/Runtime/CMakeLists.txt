@@ -11,6 +11,7 @@ add_executable(flashrt-conformance
   DropoutTests.cpp
   FaultTests.cpp
   FormulaTests.cpp
+  FunctionTests.cpp
   GradientTests.cpp
   HiddenKeyTests.cpp
   Judge.cpp
@@ -18,6 +19,7 @@ add_executable(flashrt-conformance
   Plain.cpp
   PlannerTests.cpp
   RandomTests.cpp
+  TableFunctions.cpp
   Tensor.cpp
   TokenTests.cpp)
 target_include_directories(flashrt-conformance PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
@@ -27,7 +29,7 @@ target_link_libraries(flashrt-conformance PRIVATE flashrt Threads::Threads ${CMA
 set_source_files_properties(
   AddressingTests.cpp BadInputTests.cpp ContractTests.cpp DropoutTests.cpp FaultTests.cpp
   FormulaTests.cpp GradientTests.cpp HiddenKeyTests.cpp Main.cpp PlannerTests.cpp RandomTests.cpp
-  CacheTests.cpp TokenTests.cpp
+  CacheTests.cpp FunctionTests.cpp TokenTests.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 
 add_test(NAME runtime-reference COMMAND flashrt-conformance --device reference)

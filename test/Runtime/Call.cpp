@@ -58,6 +58,8 @@ Call::Call(const Case &c, flashrt_device device, flashrt_dtype elementType,
   addDropout();
   if (c.backward)
     addGradients(elementType);
+  if (c.viaFunctions)
+    addFunctions();
   if (c.atomQueries > 0)
     addAtoms();
   if (c.workspace && !c.staged)
@@ -280,6 +282,24 @@ void Call::addGradients(flashrt_dtype dtype) {
   });
 }
 
+void Call::addFunctions() {
+  const Index sizes = c.biasSizes();
+  if (params.mask.data)
+    functions.takeMask(params, sizes);
+  const bool weighsHiddenScores = c.emptyRows != FLASHRT_EMPTY_ROWS_ZERO &&
+                                  c.emptyRows != FLASHRT_EMPTY_ROWS_NAN &&
+                                  c.emptyRows != FLASHRT_EMPTY_ROWS_FILL;
+  if (!params.bias.data || params.bias.dtype != FLASHRT_F32 || weighsHiddenScores)
+    return;
+  functions.takeBias(params, gradients, sizes);
+  if (c.backward) // It is added to.
+    for (int64_t b = 0; b < sizes[0]; ++b)
+      for (int64_t h = 0; h < sizes[1]; ++h)
+        for (int64_t i = 0; i < sizes[2]; ++i)
+          for (int64_t j = 0; j < sizes[3]; ++j)
+            tensor("grad_bias").set({b, h, i, j}, 0);
+}
+
 void Call::addAtoms() {
   std::vector<flashrt_atom> list;
   for (int64_t b = 0; b < params.batch; ++b) {
@@ -382,7 +402,7 @@ void Call::collectGradients(Result &result) {
       }
     }
   }
-  if (gradients.grad_bias.data)
+  if (c.bias)
     result.gradBias = tensor("grad_bias").takeAll(c.biasSizes());
   if (gradients.grad_sinks.data)
     result.gradSinks = tensor("grad_sinks").takeAll({c.heads, 1, 1, 1});

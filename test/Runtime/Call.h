@@ -2,6 +2,7 @@
 #define FLASH_TEST_RUNTIME_CALL_H
 
 #include "Case.h"
+#include "TableFunctions.h"
 
 #include <map>
 
@@ -13,7 +14,10 @@ public:
   Call(const Case &c, flashrt_device device) : Call(c, device, c.dtype, c.cacheType) {}
 
   /// The same numbers held as f32, for the reference, whose output is then not rounded further.
-  static Call exact(const Case &c) { return {c, FLASHRT_DEVICE_REFERENCE, FLASHRT_F32, {}}; }
+  static Call exact(Case c) {
+    c.viaFunctions = false;
+    return {c, FLASHRT_DEVICE_REFERENCE, FLASHRT_F32, {}};
+  }
 
   /// Skips the test if the case is outside what the device claims to do.
   void requireKernel() const;
@@ -30,11 +34,15 @@ public:
   /// Replaces the tables of a packed, paged case by atoms that point into its page table.
   void useAtoms(const std::vector<flashrt_atom> &list, int64_t maxQueries);
 
+  /// Gives it the workspace that its parameters now ask for.
+  void addWorkspace();
+
   Tensor &tensor(const std::string &name) { return tensors.at(name); }
   flashrt_atom &atom(int64_t index);
 
   flashrt_attention_params params;
   flashrt_attention_gradients gradients;
+  TableFunctions functions;
 
 private:
   Call(const Case &c, flashrt_device device, flashrt_dtype elementType,
@@ -52,7 +60,7 @@ private:
   void addMasks();
   void addDropout();
   void addGradients(flashrt_dtype dtype);
-  void addWorkspace();
+  void addFunctions();
   void download(std::initializer_list<const char *> names);
   void collectGradients(Result &result);
   void upload();

@@ -62,7 +62,8 @@ struct Case {
   bool biasLikeQuery = false; // Otherwise it is f32.
   Field mask;
   std::array<bool, 4> broadcast = {}; // Of the bias and the mask.
-  Field queryValid, keyValid;         // Of b and i, and of b and j.
+  bool viaFunctions = false;  // The mask, and an f32 bias, are captures that functions read.
+  Field queryValid, keyValid; // Of b and i, and of b and j.
   Field querySegments, keySegments;
   flashrt_empty_rows emptyRows = FLASHRT_EMPTY_ROWS_ZERO;
   float hiddenScore = 0;

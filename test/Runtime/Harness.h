@@ -53,6 +53,7 @@ void addCacheTests(Suite &suite);
 void addTokenTests(Suite &suite);
 void addHiddenKeyTests(Suite &suite);
 void addFaultTests(Suite &suite);
+void addFunctionTests(Suite &suite);
 void addDropoutTests(Suite &suite);
 void addGradientTests(Suite &suite);
 void addRandomTests(Suite &suite);

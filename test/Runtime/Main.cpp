@@ -120,8 +120,8 @@ int main(int argc, char **argv) {
   Suite suite{options.device, {}};
   for (auto addTests :
        {addFormulaTests, addAddressingTests, addCacheTests, addTokenTests, addHiddenKeyTests,
-        addFaultTests, addDropoutTests, addGradientTests, addRandomTests, addBadInputTests,
-        addPlannerTests, addContractTests, addCudaTests})
+        addFaultTests, addFunctionTests, addDropoutTests, addGradientTests, addRandomTests,
+        addBadInputTests, addPlannerTests, addContractTests, addCudaTests})
     addTests(suite);
   std::erase_if(suite.tests, [&](const Test &test) { return !options.selects(test); });
   if (int index = 0; options.half)

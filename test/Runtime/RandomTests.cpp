@@ -94,6 +94,7 @@ void addRandomTests(Suite &suite) {
     Case c;
     drawShape(c, dice, big ? 400 : 100);
     drawFeatures(c, dice);
+    c.viaFunctions = seed % 3 == 0;
     addTypedCase(suite, "random/" + std::to_string(seed), c, big);
     if (seed % 2 == 0) {
       drawTraining(c, dice);

@@ -15,6 +15,7 @@ inline constexpr const char *kRegistersVariable = "FLASH_SIM_REGISTERS";
 inline constexpr const char *kWorstRoundingVariable = "FLASH_SIM_WORST_ROUNDING";
 inline constexpr const char *kStatsVariable = "FLASH_SIM_STATS";
 inline constexpr const char *kStatsJsonVariable = "FLASH_SIM_STATS_JSON";
+inline constexpr const char *kSavePtxVariable = "FLASH_SIM_SAVE_PTX";
 inline constexpr const char *kLenientVariable = "FLASH_SIM_LENIENT";
 
 struct Settings {
@@ -26,6 +27,7 @@ struct Settings {
   bool worstRounding = number(kWorstRoundingVariable) != 0;
   bool printStatistics = number(kStatsVariable) != 0;
   const char *statisticsFile = std::getenv(kStatsJsonVariable);
+  const char *ptxFolder = std::getenv(kSavePtxVariable);
   bool lenient = number(kLenientVariable) != 0;
 
   bool wantsStatistics() const { return printStatistics || statisticsFile; }

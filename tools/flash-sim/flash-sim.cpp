@@ -28,6 +28,7 @@ A fault in a kernel ends the command with status 70.
   --worst-rounding     truncate in tensor cores, and put ex2 and rcp at their worst permitted error
   --stats              print each kernel's counts when the command ends
   --stats-json FILE    write them to FILE as JSON
+  --save-ptx FOLDER    write each module that is loaded as text to FOLDER/KERNEL.ptx
   --lenient            allow uncalibrated forms, and two liberties that Triton takes with wgmma
   --version            print Flash's version
 )";
@@ -62,6 +63,12 @@ void setStatisticsFile(const char *path) {
   setenv(kStatsJsonVariable, fs::absolute(path).c_str(), 1);
 }
 
+void setPtxFolder(const char *path) {
+  if (std::error_code error; fs::create_directories(path, error), error)
+    refuse({"cannot make ", path, ": ", error.message()});
+  setenv(kSavePtxVariable, fs::absolute(path).c_str(), 1);
+}
+
 void putDriverOnLibraryPath() {
 #ifdef FLASH_SIM_ISA
   if (!__builtin_cpu_supports(FLASH_SIM_ISA))
@@ -88,6 +95,7 @@ int main(int argc, char **argv) {
                             {"worst-rounding", no_argument, nullptr, 'w'},
                             {"stats", no_argument, nullptr, 'p'},
                             {"stats-json", required_argument, nullptr, 'j'},
+                            {"save-ptx", required_argument, nullptr, 'x'},
                             {"lenient", no_argument, nullptr, 'l'},
                             {"version", no_argument, nullptr, 'v'},
                             {"help", no_argument, nullptr, 'h'},
@@ -118,6 +126,9 @@ int main(int argc, char **argv) {
       break;
     case 'j':
       setStatisticsFile(optarg);
+      break;
+    case 'x':
+      setPtxFolder(optarg);
       break;
     case 'l':
       setenv(kLenientVariable, "1", 1);

@@ -61,7 +61,7 @@ struct Planner {
           .empty();
     };
     return kind.features.contains(feature) && fitsWith({}) &&
-           (!fitsWith({feature}) || machine != flashrt::Target::Cpu);
+           (!fitsWith({feature}) || findUncompiled(op, feature));
   }
 
   /// `stored` are functions that are yet to become a mask or a bias.
@@ -96,10 +96,6 @@ struct Planner {
       plan.kind = ungrouped(plan.kind);
     if (!fits(plan.kind))
       plan.obstacle = findObstacle(ungrouped(kindOf(AttentionCall(op))), mayPad);
-    for (Feature function : {Feature::MaskFunction, Feature::ScoreFunction})
-      if (machine != flashrt::Target::Cpu && plan.kind.features.contains(function))
-        plan.obstacle = "no kernel for " + std::string(nameOf(machine)) + " supports '" +
-                        std::string(nameOf(function)) + "'"; // GATE
     for (Feature function : {Feature::MaskFunction, Feature::ScoreFunction})
       if (Operation *step = stored.contains(function) ? nullptr : findUncompiled(op, function))
         plan.obstacle = "its function has '" + step->getName().getStringRef().str() +

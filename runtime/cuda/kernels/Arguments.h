@@ -42,6 +42,9 @@ struct Schedule {
   /// b + query_starts[b] * stackedHeads / tileRows, so that a batch of very unequal lengths has at
   /// most one idle tile for each.
   bool ragged;
+  /// A tall tiling has no register to say that a warp has no rows. So in an item with up to this
+  /// many, every tile counts as cut, and the warps look again.
+  int fewRows;
 
   FLASHRT_HOST_DEVICE int items() const { return tilesPerStack * stacks; }
 };
@@ -68,6 +71,12 @@ struct Partials {
   /// [batch + 1], if the card splits: where each sequence's slots begin. They are shared equally
   /// among its stacks, and a sequence that has none is not split.
   int *firstSlots;
+  /// [batch], if the card splits keys that are padded: from each sequence's first real key to past
+  /// its last.
+  struct Stretch {
+    int begin;
+    int end;
+  } *realKeys;
   SplitRule rule;
 
   int rows;        ///< Of a slot.
@@ -112,8 +121,9 @@ struct KeyNorms {
   int parts;
 };
 
-/// What padding, segments and the boolean mask make of each square of 64 queries and 64 keys. An
-/// axis along which nothing varies has one element, so there is one map for each distinct mask.
+/// What padding, segments, the boolean mask and the mask function make of each square of 64 queries
+/// and 64 keys. An axis along which nothing varies has one element, so there is one map for each
+/// distinct mask.
 struct TileMap {
   static constexpr int kSide = 64;
   /// A cell has both if it is partial. It leaves out keys that are beyond its queries' sight.
@@ -126,6 +136,7 @@ struct TileMap {
   int rows;
   int columns; ///< A multiple of kCellsPerWarp.
   bool variesByQuery;
+  bool onlyByFunction; ///< Whether there is a mask function, and no operand that hides keys.
 
   FLASHRT_HOST_DEVICE int warpsPerRow() const { return columns / kCellsPerWarp; }
   FLASHRT_HOST_DEVICE int rowOf(unsigned query) const { return variesByQuery ? query / kSide : 0; }
@@ -152,7 +163,8 @@ struct Arguments {
   bool rowsAreAligned;  ///< Whether rows of Q and K can be read 16 bytes at a time.
   bool biasIsWide;      ///< The same of the bias.
   bool maskIsWide;      ///< The same of the boolean mask.
-  bool masksByOperands; ///< Whether there is padding, segments or a mask.
+  bool masksByOperands; ///< Whether there is padding, segments, a mask or a mask function.
+  bool masksByFunction;
   /// Whether an earlier launch has left the output and lse, so that only work items with a row that
   /// is not clear have anything to do.
   bool rechecks;
@@ -174,10 +186,35 @@ struct alignas(16) RowTerms {
 
 constexpr int kSinkWarps = 8;
 
+/// A sum of floats that does not depend on their order, because it is exact: a fixed-point number
+/// over all of f32's range. Each digit stands for 24 bits, and has room for 2^39 carries.
+struct ExactSum {
+  static constexpr int kDigitBits = 24, kDigits = 12;
+
+  unsigned long long digits[kDigits]; ///< Signed. The first counts units of 2^-149.
+  float nonFinite;                    ///< The sum of the infinities and NaNs.
+};
+
+/// For the kernel that adds the sums to one capture's gradient.
+struct RoundingArguments {
+  static constexpr int kWarps = 4, kMostAxes = 31;
+
+  Problem problem;
+  const ExactSum *sums;
+  float *gradient;
+  int elements;
+  int rank; ///< Counts the axes that have several elements, which are listed innermost first.
+  int sizes[kMostAxes];
+  int64_t strides[kMostAxes];
+};
+
 struct BackwardArguments : Arguments {
   int groupSize;
-  RowTerms *terms;  ///< [row]
-  float *sinkTerms; ///< [row]: its part of its sink's gradient.
+  RowTerms *terms;       ///< [row]
+  float *sinkTerms;      ///< [row]: its part of its sink's gradient.
+  ExactSum *captureSums; ///< [element], as flashrt_ptx counts them.
+  int captureElements;
+  int gradientReads;
 };
 
 /// A CUtensorMap.

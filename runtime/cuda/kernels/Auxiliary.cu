@@ -1,48 +1,110 @@
 // The small kernels around a main one: those that prepare its map of tiles, its bound on the keys
-// and its splits, and the one that merges the parts.
+// and its splits, and those that merge its parts and round its sums.
 #include "Bounds.cuh"
+#include "ExactSum.cuh"
 #include "Shares.cuh"
+#include "common/TableFault.h"
 
 namespace flashrt::cuda {
 
-/// Each warp fills up to TileMap::kCellsPerWarp cells of one row of the map. It examines only the
-/// keys that the causal mask and the window let the row's queries see.
+/// Some neighbouring cells of one row of the map.
+struct CellRun {
+  int b;
+  int head;
+  int row;
+  int column;
+
+  /// Run number `index` of those with `length` cells. Past the last, `b` is.
+  static FLASHRT_DEVICE CellRun of(const TileMap &map, unsigned index, int length) {
+    const auto takeDigit = [&](unsigned base) {
+      const unsigned digit = index % base;
+      index /= base;
+      return int(digit);
+    };
+    const int column = length * takeDigit(map.columns / length);
+    const int row = takeDigit(map.rows), head = takeDigit(map.heads);
+    return {int(index), head, row, column};
+  }
+
+  FLASHRT_DEVICE uint8_t *cells(const TileMap &map) const {
+    return map.rowAt(b, head, row) + column;
+  }
+  FLASHRT_DEVICE int firstQuery() const { return TileMap::kSide * row; }
+  FLASHRT_DEVICE int endOfQueries(const WorkItem &work) const {
+    return min(work.args.tileMap.variesByQuery ? firstQuery() + TileMap::kSide : 1,
+               int(work.sequence.queries.count));
+  }
+
+  /// The keys of `length` cells that the causal mask and the window let some of its queries see.
+  FLASHRT_DEVICE KeySpan keys(const WorkItem &work, int length) const {
+    const KeySpan seen = work.args.tileMap.variesByQuery
+                             ? work.keysSeenBy(firstQuery(), endOfQueries(work) - 1)
+                             : work.allKeys();
+    return seen.within({TileMap::kSide * column, TileMap::kSide * (column + length)});
+  }
+};
+
+/// Each thread bounds the mask function over one cell, and leaves there what may be in it.
+extern "C" __global__ void __launch_bounds__(32 * TileMap::kWarps)
+    bound_tiles(const __grid_constant__ Arguments args) {
+  const CellRun cell = CellRun::of(args.tileMap, blockIdx.x * blockDim.x + threadIdx.x, 1);
+  if (cell.b >= args.tileMap.sequences)
+    return;
+  const WorkItem work(args, {narrowSequenceOf(args.problem, cell.b), cell.b});
+  const KeySpan keys = cell.keys(work, 1);
+  const int end = cell.endOfQueries(work);
+  flashrt_coverage coverage = FLASHRT_HIDDEN;
+  if (cell.firstQuery() < end && !keys.empty())
+    coverage =
+        Functions(work).classify({cell.firstQuery(), cell.head}, end - 1, keys.begin, keys.end - 1);
+  *cell.cells(args.tileMap) = (coverage != FLASHRT_HIDDEN ? TileMap::kSomeVisible : 0) |
+                              (coverage != FLASHRT_FULL ? TileMap::kSomeHidden : 0);
+}
+
+/// Each warp fills TileMap::kCellsPerWarp cells. It examines every score of those that bound_tiles
+/// has not settled.
 extern "C" __global__ void __launch_bounds__(32 * TileMap::kWarps)
     map_tiles(const __grid_constant__ Arguments args) {
   constexpr int kSide = TileMap::kSide, kCells = TileMap::kCellsPerWarp;
   const TileMap &map = args.tileMap;
-  unsigned index = blockIdx.x * TileMap::kWarps + warpIndex();
-  const auto takeDigit = [&](unsigned base) {
-    const unsigned digit = index % base;
-    index /= base;
-    return int(digit);
-  };
-  const int firstColumn = kCells * takeDigit(map.warpsPerRow());
-  const int row = takeDigit(map.rows), head = takeDigit(map.heads), b = index;
-  if (b >= map.sequences)
+  const CellRun run = CellRun::of(map, blockIdx.x * TileMap::kWarps + warpIndex(), kCells);
+  if (run.b >= map.sequences)
     return;
 
-  const WorkItem work(args, {narrowSequenceOf(args.problem, b), b});
-  const int end = min(map.variesByQuery ? kSide * (row + 1) : 1, int(work.sequence.queries.count));
-  const KeySpan seen = map.variesByQuery ? work.keysSeenBy(kSide * row, end - 1) : work.allKeys();
-  const KeySpan keys = seen.within({kSide * firstColumn, kSide * (firstColumn + kCells)});
-  uint32_t found = 0; // A byte for each cell.
+  auto &cells = *reinterpret_cast<uint32_t *>(run.cells(map));
+  uint32_t settled = 0; // A byte for each cell, as in `found`; zero where it is open.
+  if (args.masksByFunction) {
+    const uint32_t bounds = cells;
+#pragma unroll
+    for (int shift = 0; shift < 8 * kCells; shift += 8)
+      if (const uint32_t cell = bounds >> shift & 0xff;
+          cell == TileMap::kSomeHidden || (cell == TileMap::kSomeVisible && map.onlyByFunction))
+        settled |= cell << shift;
+  }
+
+  const WorkItem work(args, {narrowSequenceOf(args.problem, run.b), run.b});
+  const int end = run.endOfQueries(work);
+  const KeySpan keys = run.keys(work, kCells);
+  uint32_t found = settled;
 #pragma unroll 1
-  for (int first = kSide * row; first < end && !keys.empty(); first += 32) {
-    const OperandMask<32> operands(work, {min(first + laneIndex(), end - 1), head});
+  for (int first = run.firstQuery(); first < end && !keys.empty(); first += 32) {
+    const OperandMask<32> operands(work, {min(first + laneIndex(), end - 1), run.head});
 #pragma unroll 1
     for (int key = keys.begin & -32; key < keys.end; key += 32) {
+      const int shift = 8 * (unsigned(key) / kSide % kCells);
+      if ((settled >> shift & 0xff) != 0)
+        continue;
       const uint32_t allowed = operands.allowedKeys(key);
       const uint32_t cell =
           (allowed != 0 ? TileMap::kSomeVisible : 0) | (allowed != ~0U ? TileMap::kSomeHidden : 0);
-      found |= cell << 8 * (unsigned(key) / kSide % kCells);
+      found |= cell << shift;
     }
   }
 #pragma unroll
   for (int distance = 16; distance > 0; distance /= 2)
     found |= __shfl_xor_sync(kAllLanes, found, distance);
   if (laneIndex() == 0)
-    *reinterpret_cast<uint32_t *>(map.rowAt(b, head, row) + firstColumn) = found;
+    cells = found;
 }
 
 /// Block (x, y) takes part y of the keys of sequence x / kv_heads and KV head x % kv_heads.
@@ -58,6 +120,25 @@ extern "C" __global__ void __launch_bounds__(32 * KeyNorms::kWarps)
     args.keyNorms.norms[int64_t{blockIdx.x} * gridDim.y + blockIdx.y] = norm;
 }
 
+/// Block x fills Partials::realKeys for sequence x. Shared memory holds a span for each warp.
+extern "C" __global__ void __launch_bounds__(32 * kMostWaves)
+    find_real_keys(const __grid_constant__ Arguments args) {
+  const int b = blockIdx.x;
+  const WorkItem work(args, {narrowSequenceOf(args.problem, b), b});
+  const KeySpan own = realKeysIn(work, work.allKeys().part(warpIndex(), kMostWaves, 32));
+  auto *spans = reinterpret_cast<KeySpan *>(sharedMemory);
+  if (laneIndex() == 0)
+    spans[threadIdx.x / 32] = own;
+  __syncthreads();
+  if (threadIdx.x != 0)
+    return;
+  KeySpan all{work.allKeys().end, 0};
+  for (int warp = 0; warp < kMostWaves; ++warp)
+    if (!spans[warp].empty())
+      all = {min(all.begin, spans[warp].begin), max(all.end, spans[warp].end)};
+  args.partials.realKeys[b] = {all.begin, all.end};
+}
+
 /// The work items of one sequence, taken to be alike.
 struct SequenceLoad {
   int items = 0;
@@ -71,7 +152,7 @@ struct SequenceLoad {
     const WorkItem work(args, {narrowSequenceOf(args.problem, b), b});
     const int queries = work.sequence.queries.count;
     const unsigned rows = queries * args.schedule.stackedHeads.value;
-    const KeySpan seen = work.keysSeenBy(0, queries - 1);
+    const KeySpan seen = keysToSplit(work, work.keysSeenBy(0, queries - 1));
     return {
         int((rows + args.schedule.tileRows - 1) / args.schedule.tileRows * stacksPerSequence(args)),
         rows > 0 ? max(seen.end - seen.begin, 0) : 0, int(rows) <= args.partials.rows};
@@ -189,6 +270,25 @@ extern "C" __global__ void __launch_bounds__(32 * kMergeWarps)
     });
   if (column == 0)
     storeLse(work, row, result.lse);
+}
+
+/// Each thread adds one sum to its element of a capture's gradient, or NaN if the call was bad.
+extern "C" __global__ void __launch_bounds__(32 * RoundingArguments::kWarps)
+    round_sums(const __grid_constant__ RoundingArguments args) {
+  const Problem &problem = args.problem;
+  bool bad = *problem.functionFault != 0;
+#pragma unroll 1
+  for (int b = threadIdx.x; b < problem.batch && problem.hasTables(); b += blockDim.x)
+    bad |= bool(lengthFault(problem, b));
+  bad = anyThread(bad);
+  const unsigned element = blockIdx.x * blockDim.x + threadIdx.x;
+  if (element >= unsigned(args.elements))
+    return;
+  float *target = args.gradient;
+#pragma unroll 1
+  for (unsigned axis = 0, rest = element; axis < unsigned(args.rank); rest /= args.sizes[axis++])
+    target += rest % args.sizes[axis] * args.strides[axis];
+  *target += bad ? CUDART_NAN_F : rounded(args.sums[element]);
 }
 
 } // namespace flashrt::cuda

@@ -50,7 +50,8 @@ class HideableKeys {
 public:
   FLASHRT_DEVICE HideableKeys(const WorkItem &work, int firstQuery, int lastQuery) : work(work) {
     const Problem &problem = work.args.problem;
-    if (!problem.query_valid.data && !problem.key_segments.data && !problem.mask.data)
+    if (!problem.query_valid.data && !problem.key_segments.data && !problem.mask.data &&
+        !work.args.masksByFunction)
       inSight = work.keysSeenBy(lastQuery, firstQuery);
   }
 

@@ -27,8 +27,9 @@ FLASHRT_DEVICE RowResult finishRow(RowStats stats, float sink) {
   const float peak = fmaxf(stats.peak, sink);
   const float share = expOf(stats.peak - peak);
   const float mass = stats.mass * share + expOf(sink - peak);
-  return {share * fastReciprocal(mass), peak + logf(mass),
-          expOf(sink - peak) * fastReciprocal(mass)};
+  // A step of Newton's makes the mean of equal weights exact wherever f32 can hold it.
+  const float rough = fastReciprocal(mass), inverse = fmaf(fmaf(-mass, rough, 1), rough, rough);
+  return {share * inverse, peak + logf(mass), expOf(sink - peak) * inverse};
 }
 
 FLASHRT_DEVICE void storeLse(const WorkItem &work, Row row, float lse) {

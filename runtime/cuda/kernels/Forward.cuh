@@ -25,25 +25,18 @@ FLASHRT_DEVICE void attend(Fragment<kRows, Engine::kValueWidth> &sums,
                            Softmax<kRows, Engine::kExact> &softmax, Engine &engine,
                            const typename Engine::Recall &recall, const Rule &rule,
                            const Draws &draws, int firstRow, bool hasRows) {
-  KeyWalk<kKeys> walk;
-  Step step = walk.first(recall());
-  if (step)
-    engine.start(step);
-#pragma unroll 1
-  for (Step next; step; step = next) {
-    next = walk.after(step, recall);
-    const bool active = hasRows && reaches<kRows, kKeys>(step, firstRow, recall);
+  forEachStep<kRows>(engine, recall, firstRow, hasRows, [&](Step step, Step next, bool active) {
     Fragment<kRows, kKeys> tile;
     engine.score(tile, step, next, active);
     if (!active)
-      continue;
+      return;
     makeScores(tile, rule, recall, firstRow, step);
     softmax.absorb(tile, sums);
     if constexpr (Engine::kGeneral)
       if (draws.on())
         drop(tile, draws.draw<kKeys>(recall(), firstRow, step.position()));
     engine.accumulate(sums, tile);
-  }
+  });
   if (Engine::kGeneral && draws.on())
     sums.transform([scale = draws.keptScale()](float sum, int, int) { return sum * scale; });
 }
@@ -61,7 +54,8 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
   if (passes.areNeedless(work))
     return;
 
-  work.keys = withoutPadding(work, work.keysInSight().part(share.part, share.parts, Engine::kKeys));
+  const KeySpan whole = keysToSplit(work, work.keysInSight()).asUniform();
+  work.keys = withoutPadding(work, whole.part(share.part, share.parts, Engine::kKeys));
   typename Engine::Recall recall(work);
   Engine engine(recall, firstRow);
   while (true) {
@@ -69,7 +63,8 @@ FLASHRT_DEVICE void forward(const Arguments &args) {
     const Draws draws(problem, Engine::kGeneral && !passes.averages());
     Softmax<kRows, Engine::kExact> softmax(rule.unit());
     Fragment<kRows, Engine::kValueWidth> sums{};
-    attend(sums, softmax, engine, recall, rule, draws, firstRow, passes.warpHasRows());
+    attend(sums, softmax, engine, recall, rule, draws, firstRow,
+           !Engine::kGeneral || passes.warpHasRows());
 
     const WorkItem done = recall();
     const int ownRow =

@@ -26,29 +26,30 @@ struct BiasAxis {
   FLASHRT_DEVICE int results() const { return summed ? 1 : end - begin; }
 };
 
-/// Adds up dS over one tile of rows, for the keys in `axis`, folded onto one tile.
-template <class Engine, class Gradients>
-FLASHRT_DEVICE void addScoreGradients(Fragment<kGradientRows, Engine::kKeys> &sums,
-                                      const BackwardArguments &args, const Gradients &gradients,
-                                      WorkItem work, BiasAxis axis) {
+/// Takes one tile of rows, whose terms are complete, over those of `keys` that it may weigh. Calls
+/// `use(tiles, recall, place)` with each tile's dS.
+template <class Engine, class Gradients, class Use>
+FLASHRT_DEVICE void forEachGradientTile(const BackwardArguments &args, const Gradients &gradients,
+                                        WorkItem work, KeySpan keys, Use use) {
   constexpr int kKeys = Engine::kKeys;
   const int firstRow = warpIndex() * kGradientRows;
   const LaneTerms terms = LaneTerms::load(args, work, firstRow);
   const RowSet overAllKeys = terms.with(RowTerms::kOverAllKeys);
   work.overAllKeys = args.problem.scoresHiddenKeys() && overAllKeys.anyInBlock();
   work.readsPadding = true;
-  work.keys =
-      (work.overAllKeys ? work.allKeys() : work.keysInSight()).within({axis.begin, axis.end});
+  work.keys = (work.overAllKeys ? work.allKeys() : work.keysInSight()).within(keys);
   if (work.keys.empty())
     return;
   const typename Engine::Recall recall(work);
   Engine engine(recall, firstRow);
   forEachKeyTile(engine, recall, gradients, terms, firstRow, firstRow < work.rows,
-                 overAllKeys.anyInWarp() ? TileClass::kCutAnyhow : 0, [&](TilePair<kKeys> &tiles) {
+                 overAllKeys.anyInWarp() ? TileClass::kCutAnyhow : 0,
+                 [&](TilePair<kKeys> &tiles, TilePlace place) {
                    gradients.weigh(tiles, terms, /*flagged=*/true);
+                   if (gradients.draws.on())
+                     gradients.cancelSoleKeys(tiles);
                    gradients.clearWeightless(tiles, terms);
-                   sums.transform(
-                       [&](float sum, int r, int c) { return sum + tiles.grads.at[r][c]; });
+                   use(tiles, recall, place);
                  });
   __syncthreads(); // Every warp is done with shared memory.
 }
@@ -66,7 +67,7 @@ FLASHRT_DEVICE void gradBias(const BackwardArguments &args) {
   const BiasAxis heads = BiasAxis::take(block, problem.query_heads, view.strides[1], 1);
   const BiasAxis batch = BiasAxis::take(block, problem.batch, view.strides[0], 1);
 
-  const ScoreGradients<kKeys, Engine::kExact, /*kPastCap=*/false> gradients{args};
+  const ScoreGradients<kKeys, Engine::kExact, Reach::Bias> gradients{args};
   Fragment<kGradientRows, kKeys> sums{};
 #pragma unroll 1
   for (int b = batch.begin; b < batch.end; ++b) {
@@ -76,9 +77,11 @@ FLASHRT_DEVICE void gradBias(const BackwardArguments &args) {
     for (int head = heads.begin; head < heads.end; ++head)
 #pragma unroll 1
       for (int row = rows.begin; row < end; row += kRows)
-        addScoreGradients<Engine>(sums, args, gradients,
-                                  WorkItem(args, {sequence, b, head, row, min(end - row, kRows)}),
-                                  keys);
+        forEachGradientTile<Engine>(
+            args, gradients, WorkItem(args, {sequence, b, head, row, min(end - row, kRows)}),
+            {keys.begin, keys.end}, [&](const TilePair<kKeys> &tiles, const auto &, TilePlace) {
+              sums.transform([&](float sum, int r, int c) { return sum + tiles.grads.at[r][c]; });
+            });
   }
 
   // What is left of the sums over queries or keys lies within the tile.

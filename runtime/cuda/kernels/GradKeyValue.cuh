@@ -95,7 +95,7 @@ FLASHRT_DEVICE void gradKeyValue(const BackwardArguments &args) {
   if (firstKey >= group.allKeys().end)
     return;
   const int warp = warpIndex();
-  const ScoreGradients<Engine::kWarpKeys, Engine::kExact, /*kPastCap=*/true> gradients{args};
+  const ScoreGradients<Engine::kWarpKeys, Engine::kExact, Reach::Products> gradients{args};
   const typename Engine::Recall recall(group);
   Engine engine(problem, warp, firstKey);
   RowWalk<Engine::kRows, kKeys, typename Engine::Recall> rows(args, recall, engine.firstRow);

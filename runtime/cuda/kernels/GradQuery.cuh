@@ -16,30 +16,24 @@
 
 namespace flashrt::cuda {
 
-/// Takes a warp's rows over the work item's keys, and calls `use(tiles)` with each tile's scores
-/// and dS / P. Every tile is taken to have `forcedCuts`.
+/// Takes a warp's rows over the work item's keys, and calls `use(tiles, place)` with each tile's
+/// scores and dS / P. Every tile is taken to have `forcedCuts`.
 template <class Engine, class Gradients, class Use>
 FLASHRT_DEVICE void forEachKeyTile(Engine &engine, const typename Engine::Recall &recall,
                                    const Gradients &gradients, const LaneTerms &terms, int firstRow,
                                    bool hasRows, int forcedCuts, Use use) {
   constexpr int kKeys = Engine::kKeys;
   const RowStarts starts = gradients.startsOf(terms);
-  KeyWalk<kKeys> walk;
-  Step step = walk.first(recall());
-  if (step)
-    engine.start(step);
-#pragma unroll 1
-  for (Step next; step; step = next) {
-    next = walk.after(step, recall);
-    const bool active = hasRows && reaches<kGradientRows, kKeys>(step, firstRow, recall);
-    TilePair<kKeys> tiles;
-    engine.multiply(tiles, starts, step, next, active);
-    if (!active)
-      continue;
-    const TilePlace place{firstRow, step.position(), {step.kind().bits | forcedCuts}};
-    gradients.differentiate(tiles, terms, recall, place);
-    use(tiles);
-  }
+  forEachStep<kGradientRows>(
+      engine, recall, firstRow, hasRows, [&](Step step, Step next, bool active) {
+        TilePair<kKeys> tiles;
+        engine.multiply(tiles, starts, step, next, active);
+        if (!active)
+          return;
+        const TilePlace place{firstRow, step.position(), {step.kind().bits | forcedCuts}};
+        gradients.differentiate(tiles, terms, recall, place);
+        use(tiles, place);
+      });
 }
 
 /// Block x computes work item x.
@@ -53,7 +47,7 @@ FLASHRT_DEVICE void gradQuery(const BackwardArguments &args) {
   if (item.rows == 0)
     return;
   const int firstRow = warpIndex() * kRows;
-  const ScoreGradients<kKeys, Engine::kExact, /*kPastCap=*/true> gradients{args};
+  const ScoreGradients<kKeys, Engine::kExact, Reach::Products> gradients{args};
   Passes<kRows, true> passes(item, firstRow);
   item.keys = withoutPadding(item, item.keysInSight());
   typename Engine::Recall recall(item);
@@ -83,15 +77,18 @@ FLASHRT_DEVICE void gradQuery(const BackwardArguments &args) {
             softmax.expect(r, rowValue(work, problem.lse, work.row(firstRow + fragmentRow(r))));
     }
     const bool peaksAreKnown = __all_sync(kAllLanes, known);
+    const bool cancels = peaksAreKnown && gradients.draws.on(); // Only then are weights final.
     Fragment<kRows, Engine::kWidth> sums{};
     forEachKeyTile(engine, recall, gradients, terms, firstRow, passes.warpHasRows(), 0,
-                   [&](TilePair<kKeys> &tiles) {
+                   [&](TilePair<kKeys> &tiles, TilePlace) {
                      if (!peaksAreKnown) {
                        softmax.raisePeaks(tiles.scores);
                        softmax.rescale(sums);
                      }
                      softmax.weigh(tiles.scores);
                      tiles.weighGrads();
+                     if (cancels)
+                       gradients.cancelSoleKeys(tiles);
                      engine.accumulate(sums, tiles.grads);
                    });
 

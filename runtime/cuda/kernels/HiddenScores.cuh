@@ -1,5 +1,5 @@
-// The last steps to a tile's scores: ALiBi and bias, masks, and in a general kernel what
-// `empty_rows` gives a hidden key, and `score_type`.
+// The last steps to a tile's scores: ALiBi and bias, the score function, masks, and in a general
+// kernel what `empty_rows` gives a hidden key, and `score_type`.
 //
 // A hidden key scores -infinity, except in the rows that are computed over all keys:
 //
@@ -61,11 +61,11 @@ FLASHRT_DEVICE Columns scoreHiddenKeys(float (&scores)[kColumns], Columns &visib
 /// Turns scaled and capped products into scores. The rows in `overAllKeys` follow the table above,
 /// and a tile that has one must be cut anyhow. In a partial tile this calls `onCut(r, visible,
 /// hidden)` for each of the lane's rows, with the columns that keep their own scores and those that
-/// are given one. Under `mean` all are given.
-template <int kRows, int kKeys, bool kExact, class Recall, class OnCut>
+/// are given one. Under `mean` all are given. `applyFunction()` runs the score function, if any.
+template <int kRows, int kKeys, bool kExact, class Recall, class ApplyFunction, class OnCut>
 FLASHRT_DEVICE void finishScores(Fragment<kRows, kKeys> &tile, const ScoreRule<true, kExact> &rule,
                                  const Recall &recall, TilePlace place, RowSet overAllKeys,
-                                 OnCut onCut) {
+                                 ApplyFunction applyFunction, OnCut onCut) {
   const Problem &problem = recall.args.problem;
   const bool cut = place.kind.has(TileClass::kCutAnyhow);
   Mask<kRows, kKeys> mask{};
@@ -78,6 +78,7 @@ FLASHRT_DEVICE void finishScores(Fragment<kRows, kKeys> &tile, const ScoreRule<t
   }
   if (rule.hasTerms())
     rule.addTerms(tile, recall(), place.firstRow, place.firstKey);
+  applyFunction();
 
   if (cut) {
 #pragma unroll
@@ -106,6 +107,7 @@ FLASHRT_DEVICE void makeScores(Fragment<kRows, kKeys> &tile,
     rule.scaleAndCap(tile);
   if (rule.hasTerms())
     rule.addTerms(tile, recall(), place.firstRow, place.firstKey, rule.onlyAddsBias());
+  applyScoreFunction(tile, recall, place.firstRow, place.firstKey);
   if (place.kind.isFull())
     return;
   const Mask<kRows, kKeys> mask = findMask();
@@ -124,8 +126,10 @@ FLASHRT_DEVICE void makeScores(Fragment<kRows, kKeys> &tile,
     makeScores(tile, rule, recall, place, [&] { return Mask<kRows, kKeys>::of(recall(), place); });
   } else if (!place.kind.isFull() || !rule.leavesProducts()) {
     rule.scaleAndCap(tile);
-    finishScores(tile, rule, recall, place, RowSet{rule.overAllKeys ? ~0U : 0},
-                 [](int, Columns, Columns) {});
+    finishScores(
+        tile, rule, recall, place, RowSet{rule.overAllKeys ? ~0U : 0},
+        [&] { applyScoreFunction(tile, recall, firstRow, place.firstKey); },
+        [](int, Columns, Columns) {});
   }
 }
 

@@ -138,6 +138,8 @@ private:
       step = next;
       prepare(step);
       turns.take();
+      if (kWidth > 128) // Its sixteen descriptors would be held, and one of them spilled.
+        query.low = unhoisted(query.low);
       startScores(scores, query, tile);
       startSum(sums, weights, values.awaitFull());
       turns.pass();

@@ -1,9 +1,9 @@
-// What padding, segments and the boolean mask let a row see. No other code reads them to that end:
-// the map of tiles and the masking of a partial tile both ask here.
+// What padding, segments, the boolean mask and the mask function let a row see. No other code reads
+// them to that end: the map of tiles and the masking of a partial tile both ask here.
 #ifndef FLASHRT_CUDA_KERNELS_OPERANDMASK_CUH
 #define FLASHRT_CUDA_KERNELS_OPERANDMASK_CUH
 
-#include "WorkItem.cuh"
+#include "Functions.cuh"
 
 namespace flashrt::cuda {
 
@@ -13,7 +13,8 @@ template <int kRows>
 class OperandMask {
 public:
   FLASHRT_DEVICE OperandMask(const WorkItem &work, Row row)
-      : args(work.args), problem(args.problem), b(work.b), count(work.allKeys().end) {
+      : work(work), row(row), args(work.args), problem(args.problem), b(work.b),
+        count(work.allKeys().end) {
     if (problem.query_valid.data)
       valid = loadFlag(problem.query_valid, b, row.query);
     if (problem.key_segments.data)
@@ -36,10 +37,29 @@ public:
       const bool wide = args.maskIsWide && __all_sync(kAllLanes, first + 32 <= count);
       allowed &= wide ? wideFlags(first) : narrowFlags(laneKey);
     }
+    if (hasMaskFunction())
+      allowed &= functionFlags(first);
     return allowed;
   }
 
 private:
+  /// The lanes that stand for one row divide the keys.
+  FLASHRT_DEVICE uint32_t functionFlags(int first) const {
+    const int own = laneIndex() / kRows * kRows;
+    uint32_t bits = 0;
+    {
+      Functions functions(work);
+#pragma unroll 4
+      for (int key = kRows - 1; key >= 0; --key)
+        bits = 2 * bits + functions.visible(row, min(first + own + key, count - 1));
+    }
+    bits <<= own;
+#pragma unroll
+    for (int distance = kRows; distance < 32; distance *= 2)
+      bits |= __shfl_xor_sync(kAllLanes, bits, distance);
+    return bits;
+  }
+
   /// One vote for each segment among the rows, of which there are seldom more than two.
   FLASHRT_DEVICE uint32_t inOwnSegment(int laneKey) const {
     const int64_t ofKey = loadIndex(problem.key_segments, b, laneKey);
@@ -73,13 +93,15 @@ private:
     const int64_t offset = laneKey * problem.mask.strides[3];
     uint32_t own = 0;
 #pragma unroll 4
-    for (int row = 0; row < kRows; ++row) {
-      const uint32_t keys = __ballot_sync(kAllLanes, __ldg(fromLane(flags, row) + offset) & 1);
-      own = row == laneIndex() % kRows ? keys : own;
+    for (int lane = 0; lane < kRows; ++lane) {
+      const uint32_t keys = __ballot_sync(kAllLanes, __ldg(fromLane(flags, lane) + offset) & 1);
+      own = lane == laneIndex() % kRows ? keys : own;
     }
     return own;
   }
 
+  const WorkItem &work;
+  const Row row;
   const Arguments &args;
   const Problem &problem;
   const int b;
@@ -89,12 +111,9 @@ private:
   const uint8_t *flags = nullptr;
 };
 
-/// Cuts the padding off both ends of a span of keys, unless a map of tiles will skip it. Each warp
-/// finds the same answer.
-FLASHRT_DEVICE KeySpan withoutPadding(const WorkItem &work, KeySpan keys) {
+/// A span of keys without the padding at its ends. The whole warp calls this.
+FLASHRT_DEVICE KeySpan realKeysIn(const WorkItem &work, KeySpan keys) {
   const flashrt_view &valid = work.args.problem.key_valid;
-  if (!valid.data || work.args.tileMap.cells)
-    return keys;
   KeySpan found{keys.end, 0};
 #pragma unroll 1
   for (int first = keys.begin; first < keys.end; first += 32)
@@ -105,6 +124,12 @@ FLASHRT_DEVICE KeySpan withoutPadding(const WorkItem &work, KeySpan keys) {
     found = {min(found.begin, __shfl_xor_sync(kAllLanes, found.begin, distance)),
              max(found.end, __shfl_xor_sync(kAllLanes, found.end, distance))};
   return found.asUniform();
+}
+
+/// The same, unless there is no padding or a map of tiles will skip it.
+FLASHRT_DEVICE KeySpan withoutPadding(const WorkItem &work, KeySpan keys) {
+  const bool isNeedless = !work.args.problem.key_valid.data || work.args.tileMap.cells;
+  return isNeedless ? keys : realKeysIn(work, keys);
 }
 
 } // namespace flashrt::cuda

@@ -1,6 +1,6 @@
 // The backward kernels that take any element type, width and strides, in f32 arithmetic, and the
 // sum that gives the gradient of the sinks.
-#include "GradBias.cuh"
+#include "GradCaptures.cuh"
 #include "GradKeyValue.cuh"
 #include "GradQuery.cuh"
 #include "PlainTile.cuh"
@@ -174,6 +174,11 @@ extern "C" __global__ void __launch_bounds__(32 * kBackwardWarps, 1)
 extern "C" __global__ void __launch_bounds__(32 * kBackwardWarps, 1)
     plain_dbias(const __grid_constant__ BackwardArguments args) {
   gradBias<PlainRowEngine>(args);
+}
+
+extern "C" __global__ void __launch_bounds__(32 * kBackwardWarps, 1)
+    plain_dcaptures(const __grid_constant__ BackwardArguments args) {
+  gradCaptures<PlainRowEngine>(args);
 }
 
 /// Block x sums the terms of head x. Shared memory holds a float for each warp.

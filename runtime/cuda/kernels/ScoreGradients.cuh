@@ -45,16 +45,20 @@ struct RowStarts {
 
 template <int kKeys>
 struct TilePair {
-  Fragment<kGradientRows, kKeys> scores; ///< Q . K^T, then the scores, then P.
-  Fragment<kGradientRows, kKeys> grads;  ///< dO . V^T, then dS / P, then dS.
+  Fragment<kGradientRows, kKeys> scores;    ///< Q . K^T, then the scores, then P.
+  Fragment<kGradientRows, kKeys> grads;     ///< dO . V^T, then dS / P, then dS.
+  Fragment<kGradientRows, kKeys> arguments; ///< Of the score function, under Reach::Scores.
 
   FLASHRT_DEVICE void weighGrads() {
     grads.transform([&](float grad, int r, int c) { return grad * scores.at[r][c]; });
   }
 };
 
-/// With `kPastCap`, gradients are those of the scaled products, and not of the scores.
-template <int kKeys, bool kExact, bool kPastCap>
+/// How far back dS is taken: to the final scores, through the score function to what it is given,
+/// or on through the cap to the scaled products.
+enum class Reach { Scores, Bias, Products };
+
+template <int kKeys, bool kExact, Reach kReach>
 struct ScoreGradients {
   const Arguments &args;
   const Problem &problem = args.problem;
@@ -85,7 +89,7 @@ struct ScoreGradients {
       tiles.grads.transform([&](float grad, int r, int) { return grad - terms.at[r].delta; });
 
     rule.scaleAndCap(tiles.scores);
-    if (kPastCap && problem.cap != 0) {
+    if (kReach == Reach::Products && problem.cap != 0) {
       const float inverse = args.inverseCap;
       tiles.grads.transform([&](float grad, int r, int c) {
         const float score = tiles.scores.at[r][c];
@@ -96,9 +100,17 @@ struct ScoreGradients {
     // A score that is a constant has no gradient, even where the key or the value holds NaN.
     const bool hiddenScoresVary =
         problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY ||
-        (!kPastCap && problem.empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS);
+        (kReach != Reach::Products && problem.empty_rows == FLASHRT_EMPTY_ROWS_FILL_THEN_BIAS);
+    const auto applyFunction = [&] {
+      if constexpr (kReach == Reach::Scores) {
+        tiles.arguments = tiles.scores;
+        applyScoreFunction(tiles.scores, recall, place.firstRow, place.firstKey);
+      } else {
+        applyScoreFunction(tiles.scores, tiles.grads, recall, place.firstRow, place.firstKey);
+      }
+    };
     finishScores(tiles.scores, rule, recall, place, terms.with(RowTerms::kOverAllKeys),
-                 [&](int r, Columns visible, Columns hidden) {
+                 applyFunction, [&](int r, Columns visible, Columns hidden) {
                    keepColumns(tiles.grads.at[r], hiddenScoresVary ? visible | hidden : visible, 0);
                  });
     return kept;
@@ -114,6 +126,16 @@ struct ScoreGradients {
     tiles.weighGrads();
   }
 
+  /// For a key with all its row's weight, Z * (dO . V^T) is dO . O, and dS is zero. But dropout's
+  /// factor has had O rounded. The margin covers the rounding of a weight.
+  FLASHRT_DEVICE void cancelSoleKeys(TilePair<kKeys> &tiles) const {
+    constexpr float kWhole = 1 - (kExact ? 0x1p-21F : 0x1p-16F);
+    if (!problem.grad_lse.data)
+      tiles.grads.transform([&](float grad, int r, int c) {
+        return tiles.scores.at[r][c] > kWhole ? grad * 0 : grad;
+      });
+  }
+
   /// The output of a row without weights may be NaN, and then so is likely to be its gradient.
   static FLASHRT_DEVICE void clearWeightless(TilePair<kKeys> &tiles, const LaneTerms &terms) {
     const RowSet weightless = terms.with(RowTerms::kWeightless);
@@ -126,6 +148,7 @@ struct ScoreGradients {
   FLASHRT_DEVICE void dropWeights(TilePair<kKeys> &tiles, const LaneTerms &terms, Kept kept) const {
     if (!draws.on())
       return;
+    cancelSoleKeys(tiles);
     const float scale = draws.keptScale();
     tiles.scores.transform([&](float weight, int r, int c) {
       const bool mean = terms.at[r].flags & RowTerms::kOverAllKeys &&

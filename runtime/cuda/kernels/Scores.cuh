@@ -4,8 +4,8 @@
 #define FLASHRT_CUDA_KERNELS_SCORES_CUH
 
 #include "Bias.cuh"
+#include "Functions.cuh"
 #include "Tilings.h"
-#include "WorkItem.cuh"
 #include "flashrt/thresholds.h"
 
 namespace flashrt::cuda {
@@ -43,6 +43,7 @@ public:
       : scale(uniform(scaleOf(args.problem))), overAllKeys(kGeneral && overAllKeys), args(args),
         problem(args.problem),
         idle(warpMin(scale > 0x1p-60F && scale < 0x1p60F && problem.cap == 0 && !hasTerms() &&
+                     !hasScoreFunction() &&
                      !(kGeneral && (problem.roundsScores() || overAllKeys)))) {}
 
   const float scale;
@@ -67,10 +68,20 @@ public:
     if (leavesProducts())
       return;
     tile.transform([&](float product, int, int) { return product * scale; });
-    if (kGeneral && problem.cap > (kExact ? 0 : kLargeCap))
-      tile.transform([&](float score, int, int) { return cappedFinely(score); });
-    else if (!kExact && problem.cap != 0)
-      tile.transform([&](float score, int, int) { return cappedCoarsely(score); });
+    if (problem.cap == 0)
+      return;
+    // Most tiles of a trained model lie far below its cap, and need no special function.
+    bool allBelow = true;
+    tile.transform([&](float score, int, int) {
+      const float series = cappedBySeries(score);
+      allBelow &= isFarBelowCap(score);
+      return isFarBelowCap(score) ? series : score;
+    });
+    if (!__all_sync(kAllLanes, allBelow))
+      tile.transform([&](float score, int, int) {
+        const float power = cappedByPower(score);
+        return isFarBelowCap(score) ? score : power;
+      });
   }
 
   /// ALiBi and bias. `tile` holds a warp's rows from `firstRow`, and the keys from `firstKey`.
@@ -110,21 +121,26 @@ public:
   }
 
 private:
-  /// cap * tanh(score / cap), off by about 2^-22 of the cap. tanh.approx would save one special-
-  /// function instruction, but is off by 2^-11, which a cap of 50 makes 2% of a probability.
-  FLASHRT_DEVICE float cappedCoarsely(float score) const {
+  FLASHRT_DEVICE bool isFarBelowCap(float score) const {
+    return fabsf(score * args.inverseCap) < 0.25F;
+  }
+
+  /// cap * tanh(score / cap), off by about 2^-22 of the cap, which is too much for a score that is
+  /// far below it. tanh.approx would save one special-function instruction, but is off by 2^-11,
+  /// which a cap of 50 makes 2% of a probability.
+  FLASHRT_DEVICE float cappedByPower(float score) const {
+    if (kExact)
+      return problem.cap * tanhf(score * args.inverseCap);
     const float power = fastExp2(score * args.capRate);
     return problem.cap * (1 - 2 * fastReciprocal(1 + power));
   }
 
-  /// The same, off by about 2^-20 of the result, however far the score is below the cap. There it
-  /// is the score times Taylor's series for tanh(x) / x, whose next term is below 2^-26.
-  FLASHRT_DEVICE float cappedFinely(float score) const {
+  /// The same far below the cap: the score times Taylor's series for tanh(x) / x, whose next term
+  /// is below 2^-26.
+  FLASHRT_DEVICE float cappedBySeries(float score) const {
     const float x = score * args.inverseCap, y = x * x;
-    const float series =
-        1 + y * (-1.0F / 3 + y * (2.0F / 15 + y * (-17.0F / 315 + y * (62.0F / 2835))));
-    const float far = kExact ? problem.cap * tanhf(x) : cappedCoarsely(score);
-    return fabsf(x) < 0.25F ? score * series : far;
+    return score *
+           (1 + y * (-1.0F / 3 + y * (2.0F / 15 + y * (-17.0F / 315 + y * (62.0F / 2835)))));
   }
 
   /// `distance` is that of the lane's first column.

@@ -6,6 +6,12 @@
 
 namespace flashrt::cuda {
 
+/// Of an item's keys, those that its parts divide among them.
+FLASHRT_DEVICE KeySpan keysToSplit(const WorkItem &work, KeySpan keys) {
+  const Partials::Stretch *real = work.args.partials.realKeys;
+  return real ? keys.within({real[work.b].begin, real[work.b].end}) : keys;
+}
+
 /// Part `part` of a work item's keys. It has no rows if the block has nothing to do.
 struct Share {
   WorkPlace place;

@@ -1,5 +1,6 @@
 // The check of tables that lie on the card. It follows a call's other kernels, which stay in bounds
-// whatever the tables hold, and replaces what they made of a bad sequence by NaN.
+// whatever the tables hold, and replaces what they made of a bad sequence by NaN. If a function has
+// gone wrong, every sequence is bad.
 #include "Faults.cuh"
 #include "Formats.cuh"
 #include "Tokens.cuh"
@@ -50,6 +51,8 @@ extern "C" __global__ void __launch_bounds__(32 * kTableWarps)
   const Problem &problem = args.problem;
   const int64_t b = blockIdx.x;
   TableFault fault = lengthFault(problem, b);
+  if (!fault && problem.functionFault && *problem.functionFault != 0)
+    fault.rule = TableFault::Rule::Function;
   const int64_t pages = fault ? 0 : usedPages(problem, b);
 #pragma unroll 1
   for (int64_t index = threadIdx.x; index < pages && !fault; index += blockDim.x)

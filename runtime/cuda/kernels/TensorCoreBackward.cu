@@ -1,5 +1,5 @@
 // The backward kernels on mma.sync. The build sets FLASHRT_ELEMENT.
-#include "GradBias.cuh"
+#include "GradCaptures.cuh"
 #include "GradKeyValue.cuh"
 #include "GradQuery.cuh"
 #include "KeyCopier.cuh"
@@ -267,7 +267,8 @@ private:
   FLASHRT_DEFINE_KERNEL(NAME##_dq, gradQuery, RowEngine, __VA_ARGS__)                              \
   FLASHRT_DEFINE_KERNEL(NAME##_dkv, gradKeyValue, KeyEngine, __VA_ARGS__)
 #define FLASHRT_DEFINE_BIAS_KERNEL(NAME, ...)                                                      \
-  FLASHRT_DEFINE_KERNEL(NAME##_dbias, gradBias, RowEngine, __VA_ARGS__)
+  FLASHRT_DEFINE_KERNEL(NAME##_dbias, gradBias, RowEngine, __VA_ARGS__)                            \
+  FLASHRT_DEFINE_KERNEL(NAME##_dcaptures, gradCaptures, RowEngine, __VA_ARGS__)
 
 FLASHRT_BACKWARD_TILINGS(FLASHRT_DEFINE_KERNELS)
 FLASHRT_BIAS_GRADIENT_TILINGS(FLASHRT_DEFINE_BIAS_KERNEL)

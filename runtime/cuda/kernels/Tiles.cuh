@@ -57,6 +57,7 @@ FLASHRT_DEVICE TileClass classify(const WorkItem &work, int firstKey) {
 
   const bool padded = work.args.problem.key_valid.data && !work.readsPadding;
   int bits = work.keysSeenBy(last, first).holds(tile) ? 0 : TileClass::kCutByPositions;
+  bits |= work.rows > work.args.schedule.fewRows ? 0 : TileClass::kCutByPositions;
   bits |= work.keys.holds(tile) ? 0 : TileClass::kCutByPositions | TileClass::kHasGaps;
   if (cells & TileMap::kSomeHidden)
     bits |= TileClass::kCutByOperands | (padded ? TileClass::kHasGaps : 0);
@@ -130,7 +131,24 @@ FLASHRT_DEVICE bool reaches(Step step, int firstRow, const Recall &recall) {
   const KeySpan seen =
       work.keysSeenBy(work.row(firstRow).query, work.row(firstRow + kRows - 1).query);
   const KeySpan tile{step.position(), step.position() + kKeys};
-  return __any_sync(kAllLanes, work.overAllKeys || !seen.within(tile).empty());
+  const bool sees = work.overAllKeys || !seen.within(tile).empty();
+  return __any_sync(kAllLanes, sees && firstRow < work.rows);
+}
+
+/// The head of a main loop over keys. It starts the engine at the first tile that is not hidden,
+/// and calls `body(step, next, active)` for each. A warp that is not active only helps to copy.
+template <int kRows, class Engine, class Recall, class Body>
+FLASHRT_DEVICE void forEachStep(Engine &engine, const Recall &recall, int firstRow, bool hasRows,
+                                Body body) {
+  KeyWalk<Engine::kKeys> walk;
+  Step step = walk.first(recall());
+  if (step)
+    engine.start(step);
+#pragma unroll 1
+  for (Step next; step; step = next) {
+    next = walk.after(step, recall);
+    body(step, next, hasRows && reaches<kRows, Engine::kKeys>(step, firstRow, recall));
+  }
 }
 
 } // namespace flashrt::cuda

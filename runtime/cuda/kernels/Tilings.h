@@ -14,7 +14,7 @@ struct Tiling {
   int rows; ///< Of the output, per block.
   int keys; ///< Per step of the main loop.
   int warps;
-  /// Whether it has dropout, large caps, `score_type` and the pass over all keys. With 32 rows a
+  /// Whether it has dropout, `score_type` and the pass over all keys. With 32 rows a
   /// warp, or a width of 256, no registers are left for these.
   bool general;
   int stages = 1; ///< Tiles of K, and of V, in shared memory.
@@ -30,9 +30,6 @@ struct Tiling {
   }
 };
 
-/// Up to here, the quick form of a cap is off by at most 2^-16, far less than a weight's rounding.
-constexpr float kLargeCap = 64;
-
 /// The plain kernel takes any widths, in pieces of these.
 constexpr Tiling kPlainTiling{128, 128, 64, 32, 4, true};
 constexpr int kPlainPitch = kPlainTiling.keyWidth + 4; ///< In floats; spreads rows over the banks.
@@ -42,7 +39,7 @@ constexpr int kPlainSharedBytes =
 /// Shared memory beyond the tiles, where a kernel from sm_80 on keeps its work item.
 constexpr int kControlBytes = 512;
 
-/// Three kernels: for dQ, for dK and dV, and for the gradient of the bias. All are general.
+/// The kernels for dQ, for dK and dV, and for the gradients of bias and captures. All are general.
 struct BackwardTiling {
   int width; ///< Of keys and of values.
   int keys;
@@ -105,7 +102,7 @@ constexpr int kBackwardWarps = kPlainTiling.warps;
   X(ampere_128,             128,  64,  64)                        \
   X(ampere_256,             256,  32,  32)
 
-// The gradient of a bias is seldom asked for, and so has fewer widths.
+// The gradients of a bias and of captures are seldom asked for, and so have fewer widths.
 #define FLASHRT_BIAS_GRADIENT_TILINGS(X)                          \
   X(ampere_64,               64,  64,  64)                        \
   X(ampere_128,             128,  64,  64)                        \

@@ -205,12 +205,25 @@ void addScheduleTests(Suite &suite) {
   unequal.heads = 10;
   unequal.kvHeads = 5;
   addTypedCase(suite, "cuda/ragged/long-decode-among-prefills", inHalf(unequal));
+  // Each sequence's real keys lie elsewhere, and the third has none.
+  const Field padding = [](At at) { return at.j >= 700 * at.b && at.j < 1400 - 100 * at.b; };
+  addCase(suite, "cuda/ragged/padded",
+          {.batch = 3,
+           .queries = 1,
+           .keys = 1500,
+           .width = 8,
+           .keyValid = padding,
+           .emptyRows = FLASHRT_EMPTY_ROWS_MEAN});
   addCase(suite, "cuda/wider-than-a-piece",
           {.queries = 18, .keys = 40, .width = 261, .valueWidth = 131});
   addCase(suite, "cuda/wider-than-a-piece/split",
           {.queries = 1, .keys = 520, .width = 8, .valueWidth = 259});
-  addTypedCase(suite, "cuda/more-splits-than-lanes",
-               inHalf({.queries = 1, .keys = 9000, .width = 8, .sinks = true}));
+  // Weights in f16 move a result by a quarter of its last place, so some round the other way in any
+  // kernel. With a single row, plain attention's own error would be too small a sample to show
+  // that.
+  addTypedCase(
+      suite, "cuda/more-splits-than-lanes",
+      inHalf({.heads = 8, .kvHeads = 1, .queries = 1, .keys = 9000, .width = 8, .sinks = true}));
 }
 
 const Case decode = inHalf({.heads = 4, .kvHeads = 1, .queries = 1, .keys = 1500});
@@ -218,7 +231,8 @@ const Case decode = inHalf({.heads = 4, .kvHeads = 1, .queries = 1, .keys = 1500
 void addWorkspaceTests(Suite &suite) {
   suite.add("cuda/workspace/too-small", [] {
     Case c = decode;
-    c.cap = 100; // So that the Hopper kernel, which splits no keys, cannot take it.
+    c.keyLengths = {c.keys};
+    c.pageSize = 4; // So that the Hopper kernel, which splits no keys, cannot take it.
     Call call(c, FLASHRT_DEVICE_CUDA);
     const uint64_t whole = call.params.workspace_size;
     expect(whole > 0, "this decode should ask for a workspace");
@@ -381,6 +395,24 @@ void addCountedTests(Suite &suite) {
   paged.keyLengths = {300, 300, 300, 300, 16384, 300, 300, 300};
   paged.width = paged.valueWidth = 32;
   addTypedCase(suite, "cuda/counted/decode/ragged", inHalf(paged), true);
+  Case padded = paged, packed = paged;
+  padded.keyLengths = {};
+  padded.pageSize = packed.pageSize = 0;
+  padded.batch = 8;
+  padded.keys = 16384;
+  padded.keyValid = [](At at) { return at.b == 4 || at.j >= 16084; };
+  addTypedCase(suite, "cuda/counted/decode/padded", inHalf(padded), true);
+  packed.queryLengths = std::vector<int64_t>(8, 1);
+  packed.workspace = false;
+  suite.add(
+      "cuda/counted/decode/loose-bound/f16",
+      [c = inHalf(packed)] {
+        Call call(c, FLASHRT_DEVICE_CUDA);
+        call.params.query_length = 100;
+        call.addWorkspace();
+        judge(c, call.run());
+      },
+      true);
   for (int64_t batch : {5, 10})
     addTypedCase(suite, "cuda/counted/decode/batch-" + std::to_string(batch),
                  inHalf({.batch = batch, .queries = 1, .keys = 4096, .width = 128}), true);
@@ -393,6 +425,8 @@ void addCountedTests(Suite &suite) {
        {.keyValid = [](At at) { return at.j / 128 == 1; }, .emptyRows = FLASHRT_EMPTY_ROWS_MEAN}},
       {"documents", {.querySegments = documents, .keySegments = documents}},
       {"blocks", {.mask = [](At at) { return (at.i / 128 + at.j / 128) % 4 == 0; }}},
+      {"function",
+       {.mask = [](At at) { return (at.i / 128 + at.j / 128) % 4 == 0; }, .viaFunctions = true}},
       {"terms", {.alibi = true, .bias = noise(4), .biasLikeQuery = true}}};
   for (auto [name, c] : features) {
     c.queries = c.keys = 512;
@@ -425,6 +459,9 @@ void addCudaTests(Suite &suite) {
   });
   suite.add("cuda/gradient/graph", checkTrainingGraph);
   suite.add("cuda/graph/decode", [] { checkGraph(decode); });
+  suite.add("cuda/graph/functions", [] {
+    checkGraph(inHalf({.queries = 70, .bias = noise(4), .mask = noise(5), .viaFunctions = true}));
+  });
   suite.add("cuda/graph/prefill", [] { checkGraph(inHalf({.heads = 5, .queries = 70})); });
 }
 

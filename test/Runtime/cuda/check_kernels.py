@@ -15,10 +15,9 @@ BUILD = Path(os.environ.get("FLASH_BUILD", "build"))
 TOOLS = Path(__file__).resolve().parents[3] / "tools"
 SUITE = [BUILD / "bin/flashrt-conformance", "--device", "cuda"]
 TRAINING = ["gradient/", "dropout"]
-PREPARING = {"check_tables", "key_norms", "map_tiles", "plan_splits"}
+PREPARING = {"check_tables", "key_norms", "bound_tiles", "map_tiles"}
+PREPARING |= {"find_real_keys", "plan_splits"}
 CACHES = ["quantized/", "latent/", "append/", "tokens/"]
-# These fail under the worst rounding, as docs/cuda.md reports. Other runs hold them to pass.
-UNMET_AT_WORST = ["--skip", "contract/rounding/", "--skip", "/cap/64/"]
 INFERENCE = [word for name in TRAINING + CACHES for word in ("--skip", name)]
 
 
@@ -45,9 +44,6 @@ class Simulated(unittest.TestCase):
                 counts.name,
                 *["--worst-rounding"] * worst,
             ]
-            selection += tuple(UNMET_AT_WORST) * worst
-            if worst and variables.get("kernel") == "hopper":  # It does not split these keys.
-                selection += ("--skip", "cuda/more-splits-than-lanes/")
             if multiprocessors:
                 options += ["--multiprocessors", str(multiprocessors)]
             result = run([*under(arch, *options), *SUITE, *selection], **variables)
@@ -123,7 +119,7 @@ class Training(Simulated):
             {f"{tiling}_{part}" for tiling in tilings.split() for part in ("dq", "dkv", "dbias")}
             - {"ampere_32_dbias", "ampere_96_dbias"},
         )
-        self.assertLessEqual({"dsinks", "probabilities"}, names)
+        self.assertLessEqual({"dsinks", "probabilities", "round_sums"}, names)
 
     def check_tensor_cores(self, arch, *selection, **options):
         counts = self.simulate(arch, *TRAINING, *selection, **options)
@@ -244,20 +240,21 @@ class Counts(Simulated):
 
     def test_only_the_long_sequence_is_split(self):
         """The merge writes the output of just the sequences that were split."""
-        launches = {k["name"]: k for k in self.launches("decode/ragged", multiprocessors=8)}
-        self.assertEqual(launches["merge"]["global_bytes_written"], 8 * (32 * 2 + 4))
+        for kind in ("ragged", "padded", "loose-bound"):
+            launches = {k["name"]: k for k in self.launches(f"decode/{kind}", multiprocessors=8)}
+            self.assertEqual(launches["merge"]["global_bytes_written"], 8 * (32 * 2 + 4), kind)
 
     def test_masks_and_terms_keep_the_fast_kernels(self):
         for arch, fast in (("sm_80", "ampere_128_tall"), ("sm_90", "hopper_128")):
             products = {}
-            for feature in ("none", "padding", "documents", "blocks", "terms"):
+            for feature in ("none", "padding", "documents", "blocks", "function", "terms"):
                 case = ("--big", f"cuda/counted/features/{feature}/")
                 launches = self.simulate(arch, *case, multiprocessors=2, hopper="1")["launches"]
                 [launch] = (k for k in launches if k["tensor_core_instructions"])
                 self.assertEqual(launch["name"], fast)
                 products[feature] = launch["tensor_core_instructions"]
             self.assertEqual(
-                [count / products["none"] for count in products.values()], [1, 0.25, 0.25, 0.25, 1]
+                [count / products["none"] for count in products.values()], [1, *[0.25] * 4, 1]
             )
 
     def test_long_decode_fills_the_card(self):

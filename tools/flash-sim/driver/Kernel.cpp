@@ -7,6 +7,7 @@
 #include "ptx/Image.h"
 
 #include <cstring>
+#include <fstream>
 
 namespace flashsim {
 
@@ -59,6 +60,13 @@ struct LaunchConfig {
 
 namespace {
 
+/// It is named after its first kernel.
+void save(const LoadedModule &loaded, const char *folder) {
+  const std::string path = cat({folder, "/", loaded.kernels.begin()->first, ".ptx"});
+  if (!(std::ofstream(path) << loaded.module->source << std::flush))
+    stop({"cannot write ", path});
+}
+
 LoadedModule *load(const void *image) {
   require(image);
   auto loaded = std::make_unique<LoadedModule>();
@@ -83,6 +91,9 @@ LoadedModule *load(const void *image) {
   for (const Function &function : module.syntax.functions)
     if (function.isKernel)
       loaded->kernels.emplace(function.name, Kernel{loaded->module, &function});
+  const bool isText = module.source == static_cast<const char *>(image);
+  if (settings().ptxFolder && isText && !loaded->kernels.empty())
+    save(*loaded, settings().ptxFolder);
   return loaded.release();
 }
 

@@ -18,7 +18,7 @@ namespace {
 using namespace flashrt::cpu::HWY_NAMESPACE;
 
 /// How many stored rows of the right matrix are read side by side.
-constexpr int kStreams = 4;
+constexpr int kStreams = FewRows::kColumnStep;
 constexpr int kTileRows = has32Registers ? 4 : 2;
 
 /// How many bytes past the next stored columns to prefetch. Measured on a Zen 5, with SmolLM2.

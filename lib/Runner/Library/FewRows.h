@@ -12,6 +12,9 @@ struct FewRows {
   /// Past this oneDNN is as fast, on a Zen 5 with SmolLM2's matrices.
   static constexpr int64_t kMaxRows = 16;
 
+  /// Stored columns are best taken in multiples of this.
+  static constexpr int64_t kColumnStep = 4;
+
   int64_t rows, columns, depth;
   const float *left;
   int64_t leftStride;

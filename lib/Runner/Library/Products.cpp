@@ -64,10 +64,41 @@ struct Span {
   int64_t size;
 };
 
-Span partOf(const Axis &axis, int64_t part, int64_t parts) {
-  const int64_t begin = axis.size * part / parts;
-  return {axis, begin, axis.size * (part + 1) / parts - begin};
+/// Parts begin at multiples of `step`.
+Span partOf(const Axis &axis, int64_t part, int64_t parts, int64_t step = 1) {
+  const auto edge = [&](int64_t n) {
+    return n == parts ? axis.size : axis.size * n / parts / step * step;
+  };
+  return {axis, edge(part), edge(part + 1) - edge(part)};
 }
+
+/// Numbers to hand out. A thread takes its own share in order, so that what it has prefetched is
+/// what it reads next, and then helps with the others'.
+class Shares {
+public:
+  Shares(int64_t count, int threads) : shares(threads) {
+    for (int thread = 0; thread < threads; ++thread) {
+      shares[thread].next = count * thread / threads;
+      shares[thread].end = count * (thread + 1) / threads;
+    }
+  }
+
+  template <typename Visit>
+  void take(int thread, Visit visit) {
+    for (size_t turn = 0; turn < shares.size(); ++turn) {
+      Share &share = shares[(thread + turn) % shares.size()];
+      for (int64_t number = 0; share.next < share.end && (number = share.next++) < share.end;)
+        visit(number);
+    }
+  }
+
+private:
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+  std::vector<Share> shares;
+};
 
 /// An f32 matrix as the BLAS takes it.
 struct Matrix {
@@ -211,16 +242,16 @@ public:
 
     // Inside a parallel region the BLAS stays on the calling thread.
     std::atomic<bool> succeeded = true;
-    std::atomic<int64_t> next = 0;
+    Shares tiles(batch.size * rowParts * columnParts, threads);
     const auto takeTiles = [&] {
-      for (int64_t tile = next++; tile < batch.size * rowParts * columnParts; tile = next++) {
+      tiles.take(omp_get_thread_num(), [&](int64_t tile) {
         try {
           multiplyTile(tile / (rowParts * columnParts), partOf(rows, tile % rowParts, rowParts),
-                       partOf(columns, tile / rowParts % columnParts, columnParts));
+                       partOf(columns, tile / rowParts % columnParts, columnParts, columnStep));
         } catch (const std::bad_alloc &) {
           succeeded = false;
         }
-      }
+      });
     };
     if (threads > 1) {
       flashrt::cpu::runOnThreads(threads, takeTiles);
@@ -236,6 +267,9 @@ private:
   /// Bounds the scratch memory, and is large enough that the BLAS's own packing is spread thin.
   static constexpr int64_t kTileSide = 1024;
 
+  /// Elements of the right matrix. Memory serves threads unevenly, and small tiles even that out.
+  static constexpr int64_t kFewRowsTile = 1 << 14;
+
   /// And a right matrix that is stored by rows or by columns.
   bool hasFewRows() const {
     const auto [least, most] =
@@ -247,6 +281,12 @@ private:
   void chooseTiles(int threads) {
     rowParts = divideUp(rows.size, kTileSide);
     columnParts = divideUp(columns.size, kTileSide);
+    if (hasFewRows() && depth.stride(FLASH_HOST_RIGHT) == 1) {
+      columnStep = FewRows::kColumnStep;
+      const int64_t width = divideUp(kFewRowsTile, depth.size * columnStep) * columnStep;
+      columnParts = divideUp(columns.size, std::min(width, kTileSide));
+      return;
+    }
     const auto balanced = [&] {
       const int64_t tiles = batch.size * rowParts * columnParts;
       return tiles * 10 >= divideUp(tiles, threads) * threads * 9;
@@ -264,6 +304,8 @@ private:
     const auto tile = [&](int role, Span first, Span second) {
       return Tile{product, role, batch.offset(role, index), first, second};
     };
+    if (columnSpan.size == 0)
+      return;
     const Tile result = tile(FLASH_HOST_RESULT, rowSpan, columnSpan);
     const Matrix direct = result.inPlace();
     const Matrix sum = direct.data ? direct : result.scratch();
@@ -293,6 +335,7 @@ private:
   Axis batch, rows, columns, depth;
   int64_t rowParts = 1;
   int64_t columnParts = 1;
+  int64_t columnStep = 1;
 };
 
 } // namespace

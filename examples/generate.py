@@ -9,6 +9,7 @@ Nothing here knows the architecture: the compiled step says what pools it needs.
 
 import argparse
 import hashlib
+import heapq
 import os
 import subprocess
 import sys
@@ -60,7 +61,8 @@ class Cache:
             while len(sequence.pages) * self.page_size < sequence.cached:
                 if not self.free:
                     raise MemoryError(f"all {len(self.pools[0])} pages of the pool are in use")
-                sequence.pages.append(self.free.pop())
+                # The lowest first, since memory is quickest when it is read upwards.
+                sequence.pages.append(heapq.heappop(self.free))
         table = np.full((len(counts), max(len(s.pages) for s in counts)), -1, np.int32)
         for row, sequence in zip(table, counts, strict=True):
             row[: len(sequence.pages)] = sequence.pages
@@ -73,7 +75,8 @@ class Cache:
 
     def release(self, sequence: Sequence, count: int) -> None:
         """Gives back the sequence's first pages."""
-        self.free += [page for page in sequence.pages[:count] if page >= 0]
+        for page in set(sequence.pages[:count]) - {-1}:
+            heapq.heappush(self.free, page)
         sequence.pages[:count] = [-1] * count
 
 

@@ -109,7 +109,7 @@ private:
   Status forward(const Problem &given, const Kernel &) const override {
     const MappedProblem problem(given);
     const Plan plan = makePlan(problem, tileLimits(problem, set), threadsOf(problem));
-    Job job{problem, plan, set.pairsBF16};
+    Job job{problem, plan, set.hasDotProducts};
     runOnThreads(int(plan.workers), [&] { set.work(job); });
     if (job.nextItem < plan.items.size())
       throw std::bad_alloc();

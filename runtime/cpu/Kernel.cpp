@@ -49,7 +49,9 @@ Range withoutOuterPadding(const SequenceOperands &operands, Range keys) {
 
 class Worker {
 public:
-  Worker(Job &job, Scratch &scratch) : job(job), problem(job.problem), scratch(scratch) {}
+  Worker(Job &job, Scratch &scratch) : job(job), problem(job.problem), scratch(scratch) {
+    scratch.few.hasDotProducts = job.hasDotProducts;
+  }
 
   void runAll() {
     const size_t count = job.plan.items.size();
@@ -85,7 +87,7 @@ private:
     if (rows <= fewRows && problem.dropout == 0)
       return body(scratch.few);
     if constexpr (hasPairedTile) {
-      if (job.pairsBF16 && PairedTile::takes(problem))
+      if (job.hasDotProducts && PairedTile::takes(problem))
         return body(scratch.tall);
     }
     body(static_cast<TallTile &>(scratch.tall));
@@ -227,9 +229,9 @@ std::vector<flashrt::cpu::InstructionSet> flashrt::cpu::runnableInstructionSets(
     sets.push_back(*set);
     InstructionSet paired = *set;
     paired.name = "avx512bf16";
-    paired.pairsBF16 = true;
+    paired.hasDotProducts = true;
     // These products have been timed only on AMD's cores, where they have twice the rate of f32.
-    if (__builtin_cpu_supports("avx512bf16"))
+    if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni"))
       sets.insert(__builtin_cpu_is("amd") ? sets.begin() : sets.end(), paired);
   }
   if (const InstructionSet *set = HWY_CHOOSE_AVX2(instructionSet); set && hasAvx2())

@@ -70,7 +70,7 @@ inline KeyNorms makeKeyNorms(const Problem &problem) {
 struct Job {
   const Problem &problem;
   const Plan &plan;
-  const bool pairsBF16;
+  const bool hasDotProducts;
   Partials partials{plan.partialRows, problem.value_width};
   /// Of a split tile, at the index of its first item.
   std::vector<std::atomic<int32_t>> finishedParts =
@@ -104,7 +104,7 @@ struct InstructionSet {
   void (*work)(Job &) noexcept;
   void (*workOnGradients)(ReplayJob &) noexcept;
   void (*workOnProbabilities)(ReplayJob &) noexcept;
-  bool pairsBF16 = false; // Whether the forward pass may use PairedTile.
+  bool hasDotProducts = false; // Of bf16 and of bytes, for PairedTile and ByteProducts.
 };
 
 /// Those that are built and that this machine can run, best first.

@@ -15,7 +15,7 @@
 #define FLASHRT_CPU_SHORT_TILE_INL_H
 #endif
 
-#include "cpu/LineList-inl.h"
+#include "cpu/ByteProducts-inl.h"
 #include "cpu/Scores-inl.h"
 
 #include <cstring>
@@ -26,6 +26,8 @@ namespace flashrt::cpu::HWY_NAMESPACE {
 class ShortTile {
 public:
   static constexpr int stripRows = fewRows;
+
+  bool hasDotProducts = false; // As in InstructionSet.
 
   void begin(const SequenceOperands &newOperands, Rows newRows) {
     operands = &newOperands;
@@ -43,6 +45,7 @@ public:
       stats[row] = {-INFINITY, 0};
     }
     std::fill_n(sums, allRows.size() * valueWidth, 0.0F);
+    chooseLimbs();
   }
 
   int stripSize(int first) const { return stripOf[first]->rowCount; }
@@ -56,11 +59,17 @@ public:
     blockSize = int(block.size());
     blanks = newBlanks;
     listTokens(block, next);
+    if (operands->problem.quantized())
+      prefetchScales(next);
     forEachRun(
         operands->problem.key, operands->keyFormat, tokens, blanks.keys,
         [](const Strip &, Range run) { return run; },
-        [&]<typename Element>(Element, auto count, const Strip &, int first, Range run) {
-          multiplyKeys<Element, count>(first, int(run.begin), int(run.size()));
+        [&]<typename Element>(Element, const Strip &strip, Range run) {
+          if (std::is_same_v<Element, int8_t> && queryLimbs <= mostLimbs)
+            return multiplyKeysAsBytes(strip.rows(), int(run.begin));
+          forEachGroup(strip.rows(), [&](auto count, int first) {
+            multiplyKeys<Element, count>(first, int(run.begin), int(run.size()));
+          });
         });
     if (operands->problem.key_scale.data)
       for (const Strip &strip : std::span(strips, stripCount))
@@ -139,9 +148,9 @@ private:
     int64_t kvHead;
     int first, rowCount;
     Range weighed; // The keys that its weights are for, counted from the block's first.
-  };
 
-  using ScoreRow = float[blockKeys + lanes];
+    Range rows() const { return {first, first + rowCount}; }
+  };
 
   /// The products take 8-bit rows as they are. This multiplies a strip's scores or weights, which
   /// are those of `range`, by the rows' scales instead.
@@ -158,6 +167,16 @@ private:
     for (float *row : std::span(allScores + strip.first, strip.rowCount))
       for (int key = 0; key < count; key += lanes)
         store(hn::Mul(load(row + key), load(scales + key)), row + key);
+  }
+
+  HWY_NOINLINE void prefetchScales(Range range) const {
+    for (const flashrt_view *view : {&operands->problem.key_scale, &operands->problem.value_scale})
+      for (const Strip &strip :
+           std::span(strips, view->data && view->strides[2] == 1 ? stripCount : 0))
+        operands->forEachRun(*view, strip.kvHead, range, [](const char *first, int64_t count) {
+          for (int64_t key = 0; key < count; key += lineFloats)
+            prefetch<Cache::L1>(first + key * sizeof(float));
+        });
   }
 
   /// Lists the first strip's rows in the order of their use: K, V, and the next block's K. So each
@@ -179,8 +198,7 @@ private:
   }
 
   /// For each run of the block's keys and each strip, points `runRows` at the keys of the run that
-  /// `choose(strip, run)` wants. Then calls `body(element, count, strip, first, keys)` for groups
-  /// of the strip's rows that fit the registers.
+  /// `choose(strip, run)` wants. Then calls `body(element, strip, keys)`.
   template <typename Choose, typename Body>
   HWY_INLINE void forEachRun(const flashrt_view &view, RowFormat format, const char *const *list,
                              KeyBits blank, const Choose &choose, const Body &body) {
@@ -220,18 +238,24 @@ private:
             runRows.widen(format);
           if (blank != 0)
             runRows.blank(blank >> run.begin & lowBits(run.size()));
-          int first = strip.first;
-          const auto take = [&]<int Count>() {
-            if constexpr (Count <= lanes)
-              for (; first + Count <= strip.first + strip.rowCount; first += Count)
-                body(element, std::integral_constant<int, Count>(), strip, first, run);
-          };
-          take.template operator()<4>();
-          take.template operator()<2>();
-          take.template operator()<1>();
+          body(element, strip, run);
         }
       }
     });
+  }
+
+  /// Calls `body(count, first)` for groups of a strip's rows that fit the registers.
+  template <typename Body>
+  static HWY_INLINE void forEachGroup(Range own, const Body &body) {
+    int first = int(own.begin);
+    const auto take = [&]<int Count>() {
+      if constexpr (Count <= lanes)
+        for (; first + Count <= own.end; first += Count)
+          body(std::integral_constant<int, Count>(), first);
+    };
+    take.template operator()<4>();
+    take.template operator()<2>();
+    take.template operator()<1>();
   }
 
   /// The key to take at each turn, when a run of `count` is taken `Step` at a time. Seeing
@@ -300,18 +324,68 @@ private:
     forEachRun(
         operands->problem.value, operands->valueFormat, tokens + roundUp(blockSize, runKeys),
         blanks.values, [](const Strip &strip, Range run) { return intersect(run, strip.weighed); },
-        [&]<typename Element>(Element, auto count, const Strip &strip, int first, Range run) {
-          constexpr int vectors = has32Registers ? 4 : 2;
-          size_t done = 0;
-          for (int d = 0; d < valueWidth; d += vectors * lanes)
-            withConstant<vectors>((valueWidth - d) / lanes, [&](auto left) {
-              done = multiplyValues<Element, count, left>(
-                  first, d, int(run.begin - strip.weighed.begin), int(run.size()), done);
-            });
-          lines.finish(done);
+        [&]<typename Element>(Element, const Strip &strip, Range run) {
+          const int firstWeight = int(run.begin - strip.weighed.begin), size = int(run.size());
+          Range own = strip.rows();
+          if (std::is_same_v<Element, int8_t> && weightLimbs <= mostLimbs)
+            own = multiplyValuesAsBytes(own, firstWeight, size);
+          forEachGroup(own, [&](auto count, int first) {
+            constexpr int vectors = has32Registers ? 4 : 2;
+            size_t done = 0;
+            for (int d = 0; d < valueWidth; d += vectors * lanes)
+              withConstant<vectors>((valueWidth - d) / lanes, [&](auto left) {
+                done = multiplyValues<Element, count, left>(first, d, firstWeight, size, done);
+              });
+            lines.finish(done);
+          });
         });
     for (Strip &strip : std::span(strips, stripCount))
       strip.weighed = {};
+  }
+
+  HWY_INLINE void chooseLimbs() {
+    const bool anyF32 = operands->outputFormat.dtype == FLASHRT_F32 || operands->problem.lse.data;
+    const auto leastFor = [&](RowFormat format) {
+      return hasDotProducts && ByteProducts::takes(format) ? (anyF32 ? 3 : 2) : mostLimbs + 1;
+    };
+    weightLimbs = leastFor(operands->valueFormat);
+    const int least = queryLimbs = leastFor(operands->keyFormat);
+    for (int row = 0; row < int(allRows.size()) && queryLimbs <= mostLimbs; ++row)
+      queryLimbs =
+          std::max(queryLimbs, ByteProducts::limbsFor(queries + row * keyWidth, keyWidth, least));
+    for (int row = 0; row < int(allRows.size()) && queryLimbs <= mostLimbs; ++row)
+      bytes.setQuery(row, queries + row * keyWidth, keyWidth, queryLimbs);
+  }
+
+  /// Calls `body(count, limbs)` for the first group of rows that ByteProducts takes at once.
+  template <typename Body>
+  static HWY_INLINE void withByteGroup(Range own, int limbCount, const Body &body) {
+    withConstant<ByteProducts::mostRows>(int(own.size()), [&](auto count) {
+      if (limbCount == 2)
+        body(count, std::integral_constant<int, 2>());
+      else
+        body(count, std::integral_constant<int, 3>());
+    });
+  }
+
+  HWY_INLINE void multiplyKeysAsBytes(Range own, int firstScore) {
+    for (; !own.empty(); own.begin += ByteProducts::mostRows)
+      withByteGroup(own, queryLimbs, [&](auto count, auto limbs) {
+        bytes.multiplyKeys<count, limbs>(runRows, keyWidth, int(own.begin), allScores, firstScore,
+                                         lines);
+      });
+  }
+
+  /// Returns the rows that it leaves to floats.
+  HWY_INLINE Range multiplyValuesAsBytes(Range own, int firstWeight, int size) {
+    for (bool suits = true; suits && !own.empty();)
+      withByteGroup(own, weightLimbs, [&](auto count, auto limbs) {
+        suits = ByteProducts::multiplyValues<count, limbs>(runRows, valueWidth,
+                                                           allScores + own.begin, firstWeight, size,
+                                                           sums + own.begin * valueWidth, lines);
+        own.begin += suits ? count : 0;
+      });
+    return own;
   }
 
   /// Returns `done` plus the bytes that it read.
@@ -347,6 +421,9 @@ private:
   RowStats stats[maxBundleRows];
   alignas(64) float queries[maxBundleRows * maxWidth];
   alignas(64) float sums[maxBundleRows * maxWidth];
+
+  int queryLimbs, weightLimbs; // Up to `mostLimbs`, `bytes` computes that product.
+  ByteProducts bytes;
 
   // The current block.
   int64_t firstKey;

@@ -52,7 +52,7 @@ if(FLASH_CPU)
     set_tests_properties(runtime-cpu-${isa} PROPERTIES
       ENVIRONMENT "FLASHRT_CPU_ISA=${isa};OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77)
   endforeach()
-  add_test(NAME runtime-cpu-avx512bf16 COMMAND flashrt-conformance --big bf16 random/)
+  add_test(NAME runtime-cpu-avx512bf16 COMMAND flashrt-conformance --big bf16 random/ quantized/)
   set_tests_properties(runtime-cpu-avx512bf16 PROPERTIES
     ENVIRONMENT "FLASHRT_CPU_ISA=avx512bf16;OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77)
 endif()

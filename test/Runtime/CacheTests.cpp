@@ -32,11 +32,22 @@ void addBothSteps(Suite &suite, const std::string &name, Case c) {
     c.queries = queries;
     addQuantizedCase(suite, name + (queries == 1 ? "/decode" : "/prefill"), c);
   }
+  // Without an output in f32, the CPU multiplies fewer limbs.
+  c.queries = 1;
+  c.lse = false;
+  c.dtype = FLASHRT_F16;
+  c.cacheType = FLASHRT_I8;
+  addTypedCase(suite, "quantized/" + name + "/decode-without-lse/i8", c, /*big=*/true);
 }
 
 void addQuantized(Suite &suite) {
-  const Case base{
-      .batch = 2, .heads = 4, .kvHeads = 2, .keys = 141, .causal = true, .bottomRight = true};
+  const Case base{.batch = 2,
+                  .heads = 4,
+                  .kvHeads = 2,
+                  .keys = 141,
+                  .width = 64,
+                  .causal = true,
+                  .bottomRight = true};
   const auto addChanged = [&](const std::string &name, const std::function<void(Case &)> &change) {
     Case c = base;
     change(c);
@@ -47,12 +58,34 @@ void addQuantized(Suite &suite) {
       c.width = width;
       c.valueWidth = width == 128 ? 96 : width;
     });
+  addChanged("width-192", [](Case &c) { c.width = c.valueWidth = 192; });
+  addChanged("groups-of-7", [](Case &c) { c.heads = 14; });
+  for (const int factor : {4, 100, 10000})
+    addChanged("one-column-times-" + std::to_string(factor), [&](Case &c) {
+      c.query = [=](At at) { return noise(1)(at) * (at.j == 5 ? factor : 1); };
+      c.key = [=](At at) { return noise(2)(at) / (at.j == 5 ? factor : 1); };
+    });
+  addChanged("negative-scales", [](Case &c) { c.negatesScales = true; });
+  addChanged("odd-queries", [](Case &c) {
+    c.heads = c.kvHeads = 4;
+    c.query = [](At at) {
+      const double factors[] = {0, 1e-37, at.j == 5 ? 30.0 : 1, at.j == 5 && at.b == 0 ? NAN : 1};
+      return factors[at.h] * noise(1)(at);
+    };
+  });
+  // Beside one key, every other weighs less than 2^-17.
+  addChanged("sink-key", [](Case &c) {
+    c.bias = [](At at) { return at.j == 0 ? 12 : 0; };
+    c.query = times(0.01, noise(1));
+    c.value = [](At at) { return 1 + noise(3)(at) / 8; };
+  });
+  addChanged("window", [](Case &c) { c.left = 37; });
   addChanged("per-head", [](Case &c) { c.scales = Scales::PerHead; });
   addChanged("no-scales", [](Case &c) {
     c.scales = Scales::None;
     c.key = times(100, noise(2));
     c.value = times(100, noise(3));
-    c.scale = 0.002;
+    c.scale = 0.001;
   });
   addChanged("strided", [](Case &c) { c.storage = {.step = 2, .shift = 1, .reversed = true}; });
   addChanged("packed", [](Case &c) { c.keyLengths = {30, 0, 150}; });

@@ -90,7 +90,8 @@ float Case::scaleAt(const Field &rows, At at) const {
   if (!std::isfinite(first))
     return float(first);
   const double size = std::max(std::abs(first), std::abs(rows({at.b, at.h, at.i, 1})));
-  return roundTo(FLASHRT_BF16, size / (*cacheType == FLASHRT_I8 ? 50 : 150) + 0x1p-100);
+  const double sign = negatesScales && at.i % 23 == 0 ? -1 : 1;
+  return roundTo(FLASHRT_BF16, sign * size / (*cacheType == FLASHRT_I8 ? 50 : 150) + 0x1p-100);
 }
 
 float Case::biasAt(At at) const {

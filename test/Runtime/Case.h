@@ -83,6 +83,7 @@ struct Case {
   std::array<bool, 4> broadcastKeys = {};                   // Of key and value.
   std::optional<flashrt_dtype> cacheType;                   // Of 8 bits, for key and value.
   Scales scales = Scales::PerToken;                         // Only with a `cacheType`.
+  bool negatesScales = false;                               // Those of every 23rd token.
   bool valuesInKeys = false; // The values are the keys' first columns.
   flashrt_dtype indexType = FLASHRT_I32;
   bool lse = true;

@@ -11,6 +11,12 @@ Field times(double factor, const Field &field) {
   return [=](At at) { return factor * field(at); };
 }
 
+void useFunctions(Case &c) {
+  c.bias = noise(4);
+  c.mask = [](At at) { return (at.j / 64 + at.h) % 2 == 0 || at.j % 9 == 0; };
+  c.viaFunctions = true;
+}
+
 /// Every type of queries with both types of cache. A simulator gets four of the six, in turn.
 void addQuantizedCase(Suite &suite, const std::string &name, Case c) {
   const bool flips = name.size() % 2 == 1;
@@ -97,6 +103,7 @@ void addQuantized(Suite &suite) {
       c.scales = pageSize == 48 ? Scales::PerHead : Scales::PerToken;
       c.staged = pageSize == 1;
     });
+  addChanged("functions", useFunctions);
   addChanged("terms", [](Case &c) {
     c.left = 70;
     c.cap = 20;
@@ -217,6 +224,7 @@ void addLatent(Suite &suite) {
     c.bias = noise(4);
     c.dropout = 0.1;
   });
+  addChanged("functions", useFunctions);
   addChanged("second-pass", [](Case &c) {
     c.heads = 2;
     c.queries = 10;

@@ -76,7 +76,7 @@ private:
 
   /// Row-major, with some axes reversed or broadcast, and any stride where the size is 0 or 1.
   flashrt_view view(flashrt_dtype dtype, const Sizes &sizes) {
-    const int64_t bytes[] = {4, 2, 2, 1, 4, 8};
+    const int64_t bytes[] = {4, 2, 2, 1, 4, 8, 1, 1};
     flashrt_view result{nullptr, dtype};
     int64_t extent = 1, first = 0;
     for (int axis = 3; axis >= 0; --axis) {
@@ -120,8 +120,8 @@ private:
     p.query_heads = p.kv_heads * ((upTo(3) + 1) % 4);
     p.query_length = upTo(30);
     p.key_length = upTo(140);
-    p.key_width = 1 + upTo(19);
-    p.value_width = 1 + upTo(19);
+    p.key_width = oneIn(8) ? 64 : 1 + upTo(19);
+    p.value_width = oneIn(8) ? 64 : 1 + upTo(19);
     p.scale = mostly(p.scale);
     p.cap = mostly(float(upTo(1)));
     p.causal = int32_t(upTo(1));
@@ -171,6 +171,15 @@ private:
       *each = view(dtype, keys(p.key_width));
     for (flashrt_view *each : {&p.value, &g.grad_value})
       *each = view(dtype, keys(p.value_width));
+    if (oneIn(4)) {
+      const flashrt_dtype cache = oneIn(2) ? FLASHRT_I8 : FLASHRT_F8E4M3FN;
+      p.key = view(cache, keys(p.key_width));
+      p.value = view(cache, keys(p.value_width));
+      p.key_scale = maybe(FLASHRT_F32, keys(1));
+      p.value_scale = maybe(FLASHRT_F32, keys(1));
+    }
+    if (p.value_width <= p.key_width && oneIn(8))
+      p.value = p.key;
     p.lse = view(FLASHRT_F32, queries(1));
     g.grad_lse = maybe(FLASHRT_F32, queries(1));
   }

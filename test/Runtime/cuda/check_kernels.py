@@ -160,16 +160,18 @@ class Caches(Simulated):
         self.check("sm_86", kernels, "--skip", "/f32", seed=3, worst=True)
 
     def sectors(self, arch, case, kernel):
+        """What the kernel with the products reads, and what all launches do."""
         launches = self.simulate(arch, "--big", f"cuda/counted/{case}/")["launches"]
-        [products] = (k["name"] for k in launches if k["tensor_core_instructions"])
-        self.assertIn(kernel, products)
-        return sum(launch["global_sectors_read"] for launch in launches)
+        [products] = (k for k in launches if k["tensor_core_instructions"])
+        self.assertIn(kernel, products["name"])
+        return products["global_sectors_read"], sum(k["global_sectors_read"] for k in launches)
 
     def test_an_8_bit_cache_halves_the_reads(self):
         for arch, kernel in (("sm_75", "turing_128"), ("sm_90", "ampere_128")):
             for addressing in ("dense", "paged"):
-                wide = self.sectors(arch, f"decode/{addressing}", kernel)
-                ratio = self.sectors(arch, f"decode/i8-{addressing}", "quantized_128") / wide
+                _, wide = self.sectors(arch, f"decode/{addressing}", kernel)
+                _, narrow = self.sectors(arch, f"decode/i8-{addressing}", "quantized_128")
+                ratio = narrow / wide
                 print(f"{arch}, {addressing}: i8 reads {ratio:.3f} of what f16 does")
                 self.assertLessEqual(ratio, 0.55)
 
@@ -177,9 +179,9 @@ class Caches(Simulated):
         for arch in ("sm_75", "sm_80"):
             for addressing in ("dense", "paged"):
                 sectors = self.sectors(arch, f"decode/latent-{addressing}", "latent")
-                ratio = 32 * sectors / (2048 * 576 * 2)
-                print(f"{arch}, {addressing}: all reads are {ratio:.3f} of the keys")
-                self.assertTrue(1 <= ratio <= 1.2, ratio)  # Each part reads Q, and is merged.
+                own, total = (32 * count / (2048 * 576 * 2) for count in sectors)
+                print(f"{arch}, {addressing}: {own:.3f} of the keys, {total:.3f} with the merge")
+                self.assertTrue(1 <= own <= 1.15, own)  # Each part of the keys reads Q too.
 
 
 class LaterCards(Simulated):

@@ -3,9 +3,7 @@
     test_flash_attn_sweep.py [--cases N] [--device cuda]     runs a longer sweep
 
 A result may be twice as far from the one in double precision as plain attention in its own type is,
-plus the conformance suite's floor. With `--from-output`, the plain backward pass in that type starts
-from the kernel's rounded output, as that suite's does. The CUDA kernels need that where dropout
-meets a row with one key, whose gradient autograd cancels exactly.
+plus the conformance suite's floor.
 """
 
 import argparse
@@ -30,22 +28,7 @@ FLOORS = {"output": 2e-6, "lse": 4e-6}
 GRADIENT_FLOORS = {torch.float32: 8e-6, torch.float16: 2**-10, torch.bfloat16: 2**-7}
 
 
-class Softmax(torch.autograd.Function):
-    """`centre` is each row's mean gradient, which is the output times the output's gradient."""
-
-    @staticmethod
-    def forward(ctx, scores, centre):
-        weights = scores.softmax(-1)
-        ctx.save_for_backward(weights, centre)
-        return weights
-
-    @staticmethod
-    def backward(ctx, gradient):
-        weights, centre = ctx.saved_tensors
-        return (weights * (gradient - centre)).to(weights.dtype), None
-
-
-def plain(q, k, v, settings, sequence, kept=1, centre=None):
+def plain(q, k, v, settings, sequence, kept=1):
     """The output, lse and probabilities of one sequence's [tokens, heads, width], in their type."""
     k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
     scale = settings.get("softmax_scale", q.shape[2] ** -0.5)
@@ -61,8 +44,7 @@ def plain(q, k, v, settings, sequence, kept=1, centre=None):
     hidden = ((ahead < -left) & (left >= 0)) | ((ahead > right) & (right >= 0))
     empty = hidden.all(-1, keepdim=True)
     scores = scores.masked_fill(hidden & ~empty, -math.inf)
-    weights = scores.softmax(-1) if centre is None else Softmax.apply(scores, centre * ~empty)
-    weights = weights * ~empty
+    weights = scores.softmax(-1) * ~empty
     lse = scores.logsumexp(-1).masked_fill(empty[:, 0], math.inf)
     return torch.einsum("hij,jhd->ihd", weights * kept, v), lse, weights
 
@@ -80,7 +62,6 @@ def turned(tokens, positions, cos, sin, interleaved):
 
 class Case:
     worst = 0.0  # The largest error so far, as a fraction of what is allowed.
-    from_output = False
 
     def __init__(self, seed):
         torch.manual_seed(seed)
@@ -161,8 +142,6 @@ class Case:
             output, lse = output.flatten(0, 1), lse.transpose(0, 1).flatten(1)
         upstream = torch.randn_like(output)
 
-        centres = (output.detach().float() * upstream).sum(-1).T[..., None].split(queries, 1)
-
         def expected(dtype):
             leaves = [x.detach().to(dtype).requires_grad_() for x in inputs]
             q, k, v = (part for x in leaves for part in (x.unbind(1) if x.ndim == 4 else [x]))
@@ -172,8 +151,7 @@ class Case:
             ):
                 marks = marked[b, :, : queries[b], : keys[b]] if dropout else torch.zeros(())
                 kept = (~marks.signbit()).to(dtype) / (1 - dropout)
-                centre = centres[b] if self.from_output and dtype != torch.float64 else None
-                rows.append(plain(*qkv, settings, b, kept, centre))
+                rows.append(plain(*qkv, settings, b, kept))
                 if dropout and dtype == torch.float64:
                     torch.testing.assert_close(marks.abs(), rows[-1][2].to(self.dtype))
             output, lse = torch.cat([x[0] for x in rows]), torch.cat([x[1] for x in rows], 1)
@@ -324,9 +302,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--from-output", action="store_true")
     args = parser.parse_args()
-    Case.from_output = args.from_output
     failures = sweep(args.cases, args.device)
     print(*failures, f"{len(failures)} of {args.cases} cases failed on {args.device}", sep="\n")
     print(f"the largest error that passed is {Case.worst:.2f} of what is allowed")

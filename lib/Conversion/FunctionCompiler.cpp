@@ -3,6 +3,7 @@
 #include "FunctionFrame.h"
 #include "PtxFunctions.h"
 #include "flash/CodeGen/Ptx.h"
+#include "llvm/Support/xxhash.h"
 
 using namespace mlir;
 using namespace mlir::flash;
@@ -26,6 +27,27 @@ LLVM::GlobalOp FunctionCompiler::definePtx(OwningOpRef<ModuleOp> source) {
       /*isConstant=*/true, LLVM::Linkage::Internal, "flash_ptx", builder.getStringAttr(*text));
   symbols.insert(global);
   return global;
+}
+
+/// A bit for each capture that a function reads, if they fit.
+static std::optional<uint64_t> findCaptures(Value function) {
+  uint64_t bits = 0;
+  for (Operation *step : findSteps(function)) {
+    auto read = dyn_cast<ReadOp>(step);
+    if (read && read.getCapture() >= 64)
+      return std::nullopt;
+    bits |= read ? uint64_t{1} << read.getCapture() : 0;
+  }
+  return bits;
+}
+
+/// The same in every process, for the same code.
+static uint64_t identify(Operation *function) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  function->print(stream,
+                  OpPrintingFlags().printGenericOpForm().useLocalScope().enableDebugInfo(false));
+  return llvm::xxh3_64bits(text);
 }
 
 LogicalResult FunctionCompiler::emitCode(Emitter &emit, const AttentionCall &call,
@@ -78,12 +100,17 @@ LogicalResult FunctionCompiler::emitCode(Emitter &emit, const AttentionCall &cal
       bySequence |= copies.perSequence ? 0 : uint64_t{1} << capture;
       byHead |= copies.perKeyHead ? 0 : uint64_t{1} << capture;
     }
-    SET(orders_gradients, number(!call.gradients->captureSums.empty(), 32));
+    SET(orders_gradients, number(!call.gradients->differentiatedCaptures.empty(), 32));
     SET(captures_by_sequence, number(bySequence, 64));
     SET(captures_by_head, number(byHead, 64));
   }
   if (visible) {
-    SET(visible, LLVM::AddressOfOp::create(emit, compileVisible(call)));
+    const LLVM::LLVMFuncOp code = compileVisible(call);
+    SET(visible, LLVM::AddressOfOp::create(emit, code));
+    if (const std::optional<uint64_t> captures = findCaptures(visible)) {
+      SET(visible_identity, number(identify(code), 64));
+      SET(captures_of_visible, number(*captures, 64));
+    }
     SET(classify, LLVM::AddressOfOp::create(emit, compileClassify(call)));
   }
 #undef SET

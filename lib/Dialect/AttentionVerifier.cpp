@@ -303,9 +303,10 @@ LogicalResult Verifier::verifyFunctions() {
     return op->emitOpError("has a mask that depends on the score; yield a score of -infinity");
 
   // (function-rows)
-  if (functions.score && !allowsScoreFunction(options.emptyRows))
+  if (functions.score && !allowsScoreFunction(options.emptyRows, options.hiddenScore))
     return op->emitOpError()
-           << "with a score function needs empty rows that are zero, nan or fill, not "
+           << "with a score function needs empty rows that are zero, nan, fill or a penalty of "
+              "-1e30 or less, not "
            << stringifyEmptyRows(options.emptyRows);
   return success();
 }

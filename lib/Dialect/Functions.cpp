@@ -1,5 +1,6 @@
 #include "flash/Dialect/Functions.h"
 
+#include "flashrt/thresholds.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/SetVector.h"
@@ -57,8 +58,9 @@ Operation *flash::findOpWithoutPtx(Value function) {
   return nullptr;
 }
 
-bool flash::allowsScoreFunction(EmptyRows kind) {
-  return kind == EmptyRows::Zero || kind == EmptyRows::Nan || kind == EmptyRows::Fill;
+bool flash::allowsScoreFunction(EmptyRows kind, double hiddenScore) {
+  return kind == EmptyRows::Zero || kind == EmptyRows::Nan || kind == EmptyRows::Fill ||
+         (kind == EmptyRows::Penalty && static_cast<float>(hiddenScore) <= flashrt::swallowingTerm);
 }
 
 // (read)

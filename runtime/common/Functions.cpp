@@ -1,5 +1,7 @@
 #include "common/Functions.h"
 
+#include "flashrt/thresholds.h"
+
 #include <bit>
 #include <cstdlib>
 
@@ -71,9 +73,12 @@ Status checkFunctions(const Problem &problem) {
     return invalid("functions->captures does not hold ", functions->capture_count, " captures");
   for (int64_t number = 0; number < functions->capture_count; ++number)
     FLASHRT_TRY(checkCapture(functions->captures[number], number));
+  const bool swallows =
+      problem.empty_rows == FLASHRT_EMPTY_ROWS_PENALTY && problem.hidden_score <= swallowingTerm;
   if (problem.hasScoreFunction() && problem.weighsHiddenKeys() &&
-      problem.empty_rows != FLASHRT_EMPTY_ROWS_FILL)
-    return invalid("a score function needs empty_rows to be zero, nan or fill");
+      problem.empty_rows != FLASHRT_EMPTY_ROWS_FILL && !swallows)
+    return invalid("a score function needs empty_rows to be zero, nan, fill or a penalty of -1e30 "
+                   "or less");
   return checkCode(problem);
 }
 
@@ -137,7 +142,9 @@ HostFrame::HostFrame(const Problem &problem) : problem(problem), bound(*problem.
   }
   static constexpr int64_t spare = 0;
   words = makeFrame(problem, &spare, sums);
-  if (!bound.context)
+  if (bound.context)
+    bound.visible_identity = 0;
+  else
     bound.context = words.data();
 }
 

@@ -1,7 +1,7 @@
 include(FlashHighway)
 include(FlashOpenMP)
 
-add_library(flashrt_cpu OBJECT CpuBackend.cpp Kernel.cpp ReplayPlan.cpp Threads.cpp)
+add_library(flashrt_cpu OBJECT CpuBackend.cpp Kernel.cpp ReplayPlan.cpp SharedMaps.cpp Threads.cpp)
 target_include_directories(flashrt_cpu PRIVATE ..)
 target_link_libraries(flashrt_cpu PRIVATE flashrt_headers flash_highway flash_openmp)
 target_compile_options(flashrt_cpu PRIVATE -Werror=switch)

@@ -1,12 +1,11 @@
 #include "common/Backend.h"
 #include "common/Operands.h"
-#include "common/TileMap.h"
 #include "cpu/Kernel.h"
+#include "cpu/SharedMaps.h"
 #include "cpu/Threads.h"
 
 #include <algorithm>
 #include <cstdlib>
-#include <optional>
 
 namespace flashrt::cpu {
 namespace {
@@ -46,27 +45,13 @@ void run(void (*work)(ReplayJob &) noexcept, ReplayJob &job) {
 class MappedProblem : public Problem {
 public:
   explicit MappedProblem(const Problem &problem) : Problem(problem) {
-    if (!TileMap::suits(problem))
-      return;
-    constexpr int64_t tilesPerThread = 512;
-    TileMap &built = map.emplace(problem);
-    std::atomic<int64_t> next = 0;
-    std::atomic<bool> lackedMemory = false;
-    runOnThreads(int(clampIndex(built.tileCount() / tilesPerThread, 1, threadsOf(problem))), [&] {
-      try {
-        for (int64_t part = 0; (part = next++) < built.partCount();)
-          built.buildPart(part);
-      } catch (const std::bad_alloc &) {
-        lackedMemory = true;
-      }
-    });
-    if (lackedMemory)
-      throw std::bad_alloc();
-    tiles = &built;
+    if (TileMap::suits(problem))
+      map = findTileMap(problem, threadsOf(problem));
+    tiles = map.get();
   }
 
 private:
-  std::optional<TileMap> map;
+  std::shared_ptr<const TileMap> map;
 };
 
 /// Sets every element of an f32 view to zero.

@@ -42,6 +42,12 @@ public:
     return blockIsSeen;
   }
 
+  /// Moves on from a block without gradients, past those that the map hides from all the rows.
+  void skipFrom(Range &keys) const {
+    if (!hasPartialMeans && !hasUnclearRows())
+      skipHiddenBlocks(*operands, rows, keys);
+  }
+
   /// The sums are [key][d] over the sequence's keys, at the padded widths.
   void addBlockTo(float *keySums, float *valueSums) const {
     addRow(gradKeys, 1, int(block.size()) * keyWidth, keySums + block.begin * keyWidth);

@@ -55,8 +55,10 @@ private:
       const int64_t end = firstBlock(keys).end;
       if (problem.grad_bias.data)
         awaitTurn(problem.grad_bias.strides[3] == 0 ? farAway : end);
-      if (!tile.runBlock(keys))
+      if (!tile.runBlock(keys)) {
+        tile.skipFrom(keys);
         continue;
+      }
       awaitTurn(end);
       if (const Sums sums = sumsOf(operands); sums.keys)
         tile.addBlockTo(sums.keys, sums.values);

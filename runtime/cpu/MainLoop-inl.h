@@ -15,9 +15,9 @@ HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 
 /// Takes the strips in `strips` over the first block of `keys`. Each visits only the keys from the
-/// first that it sees to the last.
+/// first that it sees to the last. Returns whether any saw one.
 template <typename Tile>
-HWY_NOINLINE void attendBlock(Tile &tile, const SequenceOperands &operands, Rows rows, Range strips,
+HWY_NOINLINE bool attendBlock(Tile &tile, const SequenceOperands &operands, Rows rows, Range strips,
                               Range keys, Pass pass) {
   const Problem &problem = operands.problem;
   const Hiding hiding = Hiding::in(pass, problem);
@@ -48,13 +48,27 @@ HWY_NOINLINE void attendBlock(Tile &tile, const SequenceOperands &operands, Rows
       tile.round(problem.score_type);
     tile.accumulate();
   }
+  return loaded;
+}
+
+/// Moves on from a block that no row saw, to the last one before the next that the map leaves open.
+HWY_INLINE void skipHiddenBlocks(const SequenceOperands &operands, Rows rows, Range &keys) {
+  const TileMap *tiles = operands.problem.tiles;
+  if (!tiles)
+    return;
+  const auto [first, last] = std::ranges::minmax(rows, {}, &Row::query);
+  const int64_t next = keys.begin + blockKeys;
+  keys.begin += (tiles->nextSeen(operands.b, {first.query, last.query + 1}, next) - next) /
+                blockKeys * blockKeys;
 }
 
 template <typename Tile>
 void attend(Tile &tile, const SequenceOperands &operands, Rows rows, Range keys, Pass pass) {
   tile.begin(operands, rows);
   for (; !keys.empty(); keys.begin += blockKeys)
-    attendBlock(tile, operands, rows, {0, std::ssize(rows)}, keys, pass);
+    if (!attendBlock(tile, operands, rows, {0, std::ssize(rows)}, keys, pass) &&
+        pass == Pass::First)
+      skipHiddenBlocks(operands, rows, keys);
 }
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

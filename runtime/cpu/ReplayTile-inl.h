@@ -61,8 +61,10 @@ protected:
     select(Pass::First);
   }
 
+  bool hasUnclearRows() const { return unclearStrips.any(); }
+
   /// The keys that replay() must be given, if the masks allow `keys`.
-  Range keysToReplay(Range keys) const { return unclearStrips.any() ? operands->allKeys() : keys; }
+  Range keysToReplay(Range keys) const { return hasUnclearRows() ? operands->allKeys() : keys; }
 
   /// Takes all rows over the first block of `keys`. `tile` is this one, as its own class.
   template <typename Tile>

@@ -14,8 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 
-/// Bit k stands for the k-th key of a range.
-using KeyBits = unsigned __int128;
 static_assert(8 * sizeof(KeyBits) == blockKeys);
 
 HWY_INLINE KeyBits lowBits(int64_t count) {
@@ -174,13 +172,28 @@ private:
     if (const flashrt_view &view = problem.mask; masks.booleans && seen != 0)
       seen &= packFlags(addressOf(view, operands.b, row.head, row.query, block.begin),
                         view.strides[3], block.size());
-    if (masks.function && seen != 0) {
-      alignas(64) uint8_t flags[blockKeys];
-      problem.functions->visible(problem.functions->context, operands.b, row.head, row.query,
-                                 block.begin, block.size(), flags);
-      seen &= packFlags(reinterpret_cast<const char *>(flags), 1, block.size());
+    return masks.function && seen != 0 ? seen & keysOfFunction(row) : seen;
+  }
+
+  /// From the map, if that has kept them. The block may lie across two of its tiles.
+  KeyBits keysOfFunction(Row row) {
+    const int64_t head = problem.functions->visible_ignores_head != 0 ? 0 : row.head;
+    const std::pair strip(head, row.query / TileMap::tileQueries);
+    if (problem.tiles && lastStrip != strip) {
+      lastStrip = strip;
+      firstTile = problem.tiles->functionBits(operands.b, head, row.query, block.begin);
+      lastTile = problem.tiles->functionBits(operands.b, head, row.query, block.end - 1);
     }
-    return seen;
+    if (firstTile && lastTile) {
+      const size_t index = size_t(row.query) % TileMap::tileQueries;
+      const size_t skipped = size_t(block.begin) % TileMap::tileKeys;
+      const KeyBits bits = (*firstTile)[index];
+      return skipped == 0 ? bits : bits >> skipped | (*lastTile)[index] << (blockKeys - skipped);
+    }
+    alignas(64) uint8_t flags[blockKeys];
+    problem.functions->visible(problem.functions->context, operands.b, row.head, row.query,
+                               block.begin, block.size(), flags);
+    return packFlags(reinterpret_cast<const char *>(flags), 1, block.size());
   }
 
   KeyBits bitsOf(Range keys) const {
@@ -214,6 +227,8 @@ private:
   KeyBits valid;
   std::optional<int64_t> lastSegment;
   KeyBits inLastSegment = 0;
+  std::optional<std::pair<int64_t, int64_t>> lastStrip; // A head, and a strip of the map.
+  const TileMap::TileBits *firstTile = nullptr, *lastTile = nullptr;
 };
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

@@ -41,7 +41,7 @@ func.func @order(%x: !x, %t: tensor<4xf32>) {
 
 !x = tensor<1x2x4x8xf32>
 func.func @rows(%x: !x, %t: tensor<4xf32>) {
-  // expected-error @below {{with a score function needs empty rows that are zero, nan or fill, not mean}}
+  // expected-error @below {{with a score function needs empty rows that are zero, nan, fill or a penalty of -1e30 or less, not mean}}
   %y = flash.attention %x, %x, %x layout<bhsd> empty_rows<mean> captures(%t : tensor<4xf32>)
       : !x, !x, !x -> !x functions(%s, %b, %h, %i, %j) {
     flash.yield %s : f32

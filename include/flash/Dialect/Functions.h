@@ -26,8 +26,9 @@ bool isAllowedInFunctions(Operation *op);
 /// An op of the function that needs the C library, which a card lacks; or null.
 Operation *findOpWithoutPtx(Value function);
 
-/// The others weigh hidden keys by their own scores, which nothing bounds after a function.
-bool allowsScoreFunction(EmptyRows kind);
+/// The other kinds weigh hidden keys by their own scores, which nothing bounds after a function. A
+/// penalty that swallows the score needs no bound.
+bool allowsScoreFunction(EmptyRows kind, double hiddenScore);
 
 /// Gives an empty region its block.
 Block &createFunctionBlock(Region &region, Location loc);

@@ -76,7 +76,7 @@ typedef struct flashrt_functions {
   int64_t capture_count;
 
   /* Replaces scores, which have their cap, ALiBi and bias, by what enters the softmax. It goes with
-   * empty rows that are zero, NaN or fill. */
+   * empty rows that are zero, NaN, fill, or a penalty of -1e30 or less. */
   void (*score)(void *context, int64_t b, int64_t h, int64_t i, int64_t first, int64_t count,
                 float *scores);
 
@@ -110,6 +110,12 @@ typedef struct flashrt_functions {
    * capture n. Its sums in the frame then lack that axis. */
   uint64_t captures_by_sequence;
   uint64_t captures_by_head;
+
+  /* Unless it is 0, this promises that `visible` depends only on its indices and on the captures
+   * whose bits are set below, and gives what any function with the same number does. The CPU then
+   * sorts the tiles once for calls that share a mask. It counts only with a null `context`. */
+  uint64_t visible_identity;
+  uint64_t captures_of_visible;
 } flashrt_functions;
 
 #endif /* FLASHRT_FUNCTIONS_H */

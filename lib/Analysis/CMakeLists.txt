@@ -7,6 +7,7 @@ flash_add_library(FlashAnalysis
   Extents.cpp
   FloatArithmetic.cpp
   Frame.cpp
+  FunctionExpr.cpp
   Loops.cpp
   MaterializeView.cpp
   Materializer.cpp
@@ -15,6 +16,7 @@ flash_add_library(FlashAnalysis
   ScalarEmitter.cpp
   ScalarOps.cpp
   StoredTensor.cpp
+  Stretch.cpp
   TokenAnalysis.cpp
   Views.cpp
   LINK FlashDialect)

@@ -29,10 +29,30 @@ static bool holdsHugeNumber(Expr n) {
          llvm::any_of(n->numbers, [](int64_t x) { return llvm::AbsoluteValue(x) > 1ULL << 52; });
 }
 
+/// At most `n`: each `d * floordiv(x, d)` in it is `x`, less whichever remainder makes `n` least.
+static Expr withoutQuotients(ExprBuilder &b, Expr n) {
+  for (auto [quotient, coefficient] : Polynomial(n).terms) {
+    if (!quotient->is(Kind::FloorDiv) || !quotient->rhs()->is(Kind::Integer))
+      continue;
+    const int64_t divisor = quotient->rhs()->integer();
+    Expr dividend = quotient->lhs();
+    // The bounds keep the new coefficients from wrapping.
+    if (coefficient % divisor == 0 && llvm::isInt<31>(coefficient) && !dividend->readsData &&
+        llvm::all_of(dividend->numbers, llvm::isInt<31>))
+      n = b.add(b.sub(n, b.mul(quotient, coefficient)),
+                b.mul(b.add(dividend, coefficient > 0 ? 1 - divisor : 0), coefficient / divisor));
+  }
+  return n;
+}
+
 Expr ExprBuilder::nonNegative(Expr position) {
-  if (isNonNegative(position))
+  const auto holds = [&](Expr n) {
+    return isNonNegative(n) ||
+           (n->hasDivision && !holdsHugeNumber(n) && isNonNegative(withoutQuotients(*this, n)));
+  };
+  if (holds(position))
     return boolean(true);
-  if (isNonNegative(sub(integer(-1), position)))
+  if (holds(sub(integer(-1), position)))
     return boolean(false);
 
   // Minima, maxima and absolute values are selects. Split them, leaving linear conditions.

@@ -6,6 +6,7 @@ flash_add_library(FlashRecognition
   Functions.cpp
   GroupKv.cpp
   ImportTorchAttention.cpp
+  LogSumExp.cpp
   Masking.cpp
   Match.cpp
   MixedSoftmaxes.cpp

@@ -42,9 +42,7 @@ bool canBeFunction(const Roles &roles, Expr e) {
   return isAllowed && count <= kMaxFunctionOps;
 }
 
-/// Whether `e` reads a tensor that has an element for each query and key. A table that is indexed
-/// by their distance, or by their blocks, has not.
-static bool readsMatrix(const Roles &roles, Expr e) {
+bool readsMatrix(const Roles &roles, Expr e) {
   const auto stepAlong = [](Expr index, const Axis &axis) -> int64_t {
     for (const Polynomial::Term &term : Polynomial(index).terms) {
       if (term.monomial == axis.back())
@@ -66,6 +64,14 @@ static bool readsMatrix(const Roles &roles, Expr e) {
       byKey |= keyStep != 0 && queryStep != keyStep;
     }
     return byQuery && byKey;
+  });
+}
+
+/// Whether `e` reads a table of floats at indices that a matrix holds, as Swin's bias does.
+static bool looksUpByMatrix(const Roles &roles, Expr e) {
+  return findNode(e, [&](Expr read) {
+    return isRead(read) && isa<FloatType>(read->type) &&
+           llvm::any_of(read->operands, [&](Expr index) { return readsMatrix(roles, index); });
   });
 }
 
@@ -222,7 +228,10 @@ static bool isSlow(Operation *op) {
 }
 
 FailureOr<Value> FunctionWriter::writeUnlessDear(Expr e, StringRef what) {
-  if (!cx.usesFunctions || !e || !roles.isPairwise(e) || readsMatrix(roles, e))
+  if (!cx.usesFunctions || !e || !roles.isPairwise(e))
+    return failure();
+  // A table that learns is better read in the kernel, which then sums its gradient too.
+  if (readsMatrix(roles, e) && !(cx.keepsGradients && looksUpByMatrix(roles, e)))
     return failure();
   const auto explain = [&](const Twine &why) {
     emitRemark(materializer.getBuilder().getLoc())
@@ -255,6 +264,14 @@ LogicalResult FunctionWriter::writeBias(Expr bias) {
 
 void FunctionWriter::writeScore(Expr logits, Expr argument) {
   functions.score = Writer(*this).write(logits, argument);
+}
+
+void FunctionWriter::writeScore(Expr bias, const Masking::HiddenScores &hidden) {
+  ExprBuilder &b = cx.b;
+  Expr score = b.scalar(getArgument(region.front(), FunctionArg::Score)), zero = b.real(0, cx.f32);
+  writeScore(b.apply(Kind::Add, b.select(hidden.kept, score, zero),
+                     b.select(hidden.visible, bias ? bias : zero, hidden.term)),
+             score);
 }
 
 } // namespace mlir::flash

@@ -19,6 +19,7 @@ public:
 
   /// `argument` is the node of `logits` that stands for the score. See Scores::argument.
   void writeScore(Expr logits, Expr argument);
+  void writeScore(Expr bias, const Masking::HiddenScores &hidden);
 
   Functions functions;
   SmallVector<Value, 0> captures;

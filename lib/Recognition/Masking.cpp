@@ -71,6 +71,7 @@ private:
   }
 
   FailureOr<Masking> tryMasks(ArrayRef<Expr> conditions);
+  FailureOr<Masking> maskWithFunction(ArrayRef<Expr> conditions);
   FailureOr<Masking> maskSelectsAlone();
   std::optional<Hiding> describeHiding(Expr condition, Expr term, Expr bias);
   std::optional<Hiding> describeHiding(ArrayRef<Expr> conditions, const Masking &masking);
@@ -150,7 +151,7 @@ bool MaskingMatcher::swallowsFunction(double score, ArrayRef<Expr> terms) const 
     return e->is(Kind::Real) ? hides(-std::abs(e->real))
                              : e != scores.argument && e->value && isa<FloatType>(e->type);
   };
-  return swallows(score) && !cx.keepsGradients &&
+  return swallows(score) &&
          llvm::none_of(terms, [&](Expr term) { return findNode(term, mayHide); });
 }
 
@@ -169,10 +170,14 @@ std::optional<Hiding> MaskingMatcher::describeHiding(Expr condition, Expr term, 
   const double score = hidden.constant;
   if (!hides(score) || score == -kInfinity)
     return std::nullopt;
-  if (scores.argument)
-    return hidden.others.empty() || swallowsFunction(score, hidden.others)
-               ? std::optional(Hiding{EmptyRows::Fill, score})
-               : std::nullopt;
+  if (scores.argument) {
+    if (!hidden.others.empty() && !swallowsFunction(score, hidden.others))
+      return std::nullopt;
+    if (hidden.others.empty() || !cx.keepsGradients)
+      return Hiding{EmptyRows::Fill, score};
+    return hidden.others == visible.others ? std::optional(Hiding{EmptyRows::Penalty, score})
+                                           : std::nullopt;
+  }
   // What is below half of the constant's last digit does not change it.
   auto vanishes = [&](Expr other) { return cx.bounds.of(other).magnitude() <= -score * 0x1p-26; };
   llvm::erase_if(hidden.others, vanishes);
@@ -217,8 +222,8 @@ std::optional<Hiding> MaskingMatcher::describeHiding(ArrayRef<Expr> conditions,
 /// Whether a hidden key loses to any visible one, so that `mean` can stand for `fill(score)`. It
 /// gives a row with no key an lse of minus infinity, which only suits where that is not read.
 bool MaskingMatcher::isBelowEveryScore(double score, Expr bias) {
-  return score < flashrt::lowestF32 / 2 && cx.bounds.of(bias).lo > score / 2 && !weights.sink &&
-         !weights.mayUnderflow() && !scores.logitOfNaN && !scores.argument;
+  return score < flashrt::lowestF32 / 2 && cx.bounds.of(bias).lo > score / 2 &&
+         !weights.feelsShifts() && !scores.logitOfNaN && !scores.argument;
 }
 
 /// Makes masks of these conditions, and a bias of all else.
@@ -264,6 +269,35 @@ FailureOr<Masking> MaskingMatcher::tryMasks(ArrayRef<Expr> conditions) {
   masking.emptyRows = isMean ? EmptyRows::Mean : hiding->kind;
   masking.hiddenScore = hiding->score;
   return finish(masking, visible);
+}
+
+/// For masks that all add or select one swallowing constant, as GPT-Neo's do. A key that fails two
+/// scores minus infinity, which only a row with no visible key can tell. So they can all be
+/// clauses, if a score function says what is left over.
+FailureOr<Masking> MaskingMatcher::maskWithFunction(ArrayRef<Expr> conditions) {
+  Expr visible = b.all(conditions);
+  double score = -kInfinity;
+  for (Expr condition : conditions)
+    score = std::max(score, ceilingWhereHidden(condition));
+  const auto agrees = [&](Expr e) {
+    return llvm::is_contained({score, -kInfinity}, ceilingWhereHidden(e));
+  };
+  const bool isPlainSoftmax = !weights.feelsShifts() && !weights.spoilsInfiniteRows &&
+                              zeroedBy->isTrue() && !scores.floor && !scores.logitOfNaN;
+  if (!cx.usesFunctions || scores.argument || !isPlainSoftmax || score == -kInfinity ||
+      !swallows(score) || !llvm::all_of(conditions, agrees) || !implies(visible, selected) ||
+      !canBeFunction(roles, added) || readsMatrix(roles, added))
+    return failure();
+
+  Masking masking{classifyVisibility(cx, roles, visible)};
+  masking.bias = total(assume(added, visible, true));
+  masking.emptyRows = EmptyRows::Penalty;
+  masking.hiddenScore = score;
+  masking.hidden = {visible, selected, b.apply(Kind::Add, added, b.real(-score, cx.f32))};
+  FailureOr<Masking> finished = finish(masking, visible);
+  if (succeeded(finished))
+    finished->zeroesWeightlessRows = weights.zeroesEmptyRows;
+  return finished;
 }
 
 /// The last resort for selects of different values. They become the mask, and the bias says what
@@ -356,7 +390,7 @@ FailureOr<Masking> MaskingMatcher::finish(Masking masking, Expr visible) {
     roundBias(masking, visible);
 
   // Moving a whole row by a constant is felt by whatever does not move with it.
-  const bool mayShiftRows = !weights.sink && !scores.floor && !weights.mayUnderflow() &&
+  const bool mayShiftRows = !weights.feelsShifts() && !scores.floor &&
                             (!masking.isFinite() || swallows(masking.hiddenScore));
   if (!scores.argument)
     simplifyBias(cx, roles, masking, scores.precision, mayShiftRows);
@@ -400,6 +434,10 @@ FailureOr<Masking> MaskingMatcher::match() {
     if (failed(dense))
       dense = masking;
   }
+  // All the masks together fit no row of the table, so one of them is left in that bias.
+  if (conditions.size() > 1 && failed(tryMasks(conditions)))
+    if (FailureOr<Masking> masking = maskWithFunction(conditions); succeeded(masking))
+      return masking;
   if (failed(dense))
     dense = maskSelectsAlone();
   if (failed(dense))

@@ -118,6 +118,7 @@ static FailureOr<Attention> matchProduct(MatchContext &cx, Value softmax, Value 
   if (llvm::any_of(all, [](Expr var) { return var->extent()->isInteger(0); }))
     return cx.dismiss("it is empty, so there is nothing to gain");
 
+  match.weights.lse = matchLogSumExp(cx, match);
   const FailureOr<Masking> masking = matchMasking(cx, match.roles, match.weights, match.scores);
   if (failed(masking))
     return failure();

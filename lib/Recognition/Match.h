@@ -26,6 +26,16 @@ inline bool swallows(double term) { return static_cast<float>(term) <= flashrt::
 /// Beside a key that leads by this much, 2^22 others together weigh less than its last digit.
 constexpr double kDecisiveLead = 32;
 
+/// A tensor that holds the log of a sum of exponentials, plus what was taken off their arguments.
+struct LogSumExp {
+  Value sum, tensor;
+
+  // Once it is known to be that of an attention's logits:
+  Axis rows; ///< The attention's variables, in the order of its elements.
+  Expr element = nullptr, log = nullptr; ///< The tensor's at those, and the log-sum-exp in it.
+  bool spoilsEmptyRows = false;          ///< It gives NaN for a row that is all minus infinity.
+};
+
 /// What the matches in one block share.
 struct MatchContext {
   explicit MatchContext(Block &block)
@@ -52,6 +62,7 @@ struct MatchContext {
   Type f32;
   FloatBounds bounds;
   DenseMap<std::tuple<Expr, VarSet, VarSet>, Expr> recoveredConstants;
+  SmallVector<LogSumExp> logSumExps;
   std::string reason;
   bool mayBeAttention = true;
   bool keepsGradients = false; ///< The option `gradients`.
@@ -182,6 +193,11 @@ struct Weights : RowSoftmax {
   Operation *dropout = nullptr; ///< What makes the draws. See kDropoutAttrName.
 
   Type precision; ///< The narrowest type that the probabilities pass through.
+
+  std::optional<LogSumExp> lse; ///< What the op's lse is to replace.
+
+  /// Whether moving all the logits of a row by a constant would show.
+  bool feelsShifts() const { return sink || mayUnderflow() || lse; }
 };
 
 /// Splits the term of a sum over `keys` into a softmax over them and the values that it weighs.
@@ -274,6 +290,10 @@ LogicalResult openScoreFunction(MatchContext &cx, const Weights &weights, Expr p
 /// Whether an op's region can hold the part of `e` that varies by both query and key.
 bool canBeFunction(const Roles &roles, Expr e);
 
+/// Whether `e` reads a tensor that has an element for each query and key. A table that is indexed
+/// by their distance, or by their blocks, has not.
+bool readsMatrix(const Roles &roles, Expr e);
+
 // Roles.cpp
 
 FailureOr<Roles> assignRoles(MatchContext &cx, const Frame &frame, ArrayRef<Expr> keys,
@@ -320,6 +340,13 @@ struct Masking {
   EmptyRows emptyRows = EmptyRows::Zero;
   double hiddenScore = 0;
   Type scoreType; ///< Null for f32.
+
+  /// Set where hidden keys differ in what they score. A score function then gives them
+  /// `(kept ? s : 0) + term`, and the penalty comes on top.
+  struct HiddenScores {
+    Expr visible, kept, term;
+  };
+  std::optional<HiddenScores> hidden;
 
   /// No mask implies `Weights::zeroedBy`, so it is applied to the values.
   bool zeroesValues = false;
@@ -373,6 +400,13 @@ struct Attention {
 
 /// The attention that a softmax is the middle of; more than one if it weighs several values.
 FailureOr<SmallVector<Attention, 1>> matchAttention(MatchContext &cx, Value softmax);
+
+// LogSumExp.cpp
+
+SmallVector<LogSumExp> findLogSumExps(MatchContext &cx, ArrayRef<Value> softmaxes);
+
+/// The one of `cx.logSumExps` that is taken of the logits of a match whose roles are known.
+std::optional<LogSumExp> matchLogSumExp(MatchContext &cx, const Attention &match);
 
 // Rewrite.cpp
 

@@ -13,6 +13,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace mlir::flash {
 #define GEN_PASS_DEF_RECOGNIZEPASS
@@ -59,15 +60,15 @@ private:
     cx.keepsGradients = gradients;
     cx.usesFunctions = functions;
     SmallVector<Attention, 0> matches;
-    SmallVector<std::pair<Location, std::string>> misses;
-    SmallVector<Value> missed;
+    llvm::MapVector<Value, std::string> misses;
     DenseSet<Value> roots;
     bool someWait = false;
-    for (Value softmax : findSoftmaxes(cx, block)) {
+    const SmallVector<Value> softmaxes = findSoftmaxes(cx, block);
+    cx.logSumExps = findLogSumExps(cx, softmaxes);
+    for (Value softmax : softmaxes) {
       FailureOr<SmallVector<Attention, 1>> found = matchAttention(cx, softmax);
       if (failed(found)) {
-        misses.emplace_back(softmax.getLoc(), cx.reason);
-        missed.push_back(softmax);
+        misses[softmax] = cx.reason;
         continue;
       }
       for (Attention &match : *found) {
@@ -77,14 +78,18 @@ private:
           someWait = true;
       }
     }
+    for (const Attention &match : matches)
+      if (match.weights.lse)
+        misses.erase(match.weights.lse->sum);
+    const auto missed = llvm::to_vector(llvm::make_first_range(misses));
     if (missed.size() > 1 && matches.empty() && splitMixedSoftmaxes(cx, missed))
       return true;
     someWait |= missed.size() > 1 && !matches.empty();
     rewriteAttention(cx, matches);
 
     if (strict && !someWait)
-      for (const auto &[loc, reason] : misses) {
-        emitError(loc) << "softmax was not fused: " << reason;
+      for (const auto &[softmax, reason] : misses) {
+        emitError(softmax.getLoc()) << "softmax was not fused: " << reason;
         signalPassFailure();
       }
     return someWait;

@@ -69,6 +69,21 @@ struct ReportRow {
   std::string featureText() const;
 };
 
+/// Rows that differ only in the numbers within their locations, as layers do.
+struct ReportEntry {
+  StringRef verdict;
+  std::string location;
+  std::vector<std::pair<StringRef, std::string>> facts; ///< With their labels.
+};
+
+SmallVector<ReportEntry, 0> foldRows(ArrayRef<ReportRow> rows);
+
+/// How many were fused, and how many not.
+std::string summarize(ArrayRef<ReportRow> rows);
+
+/// A sentence or two for each term that occurs.
+SmallVector<StringRef> explainTerms(ArrayRef<ReportEntry> entries);
+
 /// For a terminal of 80 columns: equal layers once, and a legend of the terms that occur.
 void printTable(raw_ostream &os, ArrayRef<ReportRow> rows);
 

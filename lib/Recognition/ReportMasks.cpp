@@ -1,7 +1,7 @@
-// What the report says of an op's functions and masks. The region is read back as expressions,
-// through the tables that it captures, so that `t[j]` shows as the `j % 64` that fills t.
+// What the report says of an op's functions and masks.
 #include "Report.h"
 
+#include "flash/Analysis/FunctionExpr.h"
 #include "flash/Dialect/Functions.h"
 
 namespace mlir::flash {
@@ -24,24 +24,7 @@ MaskDescriber::MaskDescriber(ElementAnalysis &analysis, const AttentionCall &cal
 }
 
 Expr MaskDescriber::readBack(Value result) {
-  DenseMap<Value, Expr> values;
-  for (BlockArgument argument : result.getParentBlock()->getArguments())
-    values[argument] =
-        argument.getArgNumber() ? at[argument.getArgNumber() - 1] : b.scalar(argument);
-  for (Operation *step : findSteps(result)) {
-    const auto operands =
-        llvm::map_to_vector(step->getOperands(), [&](Value x) { return values.at(x); });
-    Expr value = nullptr;
-    if (auto read = dyn_cast<ReadOp>(step); !read)
-      value = b.import(step, operands);
-    else if (!call.hasBufferSemantics())
-      value = analysis.element(call.operands.captures[read.getCapture()], operands);
-    else
-      value = b.load(call.operands.captures[read.getCapture()], operands);
-    for (Value x : step->getResults())
-      values[x] = value ? value : b.scalar(x);
-  }
-  return values.at(result);
+  return readFunction(analysis, result, call.operands.captures, at);
 }
 
 std::string MaskDescriber::formula(Value result) {

@@ -18,8 +18,8 @@ constexpr std::pair<StringRef, StringRef> kLegend[] = {
     {"B=",
      "B batch, H query heads, Hkv key and value heads, Sq queries, Sk keys, D and Dv the head "
      "dimensions of keys and values; ? is dynamic."},
-    {"  layout ", "A layout orders the axes: batch, heads, sequence or packed tokens, dimension. "
-                  "Four of them are those of query, key, value and result."},
+    {"layout ", "A layout orders the axes: batch, heads, sequence or packed tokens, dimension. "
+                "Four of them are those of query, key, value and result."},
     {"window ", "window L/R: a query sees L keys before its position and R after."},
     {"bottom right", "bottom right: the last query is aligned with the last key, as over a cache."},
     {"function",
@@ -96,63 +96,75 @@ static std::string describeTiles(const MaskPicture &tiles) {
   return text;
 }
 
-static std::string describeFacts(const ReportRow &row) {
-  std::string text;
-  llvm::raw_string_ostream os(text);
-  const auto line = [&](StringRef label, StringRef fact) {
-    printWrapped(os, label, fact, kLabelColumns);
-  };
-  if (!row.sizes.empty()) {
-    line("  shape", row.shape());
-    line("  layout", row.layout);
-    line("  mask", row.maskText());
-  }
-  line("  features", llvm::join(row.features, ", "));
-  line("  score", row.scoreFunction);
-  line("  visible", row.maskFunction);
-  line("  tiles", describeTiles(row.tiles));
-  line("  quadratic", row.quadratic);
-  line("  kernel", row.kernel);
-  line("  because", row.reason);
-  return text;
+static auto listFacts(const ReportRow &row) {
+  const bool isAttention = !row.sizes.empty();
+  decltype(ReportEntry::facts) facts{{"shape", isAttention ? row.shape() : ""},
+                                     {"layout", row.layout},
+                                     {"mask", isAttention ? row.maskText() : ""},
+                                     {"features", llvm::join(row.features, ", ")},
+                                     {"score", row.scoreFunction},
+                                     {"visible", row.maskFunction},
+                                     {"tiles", describeTiles(row.tiles)},
+                                     {"quadratic", row.quadratic},
+                                     {"kernel", row.kernel},
+                                     {"because", row.reason}};
+  std::erase_if(facts, [](const auto &fact) { return fact.second.empty(); });
+  return facts;
 }
 
-void printTable(raw_ostream &os, ArrayRef<ReportRow> rows) {
-  using Key = std::pair<std::string, std::string>; // The facts, and the location without numbers.
+SmallVector<ReportEntry, 0> foldRows(ArrayRef<ReportRow> rows) {
+  // The facts, and the location without numbers.
+  using Key = std::pair<decltype(ReportEntry::facts), std::string>;
   llvm::MapVector<Key, SmallVector<const ReportRow *>, std::map<Key, unsigned>> groups;
   for (const ReportRow &row : rows) {
     std::string pattern;
     for (auto [index, part] : llvm::enumerate(splitAtNumbers(row.location)))
       pattern += index % 2 ? "0" : part;
-    groups[{describeFacts(row), pattern}].push_back(&row);
+    groups[{listFacts(row), pattern}].push_back(&row);
   }
+  SmallVector<ReportEntry, 0> entries;
+  for (const auto &[key, alike] : groups) {
+    const StringRef miss = alike[0]->isDecomposed() ? "decomposed" : "left alone";
+    entries.push_back({alike[0]->isFused() ? "fused" : miss, foldLocations(alike), key.first});
+  }
+  return entries;
+}
 
+std::string summarize(ArrayRef<ReportRow> rows) {
   const size_t fused = llvm::count_if(rows, std::mem_fn(&ReportRow::isFused));
   const size_t decomposed = llvm::count_if(rows, std::mem_fn(&ReportRow::isDecomposed));
-  std::string text;
-  llvm::raw_string_ostream body(text);
-  for (const auto &[key, alike] : groups) {
-    const ReportRow &row = *alike[0];
-    body << '\n';
-    printWrapped(body,
-                 row.isFused()        ? "fused"
-                 : row.isDecomposed() ? "decomposed"
-                                      : "left alone",
-                 foldLocations(alike), kLabelColumns);
-    body << key.first;
-  }
-  os << fused << " fused, ";
-  if (decomposed)
-    os << decomposed << " decomposed, ";
-  os << rows.size() - fused - decomposed << " left alone\n" << text;
+  return llvm::formatv("{0} fused, {1}{2} left alone", fused,
+                       decomposed ? std::to_string(decomposed) + " decomposed, " : "",
+                       rows.size() - fused - decomposed);
+}
 
-  bool isFirst = true;
+SmallVector<StringRef> explainTerms(ArrayRef<ReportEntry> entries) {
+  std::string text;
+  for (const ReportEntry &entry : entries) {
+    text += (entry.verdict + " ").str();
+    for (const auto &[label, fact] : entry.facts)
+      text += (label + " " + fact + "\n").str();
+  }
+  SmallVector<StringRef> meanings;
   for (auto [term, meaning] : kLegend)
-    if (StringRef(text).contains(term)) {
-      if (std::exchange(isFirst, false))
-        os << "\nlegend\n";
-      printWrapped(os, "", meaning, 2);
-    }
+    if (StringRef(text).contains(term))
+      meanings.push_back(meaning);
+  return meanings;
+}
+
+void printTable(raw_ostream &os, ArrayRef<ReportRow> rows) {
+  const SmallVector<ReportEntry, 0> entries = foldRows(rows);
+  os << summarize(rows) << '\n';
+  for (const ReportEntry &entry : entries) {
+    os << '\n';
+    printWrapped(os, entry.verdict, entry.location, kLabelColumns);
+    for (const auto &[label, fact] : entry.facts)
+      printWrapped(os, ("  " + label).str(), fact, kLabelColumns);
+  }
+  const SmallVector<StringRef> meanings = explainTerms(entries);
+  os << (meanings.empty() ? "" : "\nlegend\n");
+  for (StringRef meaning : meanings)
+    printWrapped(os, "", meaning, 2);
 }
 
 } // namespace mlir::flash

@@ -73,12 +73,14 @@ private:
   Expr lseOf(AttentionOp op);
   Expr attend(const AttentionOperands &operands, const AttentionOptions &options);
   Expr finishRows(Expr output, Expr lse, Expr ungatedLse);
+  Value createLogSumExp(const LogSumExp &old);
 
   MatchContext &cx;
   ExprBuilder &b;
   Materializer &materializer;
   Attention &match;
   const Roles &roles;
+  Expr ownLse = nullptr; ///< That of the op whose logits are the source's.
 };
 
 } // namespace
@@ -333,7 +335,9 @@ AttentionOp Rewriter::createOp(const Masking &masking, AttentionOperands operand
       masking.emptyRows == EmptyRows::Mean && !masking.scoreType && !options.returnsLse;
   if (match.scores.argument)
     writer.writeScore(masking.bias, match.scores.argument);
-  else if ((mayFill || allowsScoreFunction(masking.emptyRows)) &&
+  else if (masking.hidden)
+    writer.writeScore(masking.bias, *masking.hidden);
+  else if ((mayFill || allowsScoreFunction(masking.emptyRows, masking.hiddenScore)) &&
            succeeded(writer.writeBias(masking.bias)) && mayFill)
     clauses.emptyRows = EmptyRows::Fill;
   if (writer.functions.score)
@@ -416,13 +420,29 @@ Expr Rewriter::attend(const AttentionOperands &operands, const AttentionOptions 
   }
 
   AttentionOp op = createOp(masking, operands, options);
-  Expr output = outputOf(op), lse = lseOf(op);
+  Expr output = outputOf(op), lse = ownLse = lseOf(op);
   if (const std::optional<double> floor = match.scores.floor) {
     const Masking none{.visibility = {.keyValid = b.boolean(false)}, .emptyRows = EmptyRows::Mean};
     Expr isTie = b.compare(OLE, lse, real(*floor + kDecisiveLead / 2));
     output = b.select(isTie, outputOf(createOp(none, operands, options)), output);
   }
   return finishRows(output, lse, match.ungated ? lseUnder(*match.ungated) : nullptr);
+}
+
+Value Rewriter::createLogSumExp(const LogSumExp &old) {
+  Expr e = ownLse;
+  if (old.spoilsEmptyRows)
+    e = b.select(b.compare(arith::CmpFPredicate::OEQ, e, b.real(-kInfinity, cx.f32)),
+                 b.real(NAN, cx.f32), e);
+  e = b.substitute(old.element, old.log, b.cast(e, old.log->type));
+  const Frame frame(b, cx.analysis.extents(old.tensor));
+  Expr row = indexOf(b, flatten(frame.getAxes()));
+  DenseMap<Expr, Expr> indices;
+  for (auto [var, index] : llvm::zip_equal(old.rows, b.delinearize(row, extentsOf(old.rows))))
+    indices[var] = index;
+  const Type type = getElementTypeOrSelf(old.tensor);
+  return materializer.castTo(materializer.tensor(b.substitute(e, indices), frame.getAxes(), type),
+                             old.tensor.getType());
 }
 
 void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
@@ -445,7 +465,7 @@ void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
   AttentionOptions options;
   options.returnsLse = weights.mayUnderflow() || weights.zeroesNaNRows ||
                        match.masking.zeroesWeightlessRows || match.masking.weighed ||
-                       match.scores.floor;
+                       match.scores.floor || weights.lse;
   if (Operation *draws = weights.dropout) {
     options.dropout = draws->getAttrOfType<FloatAttr>(kDropoutAttrName).getValueAsDouble();
     operands.dropoutSeed = draws->getOperand(0);
@@ -471,6 +491,8 @@ void Rewriter::rewrite(SmallVectorImpl<std::pair<Value, Value>> &replacements) {
     Value replacement = materializer.tensor(b.cast(result, type), old.axes, type);
     replacements.emplace_back(old.tensor, materializer.castTo(replacement, old.tensor.getType()));
   }
+  if (weights.lse)
+    replacements.emplace_back(weights.lse->tensor, createLogSumExp(*weights.lse));
 }
 
 void rewriteAttention(MatchContext &cx, MutableArrayRef<Attention> matches) {

@@ -5,6 +5,7 @@
 #include "Placement.h"
 
 #include "flash/Analysis/TokenAnalysis.h"
+#include "flash/Dialect/AttentionOps.h"
 #include "flash/Dialect/Layout.h"
 
 namespace mlir::flash::unpad {
@@ -54,6 +55,9 @@ public:
   /// How many positions, at the start and at the end of each sequence, cover all that a slice
   /// reads. One of the two is zero (Proofs.cpp).
   std::optional<std::pair<int64_t, int64_t>> findEndsRead(Operation *op, const Placement &source);
+
+  /// Whether the op's mask function lets a real token see itself (Proofs.cpp).
+  bool showsOwnKey(AttentionOp op);
 
 private:
   struct Axes {

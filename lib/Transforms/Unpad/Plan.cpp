@@ -305,25 +305,27 @@ static bool showsClearRows(AttentionOp op) {
 
 /// Whether each row that is read sees a key, in every sequence that has a real one. `queries` is
 /// null if every row is read.
-static bool seesRealKeys(AttentionOp op, Batch *queries, Batch &keys) {
+static bool seesRealKeys(PackingAnalysis &analysis, AttentionOp op, Batch *queries, Batch &keys) {
   const AttentionOptions attrs = op.getOptions();
   const bool hidesEarlier = attrs.windowLeft.has_value();
   const bool hidesLater = attrs.mask == Mask::Causal || attrs.windowRight;
   const bool readsEnds = queries && queries->keepsEnds();
   const bool hidesQueries =
       op.getQueryValid() && (!queries || !queries->masks.contains(op.getQueryValid()) || readsEnds);
-  if (hidesQueries || attrs.functions.visible || !keys.masks.contains(op.getKeyValid()) ||
+  if (hidesQueries || !keys.masks.contains(op.getKeyValid()) ||
       !hasOnly(op, OperandRole::Mask,
                {op.getQueryValid(), op.getKeyValid(), op.getQuerySegments(), op.getKeySegments()}))
     return false;
 
   // Only padding hides keys.
-  if (!hidesEarlier && !hidesLater && !op.getQuerySegments())
+  if (!hidesEarlier && !hidesLater && !op.getQuerySegments() && !attrs.functions.visible)
     return true;
 
   // A real token sees itself. The last position sees any real token, and so may the first.
   if (queries != &keys || op.getOffsets() || op.getQuerySegments() != op.getKeySegments())
     return false;
+  if (attrs.functions.visible)
+    return !readsEnds && analysis.showsOwnKey(op);
   return !readsEnds || (!op.getQuerySegments() && !hidesEarlier && queries->keptFirst == 0 &&
                         queries->keptLast == 1);
 }
@@ -360,7 +362,8 @@ KeyPlan Planner::planKeys(AttentionOp op, Batch *queries, Batch *keys, bool isWo
     return KeyPlan::Dense;
   if (!weighsHiddenKeys(op.getOptions()))
     return KeyPlan::Packed;
-  if (isWorthPacking && paddings.lookup(op).keys.valid && seesRealKeys(op, queries, *keys)) {
+  if (isWorthPacking && paddings.lookup(op).keys.valid &&
+      seesRealKeys(analysis, op, queries, *keys)) {
     // Where there is no real key, any row that is read needs all the padded ones.
     keys->keepsEmptySequences |= queries != keys || keys->keepsEnds();
     return KeyPlan::Packed;

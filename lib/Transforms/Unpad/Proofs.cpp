@@ -1,6 +1,7 @@
 // What lets padded rows be dropped: that they are padding, or that nothing depends on them.
 #include "PackingAnalysis.h"
 
+#include "flash/Analysis/FunctionExpr.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -109,6 +110,33 @@ bool PackingAnalysis::isZeroAtPadding(Value tensor, const Placement &placement) 
       if (isPadding->operand(side)->isConstant())
         atPadding[isPadding->operand(1 - side)] = isPadding->operand(side);
   return isZero(b.substitute(elements.element(tensor, at), atPadding));
+}
+
+/// A flag that is not zero is taken to have a square that is not, as in `m[i] * m[j] != 0`. Only
+/// one that wraps or underflows has none, and its token then gives padded keys no weight.
+bool PackingAnalysis::showsOwnKey(AttentionOp op) {
+  ExprBuilder &b = elements.getBuilder();
+  const Layout layout = op.getOptions().layouts.query;
+  SmallVector<Expr> at;
+  for (int dim : {layout.batch, layout.head, layout.sequence})
+    at.push_back(b.variable(at.size(), elements.extent(op.getQuery(), dim)));
+  at.push_back(Expr(at.back()));
+  Expr visible = readFunction(elements, op.getOptions().functions.visible, op.getCaptures(), at);
+
+  const Value valid = op.getKeyValid();
+  Expr isReal = elements.element(valid, {staticSize(valid, 0) == 1 ? b.integer(0) : at[0], at[2]});
+  DenseMap<Expr, Expr> known{{isReal, b.boolean(true)}, {b.negate(isReal), b.boolean(false)}};
+  walk(visible, [&](Expr e) {
+    const bool isProduct = e->is(Kind::Mul) || isa_and_nonnull<arith::MulIOp>(e->prototype);
+    Expr flag = isProduct && e->lhs() == e->rhs() ? stripCasts(e->lhs()) : nullptr;
+    const auto number = [&](Type type, int n) {
+      return type.isIndex() ? b.integer(n) : b.real(n, type);
+    };
+    if (flag && b.substitute(isReal, flag, number(flag->type, 0))->isFalse())
+      known[e] = number(e->type, 1);
+    return true;
+  });
+  return b.substitute(visible, known)->isTrue();
 }
 
 std::optional<std::pair<int64_t, int64_t>> PackingAnalysis::findEndsRead(Operation *op,

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from attention import Case
+from formulas import FormulaCase
 from sample import Sample
 
 BATCH = 25  # Graphs to a module, which also tests that matches do not disturb each other.
@@ -113,9 +114,10 @@ def batches(args):
     if args.stored:
         samples = [Sample.load(path) for path in sorted(args.stored.glob("*.mlir"))]
         yield from ((samples, preparation) for preparation in PREPARATIONS)
-    for start in range(args.first, args.first + args.count, BATCH):
-        seeds = range(start, min(start + BATCH, args.first + args.count))
-        yield [Case(seed).sample() for seed in seeds], PREPARATIONS[start // BATCH % 4]
+    for kind, count in (Case, args.count), (FormulaCase, args.formulas):
+        for start in range(args.first, args.first + count, BATCH):
+            seeds = range(start, min(start + BATCH, args.first + count))
+            yield [kind(seed).sample() for seed in seeds], PREPARATIONS[start // BATCH % 4]
 
 
 def main():
@@ -123,6 +125,7 @@ def main():
     parser.add_argument("scratch", type=Path, help="a folder for the files")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=0, help="how many graphs to generate")
+    parser.add_argument("--formulas", type=int, default=0, help="how many with random functions")
     parser.add_argument("--stored", type=Path, help="a folder of saved graphs to run too")
     args = parser.parse_args()
     args.scratch.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ target_include_directories(FlashHeaders INTERFACE $<BUILD_INTERFACE:${PROJECT_SO
 file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
 list(JOIN archives , archives)
 add_library(FlashStaticMLIR INTERFACE IMPORTED GLOBAL)
-target_link_libraries(FlashStaticMLIR INTERFACE $<LINK_GROUP:RESCAN,${archives}>)
+target_link_libraries(FlashStaticMLIR INTERFACE $<LINK_GROUP:RESCAN,${archives}> z zstd)
 set(is_static $<BOOL:$<TARGET_PROPERTY:FLASH_STATIC_MLIR>>)
 target_link_libraries(FlashHeaders INTERFACE
   $<BUILD_INTERFACE:$<IF:${is_static},FlashStaticMLIR,MLIR>>

@@ -1,6 +1,6 @@
 #include "Json.h"
 
-#include "flash/Dialect/AttentionShape.h"
+#include "Functions.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -59,9 +59,12 @@ static json::Value writeLoops(linalg::LinalgOp op) {
 static json::Value writeAttention(AttentionOpInterface op) {
   json::Object operands, settings;
   AttentionOperands given = op.getAttentionOperands();
+  const auto positionOf = [&](Value value) {
+    return llvm::find(op->getOperands(), value) - op->operand_begin();
+  };
   const auto addOperand = [&](StringRef name, Value value) {
     if (value)
-      operands[name] = llvm::find(op->getOperands(), value) - op->operand_begin();
+      operands[name] = positionOf(value);
   };
 #define FLASHRT_VIEW(field, member, ...) addOperand(#field, given.member);
 #define FLASHRT_INDEX(field, member) addOperand(#field, given.member);
@@ -84,8 +87,12 @@ static json::Value writeAttention(AttentionOpInterface op) {
   set("score_type", options.scoreType,
       isa_and_nonnull<Float16Type>(options.scoreType) ? "float16" : "bfloat16");
 
+  if (options.functions)
+    settings["functions"] = writeFunctions(AttentionCall(op));
+
   const Layouts &layouts = options.layouts;
   return json::Object{{"operands", std::move(operands)},
+                      {"captures", json::Array(llvm::map_range(given.captures, positionOf))},
                       {"settings", std::move(settings)},
                       {"layouts", json::Object{{"query", layouts.query.str()},
                                                {"key", layouts.key.str()},

@@ -1,4 +1,4 @@
-"""flashrt.h in ctypes. Its structs and enumerations are read from the header itself.
+"""flashrt.h and functions.h in ctypes. Their structs and enumerations are read from the headers.
 
 `include` is a link to the runtime's headers in a checkout, and a copy of them in a wheel.
 test/Python/test_abi.py has the C compiler confirm everything here.
@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import Any
 
 INCLUDE = Path(__file__).with_name("include")
-_HEADER = re.sub(r"/\*.*?\*/", "", (INCLUDE / "flashrt.h").read_text("utf-8"), flags=re.DOTALL)
+_SOURCE = "".join((INCLUDE / name).read_text("utf-8") for name in ("flashrt.h", "functions.h"))
+_HEADER = re.sub(r"/\*.*?\*/", "", _SOURCE, flags=re.DOTALL)
 
 _TYPES: dict[str, Any] = {
     "int32_t": c_int32,
     "int64_t": c_int64,
     "uint64_t": c_uint64,
     "float": c_float,
-    "void *": c_void_p,
-    "const struct flashrt_functions *": c_void_p,
 }
 _TYPES |= dict.fromkeys(re.findall(r"typedef int32_t (\w+);", _HEADER), c_int32)
 
@@ -34,10 +33,13 @@ def _enumeration(name: str, prefix: str = "") -> dict[str, int]:
 
 
 def _struct(name: str) -> Any:
-    """Each field is declared alone, as `type name;`, `void *name;` or `type name[length];`."""
+    """Each field is declared alone, as `type name;`, `type name[length];` or a pointer."""
     (body,) = re.findall(rf"typedef struct {name} {{(.*?)}} {name};", _HEADER, re.DOTALL)
     fields = []
     for declaration in body.split(";")[:-1]:
+        if pointer := re.search(r"\*(\w+)", declaration):
+            fields.append((pointer[1], c_void_p))
+            continue
         ((kind, field, length),) = re.findall(r"^(.*?) ?(\w+)(?:\[(\d+)\])?$", declaration.strip())
         fields.append((field, _TYPES[kind] * int(length) if length else _TYPES[kind]))
     # With no slots, a misspelt field is an error and not a new attribute that C never sees.
@@ -55,6 +57,9 @@ UNBOUNDED = -1
 View = _struct("flashrt_view")
 Params = _struct("flashrt_attention_params")
 GradientViews = _struct("flashrt_attention_gradients")
+Capture = _struct("flashrt_capture")
+Ptx = _struct("flashrt_ptx")
+Functions = _struct("flashrt_functions")
 
 
 class Stream(c_void_p):

@@ -41,6 +41,7 @@ class Problem:
             self._borrow(name, given[name])
         self.card = self._buffers["query"].card
         _settings.store(self.params, self._given)
+        self.params.functions = given.get("functions")  # See bridge/functions.py.
         self._choose_device()
         self._sizes = _sizes.measure(self.params, self._buffers, self._given)
         for name in inputs:

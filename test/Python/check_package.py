@@ -21,7 +21,13 @@ from flash_export import environment  # noqa: E402
 
 TESTS = ["test_numpy", "test_load", "test_bad_input", "test_fork", "test_torch", "test_autograd"]
 TESTS += ["test_operators", "test_tensor_kinds", "test_transformers", "test_gpu_timing"]
-TESTS += ["test_compile", "test_compile_meaning", "test_quantized_torch", "test_jax"]
+TESTS += [
+    "test_compile",
+    "test_compile_meaning",
+    "test_compile_functions",
+    "test_quantized_torch",
+    "test_jax",
+]
 TESTS += ["test_flash_attn", "test_flash_attn_sweep", "test_distributed"]
 
 

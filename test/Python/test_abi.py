@@ -15,6 +15,9 @@ STRUCTS = {
     _abi.View: "flashrt_view",
     _abi.Params: "flashrt_attention_params",
     _abi.GradientViews: "flashrt_attention_gradients",
+    _abi.Capture: "flashrt_capture",
+    _abi.Ptx: "flashrt_ptx",
+    _abi.Functions: "flashrt_functions",
 }
 C_TYPES = {
     **STRUCTS,
@@ -22,7 +25,6 @@ C_TYPES = {
     ctypes.c_int64: "int64_t",
     ctypes.c_uint64: "uint64_t",
     ctypes.c_float: "float",
-    ctypes.c_void_p: "void *",
     ctypes.c_int64 * 4: "int64_t[4]",
 }
 C_PARAMETERS = {
@@ -36,7 +38,7 @@ C_PARAMETERS = {
 
 
 def complaints(claims):
-    source = "#include <flashrt/flashrt.h>\n#include <stddef.h>\n"
+    source = "#include <flashrt/flashrt.h>\n#include <flashrt/functions.h>\n#include <stddef.h>\n"
     source += "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
     command = [os.environ.get("CC", "cc"), "-fsyntax-only", f"-I{INCLUDE}", "-xc", "-"]
     result = subprocess.run(command, input=source, text=True, capture_output=True)
@@ -51,8 +53,11 @@ def layout(struct, name):
     yield f"sizeof({name}) == {ctypes.sizeof(struct)}"
     for field, kind in struct._fields_:
         yield f"offsetof({name}, {field}) == {getattr(struct, field).offset}"
-        c_type = "const struct flashrt_functions *" if field == "functions" else C_TYPES[kind]
-        yield has_type(f"(({name} *)0)->{field}", c_type)
+        member = f"(({name} *)0)->{field}"
+        if kind is ctypes.c_void_p:
+            yield f"__builtin_classify_type({member}) == __builtin_classify_type((void *)0)"
+        else:
+            yield has_type(member, C_TYPES[kind])
 
 
 class Abi(unittest.TestCase):

@@ -152,6 +152,23 @@ class Fuse(unittest.TestCase):
 
         self.assert_same(function, *qkv(), jnp.float32(0.3), normal(4), normal(S), linear=False)
 
+    def test_score_and_mask_functions(self):
+        i, j, h = np.arange(S)[:, None], np.arange(S), np.arange(4)[:, None, None]
+
+        def function(q, k, v, table, gates, chosen):
+            def change(s):
+                at, to = jnp.asarray(i), jnp.asarray(j)
+                s = 3 * jnp.tanh(s + table[h, jnp.clip(to - at, -2, 2) + 2]) - gates[:, None] ** 2
+                seen = chosen[at // 4, to // 4] | (abs(at % 5 - to % 5) < 1)
+                return jnp.where(seen, s + jnp.take(gates[0], at + to, fill_value=0.5), -jnp.inf)
+
+            return by_hand(q, k, v, change)
+
+        inputs = *qkv(), normal(4, 5), normal(4, S), normal(4, 4) > 0
+        self.assert_same(function, *inputs)
+        (row,) = explain(function, *inputs).fused
+        self.assertEqual((row.mask, row.features[0]), (["function"], "score function"))
+
     def test_a_stored_mask_and_positions_that_must_not_wrap(self):
         def function(q, k, v, reach):
             near = jnp.arange(S)[:, None] - jnp.arange(S) < reach

@@ -13,6 +13,7 @@ class Arrays(Protocol):
     """Elements are named as in MLIR, and `index` is the framework's widest integer."""
 
     def size(self, x: Array, axis: int) -> Size: ...
+    def choose(self, condition: Any, size: Size, other: Size) -> Size: ...
     def full(self, shape: Sequence[Size], number: Any, element: str) -> Array: ...
     def constant(self, numbers: list[Any], element: str) -> Array: ...
     def iota(self, size: Size) -> Array: ...
@@ -27,7 +28,7 @@ class Arrays(Protocol):
     def softmax(self, x: Array, axis: int) -> Array: ...
 
     def apply(self, function: str, *operands: Array) -> Array:
-        """A function with NumPy's name and meaning: element-wise, `matmul` or `where`; or `rsqrt`."""
+        """A function with NumPy's name and meaning: element-wise, `matmul` or `where`; `rsqrt` or `erf`."""
 
     def reduce(self, function: str, x: Array, axes: Sequence[int]) -> Array:
         """`sum`, `amax`, `amin`, `any` or `all`."""
@@ -39,6 +40,9 @@ class Arrays(Protocol):
         """The results of flash.index_tokens."""
 
     def attention(
-        self, operands: Mapping[str, Array], settings: Mapping[str, Any]
+        self, operands: Mapping[str, Array], settings: Mapping[str, Any], captures: Sequence[Array]
     ) -> Sequence[Array]:
-        """The output and the lse, with the names and layouts of `flashrt.attention`."""
+        """The output and the lse, with the names and layouts of `flashrt.attention`.
+
+        The setting `functions` is the text that functions.py takes, which reads the captures.
+        """

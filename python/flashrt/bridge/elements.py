@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from . import ir
 from .arrays import Array, Arrays
+from .scalars import MATH
 from .writer import Function
 
 
@@ -15,6 +16,11 @@ class Number:
     """A scalar that needs no array: a constant, or something computed from sizes."""
 
     value: Any
+
+    @property
+    def may_wrap(self) -> bool:
+        """Whether arithmetic on it may pass the ends of int64, as Python's would not notice."""
+        return isinstance(self.value, int) and abs(self.value) > 2**62
 
     @classmethod
     def parse(cls, item: Any) -> Self:
@@ -29,7 +35,7 @@ FUNCTIONS = {
     **dict.fromkeys(["arith.maximumf", "arith.maxsi"], "maximum"),
     **dict.fromkeys(["arith.minimumf", "arith.minsi"], "minimum"),
     **dict.fromkeys(["math.absf", "math.absi"], "abs"),
-    **{f"math.{name}": name for name in ("exp", "exp2", "log", "tanh", "sqrt", "rsqrt")},
+    **{f"math.{name}": name for name in MATH},
     **{f"arith.{name}i": f"bitwise_{name}" for name in ("and", "or", "xor")},
     "arith.divf": "divide",
     "arith.floordivsi": "floor_divide",
@@ -38,6 +44,8 @@ FUNCTIONS = {
     "arith.remsi": "fmod",
     "arith.select": "where",
     "arith.shrsi": "bitwise_right_shift",
+    "math.atan": "arctan",
+    "math.powf": "power",
 }
 _CASTS = {
     f"arith.{name}"
@@ -97,6 +105,11 @@ class Elements:
         for op in ops:
             if op.name == "linalg.index":
                 self.bind(op.results, [index(op.attributes["dim"])])
+            elif op.name == "cf.assert":
+                holds = self.arrays.reshape(self.array(op.operands[0]), [-1])
+                self.arrays.require(
+                    self.arrays.reduce("all", holds, [0]), op.attributes["msg"], True
+                )
             elif op.name == "scf.if":
                 self.bind(op.results, self._branch(op, index))
             else:
@@ -121,11 +134,16 @@ class Elements:
             function = _INTEGER_TESTS[op.attributes["predicate"]]
 
         given = [self.values[number] for number in op.operands]
-        if all(isinstance(x, Number) for x in given) and not op.name.endswith("f"):
+        if all(isinstance(x, Number) and not x.may_wrap for x in given) and op.name[-1] != "f":
             if op.name == "arith.index_cast":
                 return given
             if function in _ON_NUMBERS:
                 return [Number(_ON_NUMBERS[function](*(x.value for x in given)))]
+            if function in ("bitwise_and", "bitwise_or") and result.element == "i1":
+                join = operator.and_ if function == "bitwise_and" else operator.or_
+                return [Number(join(*(x.value for x in given)))]
+            if function == "where" and result.element == "index":
+                return [Number(arrays.choose(*(x.value for x in given)))]
         if op.name == "tensor.dim":
             return [Number(arrays.size(given[0], given[1].value))]
 

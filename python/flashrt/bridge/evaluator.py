@@ -218,7 +218,8 @@ class Evaluator:
                 )
             else:
                 operands[name] = self.array(number)
-        output, lse = self.arrays.attention(operands, settings)
+        captures = [self.array(op.operands[position]) for position in op.attributes["captures"]]
+        output, lse = self.arrays.attention(operands, settings, captures)
         if "t" in layouts["output"]:  # The op's lse is [heads, tokens].
             lse = self.arrays.transpose(lse, [1, 0])
         order = [*map(usual(layouts["output"]).index, layouts["output"])]

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import json
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -15,6 +15,7 @@ from .report import Miss, Report
 
 _RECEIVER = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _DECOMPOSED = " is decomposed: "
+_STAYS_DENSE = " stays a query-by-key tensor: "
 
 
 @functools.cache
@@ -26,9 +27,17 @@ def load() -> ctypes.CDLL:
             "(on Debian: clang-22 clang-tools-22 libmlir-22-dev mlir-22-tools llvm-22-dev zlib1g-dev "
             "libzstd-dev) and then flashrt again"
         )
-    library = ctypes.CDLL(str(path))
-    library.flashBridgeTransform.argtypes = [ctypes.c_char_p, ctypes.c_char_p, _RECEIVER]
-    return library
+    return ctypes.CDLL(str(path))
+
+
+def ask(entry: str, *arguments: object) -> dict[str, Any]:
+    """Calls a function of lib/Bridge/Bridge.cpp, and gives its answer or raises its errors."""
+    answers: list[bytes] = []
+    getattr(load(), entry)(*arguments, _RECEIVER(answers.append))
+    answer: dict[str, Any] = json.loads(answers[0])
+    if answer["result"] is None:
+        raise RuntimeError("; ".join(item["message"] for item in answer["diagnostics"]))
+    return answer
 
 
 @dataclass(frozen=True)
@@ -37,11 +46,12 @@ class Goal:
     withheld: Sequence[str] = ()
     keeps_gradients: bool = False
     drops_padding: bool = False
+    functions: bool = True
 
     def pipeline(self, report: Path) -> str:
         withhold = f" withhold={','.join(self.withheld)}" if self.withheld else ""
         return ",".join([
-            f"flash-recognize{{gradients={self.keeps_gradients} functions=false}}",
+            f"flash-recognize{{gradients={self.keeps_gradients} functions={self.functions}}}",
             *["flash-unpad{padded-rows=zero skip-copies=true}"] * self.drops_padding,
             f'flash-report{{format=json target={self.target} output="{report}"}}',
             f"flash-legalize{{target={self.target}{withhold}}}",
@@ -49,19 +59,13 @@ class Goal:
 
 
 def _run(text: str, goal: Goal) -> tuple[ir.Block, Report, list[dict[str, Any]]]:
-    answers: list[bytes] = []
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "report.json")
-        load().flashBridgeTransform(
-            text.encode(), goal.pipeline(file).encode(), _RECEIVER(answers.append)
-        )
-        answer = json.loads(answers[0])
-        if answer["body"] is None:
-            raise RuntimeError("; ".join(item["message"] for item in answer["diagnostics"]))
+        answer = ask("flashBridgeTransform", text.encode(), goal.pipeline(file).encode())
         report = Report.from_json(
             json.loads(file.read_text().replace("'bridge.call'", "another op"))
         )
-    return ir.parse(answer["body"]), report, answer["diagnostics"]
+    return ir.parse(answer["result"]), report, answer["diagnostics"]
 
 
 class Description(Protocol):
@@ -77,11 +81,13 @@ def transform(
     describe: Callable[[Mapping[int, str]], Described],
     goal: Goal,
     find_obstacle: Callable[[ir.Op], str | None],
+    linear: Collection[int] = (),
 ) -> tuple[Described, ir.Block, Report]:
     """Fuses all the attention that will reach a kernel, and leaves the rest as the framework has it.
 
     Only the fused op tells whether a kernel takes it. So where none does, the graph is described
-    again, and `describe` is given the places of the softmaxes that it must keep opaque.
+    again, and `describe` is given the places of the softmaxes that it must keep opaque. The same
+    goes for the places that are `linear` as they stand, if fusing would make them quadratic.
     """
     unfit: dict[int, str] = {}
     while True:
@@ -91,6 +97,8 @@ def transform(
         for item in diagnostics:
             if _DECOMPOSED in item["message"]:
                 found[item["place"]] = item["message"].partition(_DECOMPOSED)[2]
+            elif _STAYS_DENSE in item["message"] and item["place"] in linear:
+                found[item["place"]] = item["message"]
             else:
                 report.notes.append(f"{description.locate(item['place'])}: {item['message']}")
         if not found:

@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, Self
 
 _WIDTH = 100
@@ -22,14 +23,20 @@ class Fused:
     mask: list[str]
     features: list[str]
     kernel: str
+    score_function: str = ""
+    mask_function: str = ""
+    tiles_skipped: float | None = None  # The share that the mask function is known to hide.
+    quadratic: str = ""  # Why the op takes a query-by-key tensor, if it does.
 
-    def facts(self) -> tuple[str, str, str, str]:
+    def facts(self) -> tuple[str, ...]:
         sizes = (
             f"{n}={'?' if self.shape[n] is None else self.shape[n]}"
             for n in ("B", "H", "Hkv", "Sq", "Sk", "D", "Dv")
         )
         mask, features = ", ".join(self.mask) or "none", ", ".join(self.features) or "none"
-        return f"{' '.join(sizes)} {self.element}", mask, features, self.kernel
+        tiles = f"{self.tiles_skipped:.0%} skipped" if self.tiles_skipped else ""
+        functions = self.score_function, self.mask_function, tiles, self.quadratic
+        return f"{' '.join(sizes)} {self.element}", mask, features, *functions, self.kernel
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,8 @@ class Report:
     @classmethod
     def from_json(cls, report: dict[str, Any]) -> Self:
         def rows(kind: type[Any], name: str) -> list[Any]:
-            return [kind(*(row[key] for key in kind.__dataclass_fields__)) for row in report[name]]
+            keys = kind.__dataclass_fields__.keys()
+            return [kind(**{key: row[key] for key in keys & row.keys()}) for row in report[name]]
 
         return cls(rows(Fused, "fused"), rows(Miss, "left_alone"))
 
@@ -85,7 +93,7 @@ class Report:
     def _tables(self) -> list[tuple[tuple[str, ...], list[tuple[str, tuple[str, ...]]]]]:
         return [
             (
-                ("shape", "mask", "features", "kernel"),
+                ("shape", "mask", "features", "score", "visible", "tiles", "quadratic", "kernel"),
                 _fold((x.location, x.facts()) for x in self.fused),
             ),
             (("not fused",), _fold((x.location, (x.reason,)) for x in self.left_alone)),
@@ -117,7 +125,10 @@ class Report:
         parts = [f"<p><b>{self._title()}</b></p>"]
         for labels, rows in self._tables():
             if rows:
-                body = "".join(row("td", (location, *facts)) for location, facts in rows)
-                parts.append(f"<table>{row('th', ('location', *labels))}{body}</table>")
+                cells = [(location, *facts) for location, facts in rows]
+                is_used = [*map(any, zip(*cells, strict=True))]
+                head = row("th", compress(("location", *labels), is_used))
+                body = "".join(row("td", compress(line, is_used)) for line in cells)
+                parts.append(f"<table>{head}{body}</table>")
         notes = dict.fromkeys([*self.notes, *[_LEGEND] * bool(self.fused)])
         return "".join(parts + [f"<p>{html.escape(note)}</p>" for note in notes])

@@ -13,6 +13,22 @@ FLOAT8 = "f8E4M3FN"  # But this one is also widened to a float, as a quantised c
 
 _INFINITY = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0xFF << 23, "f64": 0x7FF << 52}
 
+# Functions of one float, which have the same names in MLIR and in the frameworks.
+MATH: tuple[str, ...] = (
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "tanh",
+    "erf",
+    "sin",
+    "cos",
+)
+MATH += ("sqrt", "rsqrt", "floor", "ceil")
+
 # Each function's op on floats, on integers and on booleans.
 _OPS: dict[str, tuple[str | None, str | None, str | None]] = {
     "add": ("arith.addf", "arith.addi", "arith.ori"),
@@ -28,10 +44,9 @@ _OPS: dict[str, tuple[str | None, str | None, str | None]] = {
     "xor": (None, "arith.xori", "arith.xori"),
     "negative": ("arith.negf", None, None),
     "abs": ("math.absf", "math.absi", None),
-    **{
-        name: (f"math.{name}", None, None)
-        for name in ("exp", "exp2", "log", "tanh", "sqrt", "rsqrt")
-    },
+    "power": ("math.powf", None, None),
+    "arctan": ("math.atan", None, None),
+    **{name: (f"math.{name}", None, None) for name in MATH},
 }
 _COMPARISONS = {
     "equal": ("arith.cmpf oeq,", "arith.cmpi eq,", "arith.cmpi eq,"),

@@ -119,6 +119,10 @@ class Tensors(Writer):
             f"tensor.concat dim({axis}) {names(parts)} : ({types(parts)}) -> {kind}", kind
         )
 
+    def read(self, body: Body, x: Value, indices: Sequence[Scalar]) -> Scalar:
+        at = names([body.cast(index, "index") for index in indices])
+        return body.emit(f"tensor.extract {x.name}[{at}] : {x.type}", x.element)
+
     def gather(
         self,
         x: Value,
@@ -129,8 +133,7 @@ class Tensors(Writer):
         """Each element is that of `x` at `find(body, *elements of the indices)`."""
 
         def read(body: Body, *elements: Scalar) -> Scalar:
-            at = names([body.cast(index, "index") for index in find(body, *elements[:-1])])
-            return body.emit(f"tensor.extract {x.name}[{at}] : {x.type}", x.element)
+            return self.read(body, x, find(body, *elements[:-1]))
 
         return self.generic(indices, (self.empty(Type(x.element, shape)), range(len(shape))), read)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .attention import attention, varying_like
+from .attention import CAPTURE, attention, varying_like
 from .rules import ELEMENTS
 
 _DTYPES = {element: jnp.dtype(name) for name, element in ELEMENTS.items()} | {
@@ -32,6 +32,9 @@ class JaxArrays:
     def size(self, x: Array, axis: int) -> int:
         return x.shape[axis]
 
+    def choose(self, condition: bool, size: int, other: int) -> int:
+        return size if condition else other
+
     def full(self, shape: Sequence[int], number: Any, element: str) -> Array:
         return jnp.full(shape, number, _DTYPES[element])
 
@@ -51,7 +54,7 @@ class JaxArrays:
         return lax.dynamic_update_slice_in_dim(x, part, start, axis)
 
     def apply(self, function: str, *operands: Array) -> Array:
-        return (lax.rsqrt if function == "rsqrt" else getattr(jnp, function))(*operands)
+        return getattr(lax if function in ("rsqrt", "erf") else jnp, function)(*operands)
 
     def reduce(self, function: str, x: Array, axes: Sequence[int]) -> Array:
         return getattr(jnp, function)(x, tuple(axes))
@@ -66,9 +69,10 @@ class JaxArrays:
         raise NotImplementedError("no size in XLA can depend on data")
 
     def attention(
-        self, operands: Mapping[str, Array], settings: Mapping[str, Any]
+        self, operands: Mapping[str, Array], settings: Mapping[str, Any], captures: Sequence[Array]
     ) -> Sequence[Array]:
-        return attention(dict(operands), dict(settings))
+        numbered = {f"{CAPTURE}{number}": x for number, x in enumerate(captures)}
+        return attention({**operands, **numbered}, dict(settings))
 
     detach = staticmethod(lax.stop_gradient)
     reshape = staticmethod(jnp.reshape)

@@ -11,11 +11,15 @@ from jax import Array, ShapeDtypeStruct, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.experimental.buffer_callback import buffer_callback
 
+from .._buffer import Buffer, view_of
 from .._context import StreamMemory
 from .._operands import DIFFERENTIABLE, INCOMING, INPUTS, RESULTS
 from .._problem import Problem
+from ..bridge.functions import bind
 
 Arrays = dict[str, Any]
+
+CAPTURE = "capture"  # With its number, the name of an operand that the functions read.
 
 _DLPACK_CPU = 1
 
@@ -37,11 +41,27 @@ class _OnXlaStream(Problem):
         return memory, memory.address, size
 
 
+def _bind_functions(text: str, stream: int, results: Arrays, operands: Arrays) -> int:
+    """Takes the captures out of the operands, and their gradients out of the results."""
+    captures: list[Buffer] = []
+    gradients = {}
+    while (name := f"{CAPTURE}{len(captures)}") in operands:
+        if f"grad_{name}" in results:
+            gradients[len(captures)] = sums = view_of(name, results.pop(f"grad_{name}"), stream)
+            sums.fill(0, stream)
+        captures.append(view_of(name, operands.pop(name), stream))
+    card = view_of("query", operands["query"], stream).card
+    return bind(text, card, captures, gradients if "grad_output" in operands else None)
+
+
 def _launch(settings: Mapping[str, Any], context: Any, results: Arrays, operands: Arrays) -> None:
-    given = {name: item for name, item in operands.items() if name not in (*RESULTS, *INCOMING)}
+    settings = dict(settings)
     if operands["query"].__dlpack_device__()[0] != _DLPACK_CPU:
-        given["stream"] = context.stream
-    problem = _OnXlaStream(given | dict(settings))
+        settings["stream"] = context.stream
+    if text := settings.get("functions"):
+        settings["functions"] = _bind_functions(text, settings.get("stream", 0), results, operands)
+    given = {name: item for name, item in operands.items() if name not in (*RESULTS, *INCOMING)}
+    problem = _OnXlaStream(given | settings)
     for name in operands.keys() - given.keys():
         problem.read(name, operands[name])
     for name, buffer in results.items():
@@ -114,6 +134,7 @@ def attention(operands: Arrays, settings: Arrays) -> tuple[Array, Array]:
             for name in DIFFERENTIABLE
             if name in (*INPUTS, *wanted) or (name == "bias" and "slopes" in wanted)
         ]
+        names += [name for name in wanted if name.startswith(CAPTURE)]
         given = prepare(learned)
         incoming = {
             name: x

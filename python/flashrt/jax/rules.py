@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..bridge.scalars import FLOATS, Body, Scalar, op_for
+from ..bridge.scalars import FLOATS, MATH, Body, Scalar, op_for
 from ..bridge.tensors import Tensors
 from ..bridge.writer import Type, Value
 
@@ -32,7 +32,7 @@ def type_of(aval: Any) -> Type:
 
 
 def _function(name: str, writer: Tensors, kind: Type, *operands: Any, **_: Any) -> Value | None:
-    element = operands[0].element
+    element = operands[0].element  # The exponent of `pow` may be an integer.
     return (
         writer.apply(name, kind, *operands, computed_in=element) if op_for(name, element) else None
     )
@@ -48,6 +48,64 @@ def _negate(writer: Tensors, kind: Type, x: Value) -> Value:
 
 def _is_finite(writer: Tensors, kind: Type, x: Value) -> Value:
     return writer.map(kind, lambda body, y: body.apply("less", body.apply("abs", y), math.inf), x)
+
+
+def _sign(writer: Tensors, kind: Type, x: Value) -> Value | None:
+    """Of integers, whose `//` is written with it."""
+
+    def compute(body: Body, y: Scalar) -> Scalar:
+        return body.apply("maximum", body.apply("minimum", y, 1), -1)
+
+    return None if x.element in FLOATS else writer.map(kind, compute, x)
+
+
+def _integer_power(writer: Tensors, kind: Type, x: Value, *, y: int = 2) -> Value | None:
+    def compute(body: Body, base: Scalar) -> Scalar:
+        return functools.reduce(functools.partial(body.apply, "multiply"), [base] * y)
+
+    return writer.map(kind, compute, x) if 1 <= y <= 3 else None
+
+
+def _gather(
+    writer: Tensors,
+    kind: Type,
+    x: Value,
+    starts: Value,
+    *,
+    dimension_numbers: Any,
+    slice_sizes: Sequence[int],
+    mode: Any,
+    fill_value: Any,
+    **_: Any,
+) -> Value | None:
+    """A start that is out of range is clamped, and under `FILL_OR_DROP` gives the fill value."""
+    numbers, shape = dimension_numbers, kind.shape or ()
+    fills = mode.name == "FILL_OR_DROP"
+    if numbers.operand_batching_dims or mode.name == "ONE_HOT" or (fills and fill_value is None):
+        return None
+    outer = [loop for loop in range(len(shape)) if loop not in numbers.offset_dims]
+    sliced = (axis for axis in range(len(x.shape)) if axis not in numbers.collapsed_slice_dims)
+    loops = dict(zip(sliced, numbers.offset_dims, strict=True))
+    columns = [
+        (writer.reshape(writer.slice(starts, len(outer), n, 1), starts.shape[:-1]), outer)
+        for n in range(starts.shape[-1])
+    ]
+
+    def read(body: Body, *elements: Scalar) -> Scalar:
+        at = [
+            body.index(loops[n]) if n in loops else body.cast(0, "i64") for n in range(len(x.shape))
+        ]
+        is_inside = body.cast(True, "i1")
+        for axis, given in zip(numbers.start_index_map, elements, strict=False):
+            start = body.cast(given, "i64")
+            raised = body.apply("maximum", start, 0)
+            clamped = body.apply("minimum", raised, x.shape[axis] - slice_sizes[axis])
+            is_inside = body.apply("and", is_inside, body.apply("equal", clamped, start))
+            at[axis] = body.apply("add", at[axis], clamped)
+        found = writer.read(body, x, at)
+        return body.where(is_inside, found, fill_value, x.element) if fills else found
+
+    return writer.generic(columns, (writer.empty(kind), range(len(shape))), read)
 
 
 def _select(writer: Tensors, kind: Type, which: Value, *cases: Value) -> Value | None:
@@ -145,7 +203,8 @@ def _product(
 
 
 _FUNCTIONS = {
-    **{name: name for name in ("add", "exp", "exp2", "log", "tanh", "sqrt", "rsqrt", "abs", "and", "or", "xor")},
+    **{name: name for name in (*MATH, "add", "abs", "and", "or", "xor")},
+    **{"pow": "power", "atan": "arctan"},
     **{"sub": "subtract", "mul": "multiply", "div": "divide", "rem": "fmod", "max": "maximum", "min": "minimum"},
     **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
 }  # fmt: skip
@@ -162,6 +221,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "convert_element_type": _convert,
     "copy": _convert,
     "dot_general": _product,
+    "gather": _gather,
+    "integer_pow": _integer_power,
     "iota": lambda writer, kind, *, dimension, **_: writer.map(
         kind, lambda body: body.index(dimension)
     ),
@@ -171,8 +232,10 @@ RULES: dict[str, Callable[..., Any]] = {
     "pvary": _convert,
     "reshape": _reshape,
     "select_n": _select,
+    "sign": _sign,
     "slice": _slice,
     "split": _split,
+    "square": _integer_power,
     "squeeze": lambda writer, kind, x, **_: writer.reshape(x, kind.shape),
     "transpose": lambda writer, kind, x, *, permutation: writer.transpose(x, permutation),
     "unstack": _unstack,

@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor
 from .. import _settings
 from .._operands import INPUTS, OPERANDS
 from .._options import Options, arguments, is_tensor
-from . import _autocast, _autograd, _kernels, _quantized, _vmap  # noqa: F401
+from . import _autocast, _autograd, _functions, _kernels, _quantized, _vmap  # noqa: F401
 
 if TYPE_CHECKING:
     from ..bridge.report import Report

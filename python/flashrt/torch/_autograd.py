@@ -48,7 +48,7 @@ class _NoDerivative(_SingleLevelFunction):
         raise UnsupportedError("Flash has no forward-mode derivative")
 
 
-class _Attention(_NoDerivative):
+class Attention(_NoDerivative):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         _, ctx.settings, *tensors = inputs
@@ -57,18 +57,21 @@ class _Attention(_NoDerivative):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
-        grad_output, grad_lse = gradients
-        output, lse, *tensors = ctx.saved_tensors
+        return Attention.pull_back(ctx, BACKWARD.op, *gradients)
+
+    @staticmethod
+    def pull_back(ctx: Any, call: Callable[..., Any], grad_output: Any, grad_lse: Any) -> Any:
+        output, lse, *tensors = ctx.saved_tensors[: 2 + len(FORWARD.tensors)]
         needed = dict(zip(FORWARD.tensors, ctx.needs_input_grad[2:], strict=False))
         flags = {f"{name}_grad": True for name in OPTIONAL_GRADIENTS if needed.get(name)}
         if grad_output is None:
             grad_output = torch.zeros_like(output)
-        results = BACKWARD.op(grad_output, grad_lse, output, lse, *tensors, **flags, **ctx.settings)
+        results = call(grad_output, grad_lse, output, lse, *tensors, **flags, **ctx.settings)
         found = dict(zip(DIFFERENTIABLE, results, strict=True))
         return None, None, *(found[name] if needed[name] else None for name in needed)
 
 
-def _check_differentiable(tensors: dict[str, torch.Tensor]) -> None:
+def check_differentiable(tensors: dict[str, torch.Tensor]) -> None:
     for name, tensor in tensors.items():
         if tensor.requires_grad and name not in DIFFERENTIABLE:
             raise UnsupportedError(f"{name} requires a gradient, but Flash computes none for it")
@@ -76,7 +79,7 @@ def _check_differentiable(tensors: dict[str, torch.Tensor]) -> None:
             raise UnsupportedError("paged attention has no gradient; call it under torch.no_grad()")
 
 
-def _needs_node(tensors: tuple[torch.Tensor | None, ...]) -> bool:
+def needs_node(tensors: tuple[torch.Tensor | None, ...]) -> bool:
     forward_mode = torch.autograd.forward_ad._current_level >= 0
     return forward_mode or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors))
 
@@ -85,9 +88,9 @@ def _register(operator: Operator, node: type[_NoDerivative]) -> None:
     kernel = KERNELS[operator]
 
     def rule(keys: Any, *tensors: Any, **settings: Any) -> Any:
-        needs_node = _needs_node(tensors)
-        if needs_node and operator is FORWARD and torch.is_grad_enabled():
-            _check_differentiable(operator.given(tensors, {}))
+        records = needs_node(tensors)
+        if records and operator is FORWARD and torch.is_grad_enabled():
+            check_differentiable(operator.given(tensors, {}))
         if keys.raw_repr() in _PLAIN_KEYS:  # The dispatcher would take longer than the rest.
             results = kernel(tensors, settings)
         elif operator is FORWARD and _distributed.is_distributed(tensors):
@@ -96,7 +99,7 @@ def _register(operator: Operator, node: type[_NoDerivative]) -> None:
             with torch._C._AutoDispatchBelowAutograd():
                 below = keys & torch._C._after_autograd_keyset
                 results = operator.op.redispatch(below, *tensors, **settings)
-        if not needs_node:
+        if not records:
             return results
         with enable_single_level_autograd_function():
             return node.apply(lambda: results, settings, *tensors)
@@ -104,6 +107,6 @@ def _register(operator: Operator, node: type[_NoDerivative]) -> None:
     LIBRARY.impl(operator.op, torch.compiler.disable(rule), "Autograd", with_keyset=True)
 
 
-_register(FORWARD, _Attention)
+_register(FORWARD, Attention)
 _register(BACKWARD, _NoDerivative)
 _register(PROBABILITIES, _NoDerivative)

@@ -18,6 +18,7 @@ Results = tuple[torch.Tensor, ...]
 
 # Each takes the positional arguments and the keywords of its operator, on real tensors.
 KERNELS: dict[Operator, Callable[[Sequence[Any], Given], Any]] = {}
+SHAPES: dict[Operator, Callable[..., Any]] = {}  # Its rule for fake tensors.
 
 
 def _empty_like(tokens: torch.Tensor, width: int) -> torch.Tensor:
@@ -122,7 +123,7 @@ def _register(
         _check_without_data(given)
         return shapes(given)
 
-    KERNELS[operator] = run
+    KERNELS[operator], SHAPES[operator] = run, fake
     # One kernel takes every device and layout, so that it can say why it refuses one.
     LIBRARY.impl(operator.op, torch.compiler.disable(kernel), "CompositeExplicitAutograd")
     torch.library.register_fake(operator.op, fake, lib=LIBRARY)

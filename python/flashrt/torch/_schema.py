@@ -43,14 +43,29 @@ _SETTINGS = [
     for name, (kind, _) in SETTINGS.items()
 ]
 
-FORWARD = Operator("attention", _INPUTS, _SETTINGS, ["Tensor output", "Tensor lse"])
+_RESULTS = ["Tensor output", "Tensor lse"]
+_BACKWARD_INPUTS = ["Tensor grad_output", "Tensor? grad_lse", *_RESULTS, *_INPUTS]
+_BACKWARD_SETTINGS = [*(f"bool {name}_grad=False" for name in OPTIONAL_GRADIENTS), *_SETTINGS]
+
+FORWARD = Operator("attention", _INPUTS, _SETTINGS, _RESULTS)
 BACKWARD = Operator(
     "attention_backward",
-    ["Tensor grad_output", "Tensor? grad_lse", "Tensor output", "Tensor lse", *_INPUTS],
-    [*(f"bool {name}_grad=False" for name in OPTIONAL_GRADIENTS), *_SETTINGS],
+    _BACKWARD_INPUTS,
+    _BACKWARD_SETTINGS,
     [f"Tensor grad_{name}" for name in DIFFERENTIABLE],
 )
 PROBABILITIES = Operator("attention_probabilities", _INPUTS, _SETTINGS, ["Tensor"])
+
+# See _functions.py.
+FUNCTION_FORWARD = Operator(
+    "function_attention", ["Tensor[] captures", *_INPUTS], ["str functions", *_SETTINGS], _RESULTS
+)
+FUNCTION_BACKWARD = Operator(
+    "function_attention_backward",
+    ["Tensor[] captures", *_BACKWARD_INPUTS],
+    ["str functions", "int[] differentiated", *_BACKWARD_SETTINGS],
+    ["Tensor[]"],
+)
 
 
 def gradients_asked(given: Mapping[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """torch.compile(backend="flash"): replaces the attention in Dynamo's graph, and gives it to Inductor.
 
 trace.py      runs each node on fake tensors, to see the ATen ops that it comes to
+flex.py       has flex_attention traced as its formula
 mutation.py   rewrites what changes tensors in place, or fences it off
 describe.py   writes the graph for the bridge, by the table in rules/
 splice.py     adds what the passes made to the graph, whose other nodes stay as they are

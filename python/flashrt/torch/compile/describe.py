@@ -111,6 +111,16 @@ class Description:
     def locate(self, place: int) -> str:
         return locate(self._nodes[place - 1])
 
+    def name_arguments(self, formula: str) -> str:
+        """Puts a tensor's name in the model, if it has one, where the report has `arg3`."""
+
+        def name(match: re.Match[str]) -> str:
+            source = getattr(self.arguments[int(match[1])], "_dynamo_source", None)
+            found = re.search(r"(\w+)(?:'\])?((?:\[\d+\])*)$", source.name if source else "")
+            return found[1] + found[2] if found and found[1] != "cell_contents" else match[0]
+
+        return re.sub(r"\barg(\d+)", name, formula)
+
     def inputs_of(self, node: fx.Node) -> list[Value]:
         sources = (x for x in node.all_input_nodes if x not in self.volatile)
         return [value for source in sources for value in self.values.get(source, ()) if value]

@@ -16,9 +16,9 @@ from ...bridge.evaluator import Evaluator
 from ...bridge.options import Options
 from ...bridge.reader import read_back
 from ...bridge.report import Miss, Report
-from . import constants
+from . import constants, flex
 from .describe import Description, locate
-from .kernels import choose_kernels
+from .kernels import choose_kernels, has_own_kernels
 from .mutation import Mutations, Traces, changes_metadata
 from .splice import Splicer
 from .trace import example, is_getitem, tensors_in, trace_node, tracing
@@ -137,10 +137,12 @@ def rewrite(
     graph, device = _copy(module.graph), max(devices, key=devices.count)
     traces: Traces = {}
     modes = {}
+    takes_flex = has_own_kernels(device, options.kernels == "native")
     with tracing(graph):
         for node, inner in _walk(graph, records):
             modes[node] = inner, torch.is_autocast_enabled(device.type)
-            if trace := trace_node(node, inner):
+            formula = flex.formula_of(module, node) if takes_flex and flex.is_flex(node) else None
+            if trace := trace_node(node, inner, formula):
                 traces[node] = trace
         mutations = Mutations(graph, traces)
     nodes = list(graph.nodes)
@@ -166,12 +168,21 @@ def rewrite(
         lambda unfit: Description(nodes, traces, mutations, masks, device, trains, unfit),
         kernels.goal,
         kernels.find_obstacle,
+        linear=[place for place, node in enumerate(nodes, 1) if flex.is_flex(node)],
     )
     opaque = (node for node in nodes if node not in description.pure)
     own.left_alone += _unseen(
         opaque, "it works on a kind of tensor, or in a way, that is not looked into"
     )
-    own.fused = [dataclasses.replace(row, kernel=kernels.name or row.kernel) for row in own.fused]
+    own.fused = [
+        dataclasses.replace(
+            row,
+            kernel=kernels.name or row.kernel,
+            score_function=description.name_arguments(row.score_function),
+            mask_function=description.name_arguments(row.mask_function),
+        )
+        for row in own.fused
+    ]
     report.extend(own)
     if not own.fused:
         return report

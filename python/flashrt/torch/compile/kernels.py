@@ -36,13 +36,18 @@ def _as_bias(query: Tensor, key: Tensor, given: dict[str, Any]) -> None:
     given["bias"] = alibi + given["bias"] if "bias" in given else alibi
 
 
+def _operator(given: Mapping[str, Any]) -> Any:
+    operators = torch.ops.flashrt
+    return (operators.function_attention if "functions" in given else operators.attention).default
+
+
 def _with_gradients(query: Tensor, key: Tensor, value: Tensor, **given: Any) -> Any:
     """The operator has none for a scale or slopes, so those that need one take another form."""
     if "runtime_scale" in given and given["runtime_scale"].requires_grad:
         query, given["scale"] = (query.float() * given.pop("runtime_scale")).to(query.dtype), 1.0
     if "slopes" in given and given["slopes"].requires_grad:
         _as_bias(query, key, given)
-    return torch.ops.flashrt.attention.default(query, key, value, **given)
+    return _operator(given)(query=query, key=key, value=value, **given)
 
 
 def _flash(
@@ -52,14 +57,11 @@ def _flash(
         operands["runtime_scale"] = splicer.call(
             torch.ops.aten.to.device, operands["runtime_scale"], splicer.device, torch.float32
         )
-    may_learn = not operands.keys().isdisjoint(("runtime_scale", "slopes"))
-    inputs = [operands.pop(name) for name in ("query", "key", "value")]
-    results = splicer.call(
-        _with_gradients if may_learn else torch.ops.flashrt.attention.default,
-        *inputs,
-        **operands,
-        **settings,
-    )
+    # PyTorch caches no graph that calls a function of ours, so that comes only where it must.
+    terms = operands.keys() & {"runtime_scale", "slopes"}
+    learns = any(splicer.may_need_gradient(operands[name]) for name in terms)
+    function = _with_gradients if learns else _operator(settings)
+    results = splicer.call(function, **operands, **settings)
     return results[0], results[1]
 
 
@@ -147,6 +149,10 @@ class Kernels:
     name: str | None = None  # For the report, if it is not that of one of Flash's kernels.
 
 
+def has_own_kernels(device: torch.device, native: bool) -> bool:
+    return not native and _target(device) is not None
+
+
 def _target(device: torch.device) -> str | None:
     if device.type == "cpu":
         return "cpu"
@@ -159,7 +165,7 @@ def choose_kernels(
 ) -> Kernels:
     if target := None if native else _target(device):
         return Kernels(Goal(target, (), trains, drops_padding), _flash, lambda op: None)
-    goal = Goal("cpu", _NOT_NATIVE, trains)
+    goal = Goal("cpu", _NOT_NATIVE, trains, functions=False)
     return Kernels(
         goal, _native, lambda op: _native_obstacle(op, trains), "scaled_dot_product_attention"
     )

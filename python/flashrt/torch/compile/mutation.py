@@ -18,7 +18,16 @@ from typing import Any
 import torch
 from torch import fx
 
-from .trace import Trace, example, function_of, is_plain, memory_of, tensors_in, trace_node
+from .trace import (
+    Trace,
+    example,
+    function_of,
+    is_getitem,
+    is_plain,
+    memory_of,
+    tensors_in,
+    trace_node,
+)
 
 Traces = dict[fx.Node, Trace]
 
@@ -39,6 +48,8 @@ def written_by(node: fx.Node, traces: Traces) -> list[fx.Node]:
     if node in traces:
         return traces[node].written
     if node.op not in ("call_function", "call_method", "call_module") or node.target is getattr:
+        return []
+    if is_getitem(node):
         return []
     schemas = getattr(node.target, "_schemas", None) or {"": getattr(node.target, "_schema", None)}
     is_effect = example(node) is None or any(x and x.is_mutable for x in schemas.values())

@@ -10,13 +10,13 @@ from torch.fx.experimental.symbolic_shapes import optimization_hint
 from ...bridge.writer import Unit
 from .describe import Description
 from .sizes import ELEMENTS
-from .trace import example, is_plain, memory_of
+from .trace import example, is_plain, memory_of, tensors_in
 
 aten = torch.ops.aten
 Proxy = Any
 
 _DTYPES = {element: dtype for dtype, element in ELEMENTS.items()} | {"index": torch.int64}
-_RENAMED = {"equal": "eq"}
+_RENAMED = {"equal": "eq", "power": "pow"}
 
 
 class Splicer:
@@ -50,6 +50,18 @@ class Splicer:
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Proxy:
         return self._tracer.create_proxy("call_function", function, args, kwargs)
+
+    def may_need_gradient(self, x: Proxy) -> bool:
+        """New nodes have no examples, so this asks the old ones that they are made from."""
+        pending, seen = [x.node], {x.node}
+        while pending:
+            node = pending.pop()
+            if any(tensor.requires_grad for tensor in tensors_in(example(node))):
+                return True
+            if example(node) is None and node.target is not aten.sym_size.int:
+                pending += [source for source in node.all_input_nodes if source not in seen]
+                seen.update(node.all_input_nodes)
+        return False
 
     # The nodes that stay.
 
@@ -115,6 +127,10 @@ class Splicer:
 
     def size(self, x: Proxy, axis: int) -> Proxy:
         return self.call(aten.sym_size.int, x, axis)
+
+    def choose(self, condition: Any, size: Any, other: Any) -> Proxy:
+        """By arithmetic, since sym_ite wants two sizes of one type."""
+        return other + self.call(torch.sym_ite, condition, 1, 0) * (size - other)
 
     def full(self, shape: Sequence[Any], number: Any, element: str) -> Proxy:
         if element == "i1" and isinstance(number, fx.Proxy):
@@ -186,6 +202,7 @@ class Splicer:
         return [*(self.cast(x, "i32") for x in (tokens, slots, starts)), self.size(valid, 1)]
 
     def attention(
-        self, operands: Mapping[str, Proxy], settings: Mapping[str, Any]
+        self, operands: Mapping[str, Proxy], settings: Mapping[str, Any], captures: Sequence[Proxy]
     ) -> Sequence[Proxy]:
-        return self._attention(self, dict(operands), dict(settings))
+        extra = {"captures": list(captures)} if "functions" in settings else {}
+        return self._attention(self, dict(operands), {**settings, **extra})

@@ -134,11 +134,12 @@ def function_of(node: fx.Node) -> Callable[..., Any]:
     return FAST_PATHS.get(name, name)
 
 
-def _is_traceable(node: fx.Node) -> bool:
+def _is_traceable(node: fx.Node, has_formula: bool) -> bool:
     """The user's own functions are left alone, as is whatever makes a size out of data."""
     if node.op not in ("call_function", "call_method") or node.meta.get("unbacked_bindings"):
         return False
-    if isinstance(node.target, torch._ops.HigherOrderOperator) or node.target == "register_hook":
+    is_higher_order = isinstance(node.target, torch._ops.HigherOrderOperator)
+    if (is_higher_order and not has_formula) or node.target == "register_hook":
         return False
     package = (getattr(node.target, "__module__", None) or "torch").partition(".")[0]
     inputs = [*map(example, node.all_input_nodes)]
@@ -165,9 +166,14 @@ def tracing(graph: fx.Graph) -> Iterator[None]:
         yield
 
 
-def trace_node(node: fx.Node, records: bool) -> Trace | None:
-    """None unless the node is an ordinary function of ordinary tensors. Its examples do not change."""
-    if not _is_traceable(node):
+def trace_node(
+    node: fx.Node, records: bool, formula: Callable[..., Any] | None = None
+) -> Trace | None:
+    """None unless the node is an ordinary function of ordinary tensors. Its examples do not change.
+
+    A higher-order op needs a `formula` to stand for it.
+    """
+    if not _is_traceable(node, formula is not None):
         return None
     trace = Trace(
         {source: example(source) for source in node.all_input_nodes if is_plain(example(source))}
@@ -181,7 +187,7 @@ def trace_node(node: fx.Node, records: bool) -> Trace | None:
     torch.clear_autocast_cache()
     try:
         with _Recorder(trace) as recorder:
-            trace.result = recorder.current(function_of(node)(*args, **kwargs))
+            trace.result = recorder.current((formula or function_of(node))(*args, **kwargs))
     except Exception:  # It ran for Dynamo, so it has only failed to run like this.
         return None
     return trace

@@ -5,7 +5,7 @@ the first few results, or None to leave the op opaque. Where the passes move an 
 is what runs, so a rule keeps the op's gradient as well as its value.
 """
 
-from . import arithmetic, dropout, indexing, reductions, views  # noqa: F401
+from . import activations, arithmetic, dropout, indexing, reductions, views  # noqa: F401
 from .site import RULES, Site
 
 __all__ = ["RULES", "Site"]

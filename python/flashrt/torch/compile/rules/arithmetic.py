@@ -4,18 +4,17 @@ from typing import Any
 
 import torch
 
-from ....bridge.scalars import FLOATS, Body, Scalar, op_for
+from ....bridge.scalars import FLOATS, MATH, Body, Scalar, op_for
 from ....bridge.writer import Value
 from ..sizes import ELEMENTS
+from .activations import bound
 from .site import Site, rule
 
 _LOWEST_F16 = -65504
 
 _FUNCTIONS = {
-    **{
-        name: name
-        for name in ("exp", "exp2", "log", "tanh", "sqrt", "rsqrt", "abs", "maximum", "minimum")
-    },
+    **{name: name for name in (*MATH, "abs", "maximum", "minimum", "fmod")},
+    "atan": "arctan",
     **{f"bitwise_{name}": name for name in ("and", "or", "xor")},
 }
 _COMPARISONS = {
@@ -124,6 +123,16 @@ def _divide(site: Site, x: Any, y: Any, rounding_mode: str | None = None) -> Val
     )
 
 
+@rule("pow")
+def _power(site: Site, x: Any, y: Any) -> Value | None:
+    """As in PyTorch, some exponents have forms of their own."""
+    if isinstance(y, (int, float)) and y in (0.5, -0.5):
+        return _apply(site, "sqrt" if y > 0 else "rsqrt", x)
+    if isinstance(y, (int, float)) and y == 2:
+        return _apply(site, "multiply", x, x)
+    return _apply(site, "power", x, y, computed_in=_precision(site, x, y))
+
+
 @rule("reciprocal")
 def _reciprocal(site: Site, x: Value) -> Value | None:
     return _apply(site, "divide", 1, x)
@@ -133,6 +142,13 @@ def _reciprocal(site: Site, x: Value) -> Value | None:
 def _remainder(site: Site, x: Any, y: Any) -> Value | None:
     def compute(body: Body, *operands: Any) -> Scalar:
         n, divisor = (body.cast(item, site.element) for item in operands)
+        if not isinstance(
+            y, int
+        ):  # The analysis cannot bound it, so it had best stay in one piece.
+            rest = body.apply("fmod", n, divisor)
+            signs_differ = body.apply("less", body.apply("xor", rest, divisor), 0)
+            turns = body.apply("and", body.apply("not_equal", rest, 0), signs_differ)
+            return body.apply("add", rest, body.where(turns, divisor, 0, site.element))
         return body.apply(
             "subtract", n, body.apply("multiply", body.apply("floor_divide", n, divisor), divisor)
         )
@@ -152,7 +168,14 @@ def _clamp(site: Site, x: Value, min: Any = None, max: Any = None) -> Value | No
     )
     is_floor = greatest is None and isinstance(least, (int, float)) and least <= _LOWEST_F16
     if site.trains and site.element in FLOATS and not is_floor:
-        return None
+        if any(isinstance(limit, Value) or limit != limit for limit in (least, greatest)):
+            return None  # A select would drop a bound's NaN.
+
+        def compute(body: Body, y: Scalar, *limits: Any) -> Scalar:
+            low, high = (None if n is None else body.cast(n, site.element) for n in limits)
+            return bound(body, body.cast(y, site.element), low, high, passes_ties=True)
+
+        return site.writer.map(site.type, compute, x, site.operand(least), site.operand(greatest))
     raised = x if least is None else _apply(site, "maximum", x, least)
     return raised if greatest is None else _apply(site, "minimum", raised, greatest)
 

@@ -121,6 +121,24 @@ def _log_softmax(site: Site, x: Value, dim: int, *_: Any) -> Value | None:
     )
 
 
+@rule("logsumexp")
+def _log_sum_exp(site: Site, x: Value, dim: Sequence[int], keepdim: bool = False) -> Value | None:
+    if not x.shape or not dim or 0 in x.shape:
+        return None
+    writer, axes, logits = site.writer, sorted(n % len(x.shape) for n in dim), _widened(site, x)
+
+    def unless_infinite(body: Body, peak: Scalar) -> Scalar:
+        is_infinite = body.apply("equal", body.apply("abs", peak), math.inf)
+        return body.where(is_infinite, 0, peak, peak.element)
+
+    peaks = _rows(site, "maximum", logits, axes)
+    shifts = writer.map(peaks.type, unless_infinite, peaks)
+    shifted = writer.apply("subtract", logits.type, logits, shifts)
+    total = _rows(site, "add", writer.apply("exp", logits.type, shifted), axes)
+    rows = writer.apply("add", total.type, writer.apply("log", total.type, total), shifts)
+    return writer.cast(writer.reshape(rows, site.shape), site.element)
+
+
 @rule("native_layer_norm")
 def _layer_norm(
     site: Site, x: Value, shape: Sequence[Any], weight: Value | None, bias: Value | None, eps: Any

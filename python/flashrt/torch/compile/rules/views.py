@@ -26,12 +26,10 @@ def _start(site: Site, axis: int, index: Any) -> Size:
 
 
 @rule("alias", "detach", "clone", "_to_copy", "expand", "contiguous")
-def _convert(site: Site, x: Value, *_: Any, **__: Any) -> Value | None:
-    return (
-        site.writer.convert(x, site.type)
-        if site.step.args[0].device == site.step.result.device
-        else None
-    )
+def _convert(site: Site, x: Any, *_: Any, **__: Any) -> Value | None:
+    """Under vmap, a Python number is converted too."""
+    moves = isinstance(x, Value) and site.step.args[0].device != site.step.result.device
+    return None if moves else site.writer.convert(site.operand(x), site.type)
 
 
 @rule("copy")

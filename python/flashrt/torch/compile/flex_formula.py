@@ -1,0 +1,1 @@
+../../../flash_export/flex_formula.py

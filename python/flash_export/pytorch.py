@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from torch_mlir import ir
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
-from . import corrections, fx_import, guards, lowering, places
+from . import corrections, flex, fx_import, guards, lowering, places
 from .console import ExportError, summarise
 from .corrections import complex_numbers
 from .model import DTYPES, Tensors
@@ -56,7 +56,8 @@ def _refuse_changes_in_place(signature: torch.export.ExportGraphSignature) -> No
 
 def _export(model: TorchModel, inputs: Tensors) -> torch.export.ExportedProgram:
     try:
-        return torch.export.export(model.module, inputs, dynamic_shapes=model.dynamic_shapes)
+        with flex.without_block_lists():
+            return torch.export.export(model.module, inputs, dynamic_shapes=model.dynamic_shapes)
     except Exception as error:
         if not (place := places.describe_raiser(error, model.module)):
             raise
@@ -92,6 +93,9 @@ class TorchProgram:
             node.target = torch.ops.aten.reshape.default
         traced.graph_module.recompile()
 
+        self._traced = flex.runnable(traced)
+        flex.spell_out(traced.graph_module)
+
         self._through_onnx = options.through_onnx
         table = {} if options.through_onnx else dict(get_decomposition_table())
         if options.keep_sdpa:
@@ -100,7 +104,6 @@ class TorchProgram:
         _refuse_changes_in_place(self._decomposed.graph_signature)
         complex_numbers.cancel_views(self._decomposed)
         self.conditions = guards.conditions(traced, branches)
-        self._traced = traced.module(check_guards=False)
 
     def run(self, inputs: Tensors) -> Tensors:
         """Uses PyTorch's own kernels, so that no decomposition vouches for itself."""

@@ -116,6 +116,14 @@ class Modules(ExportTest):
         self.export(f"{MODULES}:dynamic_views")
         self.assert_matches()
 
+    def test_flex_attention(self):
+        self.export(f"{MODULES}:flex")
+        self.assert_matches()
+        self.assert_fused(3)
+        fused = self.run_tool(BIN / "flash-opt", self.out / "graph.mlir", "--flash-fuse")
+        self.assertNotIn("37x37x", fused)
+        self.assertFalse(np.load(self.out / "out3.npy")[:, :, 16:32].any())  # They list no block.
+
     def test_weights_in_lists(self):
         self.export(f"{MODULES}:weights_in_lists")
         self.assert_matches()

@@ -208,3 +208,35 @@ def boolean_indices():
         return x[x > 0], x[x > 99], x[x[..., 0] > 0], x[:, x[0] < 0], x.masked_select(x[0, 0] > 0)
 
     return Function(function), (torch.randn(3, 4, 5),)
+
+
+def flex():
+    """One mask is made in the graph, one beforehand, and one from lists of blocks alone."""
+    from torch.nn.attention import flex_attention as flex
+
+    class Layers(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = nn.Parameter(torch.randn(4, 9))
+            self.prefix = flex.create_block_mask(
+                lambda b, h, i, j: (j <= i) | (j < 5), None, None, 37, 37, "cpu", BLOCK_SIZE=8
+            )
+            counts, numbers = torch.tensor([[[1, 0, 2]]]), torch.tensor([[[[2, 0, 1]] * 3]])
+            self.blocks = flex.BlockMask.from_kv_blocks(
+                counts.int(), numbers.int(), BLOCK_SIZE=16, seq_lengths=(37, 37)
+            )
+
+        def forward(self, q, k, documents):
+            def score(s, b, h, i, j):
+                return s.tanh() + self.table[h][(j - i).clamp(-4, 4) + 4]
+
+            def visible(b, h, i, j):
+                return (documents[b, i] == documents[b, j]) & (j < i)
+
+            own = flex.create_block_mask(visible, 2, None, 37, 37, "cpu")
+            wanted = flex.AuxRequest(lse=True)
+            y, extra = flex.flex_attention(q, k, k, score, own, enable_gqa=True, return_aux=wanted)
+            z = flex.flex_attention(q, y, -q, None, self.prefix)
+            return y, extra.lse, z, flex.flex_attention(z, q, y, None, self.blocks, 0.1)
+
+    return Layers(), (torch.randn(2, 4, 37, 8), torch.randn(2, 2, 37, 8), torch.randint(3, (2, 37)))

@@ -13,6 +13,7 @@
 // RUN: env FLASHRT_CUDA_KERNEL=tall flash-sim --arch sm_80 -- %{on} %s --entry tables
 // RUN: env FLASHRT_CUDA_KERNEL=hopper flash-sim --arch sm_90 --save-ptx %t/sm_90a -- %{on} %s --entry tables
 // RUN: flash-sim -- %{on} %s --entry integers
+// RUN: flash-sim --save-ptx %t/sm_86 -- %{on} %s --entry types
 // RUN: flash-sim -- %{on} %S/forward.mlir --entry both --shape 2x4x150x8 --shape 2x2x300x8 --shape 4x450
 // RUN: flash-sim -- %{on} %S/forward.mlir --entry blocks
 // RUN: flash-sim -- %{on} %S/forward.mlir --entry wraps
@@ -21,7 +22,7 @@
 
 // The real assembler takes the spliced text, and keeps Hopper's products in flight.
 // RUN: %python %S/../Runtime/cuda/assemble.py %ptxas %t/sm_75/plain.ptx %t/sm_90a/hopper_64.ptx \
-// RUN:   %t/sm_80/ampere_64_dcaptures.ptx %t/sm_80/bound_tiles.ptx %t/sm_80/map_tiles.ptx
+// RUN:   %t/sm_80/ampere_64_dcaptures.ptx %t/sm_86/bound_tiles.ptx %t/sm_86/map_tiles.ptx
 
 // The sums do not depend on the order in which warps run.
 // DEFINE: %{run} = flash-run -O0 --seed 1 --device cuda %t/all.mlir --entry tables_backward --output %t/0.npy --output %t/1.npy
@@ -121,4 +122,55 @@ func.func @integers(%q: !q, %k: !k, %seed: tensor<i64>) -> !q {
     flash.yield %visible : i1
   }
   return %0 : !q
+}
+
+// Every width of number, and bounds that need a carry.
+!row = tensor<1x1x90x8xf32>
+func.func @types(%x: !row, %bytes: tensor<90xi8>, %halves: tensor<90xf16>, %doubles: tensor<90xf64>) -> !row {
+  %0 = flash.attention %x, %x, %x layout<bhsd>
+      captures(%bytes, %halves, %doubles : tensor<90xi8>, tensor<90xf16>, tensor<90xf64>)
+      : !row, !row, !row -> !row functions(%s, %b, %h, %i, %j) {
+    %three = arith.constant 3 : i8
+    %byte = flash.read 0[%i] : i8
+    %narrow = arith.index_cast %j : index to i8
+    %wrapped = arith.muli %byte, %narrow : i8
+    %quotient = arith.floordivsi %wrapped, %three : i8
+    %rest = arith.remui %quotient, %three : i8
+    %turned = arith.shrsi %wrapped, %rest : i8
+    %is_small = arith.cmpi slt, %turned, %three : i8
+
+    %half = flash.read 1[%i] : f16
+    %other = flash.read 1[%j] : f16
+    %ratio = arith.divf %half, %other : f16
+    %size = math.absf %ratio : f16
+    %whole = math.round %size : f16
+    %least = arith.minnumf %whole, %half : f16
+    %signed = math.copysign %least, %other : f16
+    %brain = arith.sitofp %turned : i8 to bf16
+    %opposite = arith.negf %brain : bf16
+    %widened = arith.extf %signed : f16 to f64
+    %also = arith.extf %opposite : bf16 to f64
+
+    %double = flash.read 2[%j] : f64
+    %square = math.fma %double, %double, %widened : f64
+    %greatest = arith.maximumf %square, %also : f64
+    %positive = math.absf %greatest : f64
+    %root = math.sqrt %positive : f64
+    %rounded = math.round %root : f64
+    %even = math.roundeven %rounded : f64
+    %is_finite = math.isfinite %even : f64
+    %count = arith.fptosi %even : f64 to i64
+    %reach = arith.index_cast %count : i64 to index
+
+    %side = arith.constant 9 : index
+    %line = arith.divsi %i, %side : index
+    %column = arith.ceildivsi %j, %side : index
+    %apart = arith.subi %line, %column : index
+    %distance = math.absi %apart : index
+    %is_near = arith.cmpi sle, %distance, %reach : index
+    %either = arith.xori %is_near, %is_small : i1
+    %visible = arith.andi %either, %is_finite : i1
+    flash.yield %visible : i1
+  }
+  return %0 : !row
 }

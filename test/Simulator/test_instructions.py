@@ -62,6 +62,10 @@ class Instructions(unittest.TestCase):
             {
                 "add.s64 %d0, 0xffffffff, 1": 2**32,
                 "sub.s16 %h0, 1, 2": 0xFFFF,
+                "add.cc.u32 %r0, -16, %t; addc.u32 %r0, 5, 1": lambda t: 6 + (t >= 16),
+                "sub.cc.u32 %r0, 16, %t; subc.u32 %r0, 5, 1": lambda t: 4 - (t > 16),
+                "add.cc.s64 %d0, -1, 1; addc.cc.s64 %d0, -1, 0; addc.s64 %d0, %d0, 0": 1,
+                "sub.cc.s64 %d0, 0, 1; subc.cc.s64 %d0, 7, 7; subc.s64 %d0, %d0, 0": ONES64 - 1,
                 "mul.hi.s32 %r0, -2, 3": ONES32,
                 "mul.hi.u32 %r0, -2, 3": 2,
                 "mul.hi.u64 %d0, -1, -1": ONES64 - 1,

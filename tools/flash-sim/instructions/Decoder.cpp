@@ -198,6 +198,12 @@ Reg Decoder::constant(uint64_t value) {
 
 Reg Decoder::temporary(bool wide) { return addRegister({VirtualRegister::Temporary, wide}); }
 
+Reg Decoder::carry() {
+  if (!carryFlag)
+    carryFlag = addRegister({});
+  return *carryFlag;
+}
+
 Step &Decoder::emit(Handler handler, const Regs &results, const Regs &sources, uint16_t flags) {
   Step &step = draft.steps.emplace_back();
   step.run = handler;

@@ -53,6 +53,8 @@ public:
 
   Reg constant(uint64_t value);
   Reg temporary(bool wide = false);
+  /// Each thread's carry flag, as 0 or 1.
+  Reg carry();
   bool isWide(Reg reg) const { return draft.registers[size_t(reg)].wide; }
   bool isPredicate(Reg reg) const { return draft.registers[size_t(reg)].predicate; }
   bool isConstant(Reg reg) const {
@@ -87,6 +89,7 @@ protected:
 private:
   std::vector<std::string_view> parts;
   std::unordered_map<uint64_t, Reg> constants;
+  std::optional<Reg> carryFlag;
 };
 
 // Each returns false, having taken nothing, if the instruction is not of its family.

@@ -179,6 +179,22 @@ Handler binary(std::string_view op, Type type) {
   return nullptr;
 }
 
+/// add.cc, addc, sub.cc and subc, of which LLVM makes integers of 128 bits.
+void withCarry(Decoder &d, bool subtracts, bool reads, bool writes) {
+  const Type type = d.takeType();
+  const Decoder::Regs sources = {d.source(1, type), d.source(2, type),
+                                 reads ? d.carry() : d.constant(0)};
+  const Handler value = subtracts ? BY_WIDTH((T a, T b, uint32_t c) { return T(a - b - c); })
+                                  : BY_WIDTH((T a, T b, uint32_t c) { return T(a + b + c); });
+  const Handler overflows =
+      subtracts ? BY_WIDTH((T a, T b, uint32_t c) { return uint32_t(a < b || a - b < c); })
+                : BY_WIDTH((T a, T b, uint32_t c) { return uint32_t(T(~a) < b || T(~a - b) < c); });
+  const Reg flag = d.compute(overflows, sources);
+  d.emit(value, {d.result(0, type)}, sources);
+  if (writes)
+    emitMove(d, d.carry(), flag, false);
+}
+
 /// The instructions whose operands are not all of the one type.
 bool decodeMixed(Decoder &d, std::string_view op, Type type) {
   const auto emit = [&](Handler handler, Type result, std::initializer_list<Type> sources) {
@@ -227,7 +243,11 @@ bool decodeInteger(Decoder &d) {
   const std::string_view op = d.opcode();
   constexpr std::string_view kMixed[] = {"mul",  "mad", "shl",   "shr", "bfe",  "bfi",
                                          "popc", "clz", "bfind", "shf", "prmt", "lop3"};
-  if (unary(op, kB32)) {
+  const bool readsCarry = op == "addc" || op == "subc";
+  const bool writesCarry = (readsCarry || op == "add" || op == "sub") && d.take("cc");
+  if (readsCarry || writesCarry) {
+    withCarry(d, op.starts_with("sub"), readsCarry, writesCarry);
+  } else if (unary(op, kB32)) {
     const Type type = d.takeType();
     emitPlain(d, unary(op, type), type, 1);
   } else if (binary(op, kB32)) {

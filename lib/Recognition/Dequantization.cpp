@@ -26,7 +26,7 @@ std::optional<Dequantization> matchDequantization(MatchContext &cx, Expr element
 
   llvm::erase_if(factors.above, variesInRow);
   Expr scale = cx.b.real(1, cx.f32);
-  for (auto [kind, list] : {std::pair(Kind::Mul, factors.above), {Kind::Div, factors.below}})
+  for (const auto &[kind, list] : {std::pair(Kind::Mul, factors.above), {Kind::Div, factors.below}})
     for (Expr factor : list)
       scale = cx.b.apply(kind, scale, cx.b.cast(factor, cx.f32));
   found->scale = scale->isReal(1) ? nullptr : scale;

@@ -12,6 +12,7 @@ from typing import Any
 
 import flashrt
 import torch
+from flashrt.torch.compile import backend
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
@@ -27,13 +28,14 @@ PAGE = 16
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    kind: str  # forward, backward, padding, documents, decode or paged
+    kind: str  # forward, backward, padding, documents, functions, decode or paged
     width: int = 128
     length: int = 4096
     causal: bool = False
     dtype: torch.dtype = torch.float16
     tokens: int = 16384
     hidden: int = 2048
+    flex: bool = False  # Whether the peer is FlexAttention, which takes seconds to compile.
 
     @property
     def decodes(self) -> bool:
@@ -41,15 +43,22 @@ class Case:
 
     def __str__(self) -> str:
         dtype = str(self.dtype).removeprefix("torch.")
-        return f"{self.kind}, {dtype}, width {self.width}, {self.length}{', causal' * self.causal}"
+        notes = ", causal" * self.causal + ", beside FlexAttention" * self.flex
+        return f"{self.kind}, {dtype}, width {self.width}, {self.length}{notes}"
 
 
-def cases(tiny: bool) -> Iterator[Case]:
-    """First what the aims speak of, then one of each other kind, then the sweep."""
+def cases(tiny: bool, functions: bool = True) -> Iterator[Case]:
+    """First what the aims speak of, then one of each other kind, then FlexAttention, then the sweep.
+
+    Only the compiler can make `functions`.
+    """
     first = [Case("forward", length=16384), Case("forward", causal=True)]
     first += [Case("backward", causal=True), Case("decode"), Case("paged")]
     first += [Case("forward", dtype=torch.bfloat16), Case("forward", dtype=torch.float32)]
-    first += [Case("padding"), Case("documents", causal=True)]
+    masked = [Case("padding"), Case("documents", causal=True), *[Case("functions")] * functions]
+    first += masked
+    rivalled = [*masked, Case("forward", causal=True), Case("decode")]
+    first += [dataclasses.replace(case, flex=True) for case in rivalled]
     if tiny:
         yield from (dataclasses.replace(case, length=128, tokens=256, hidden=512) for case in first)
         return
@@ -86,6 +95,7 @@ class Problem:
         self.operands = list(self.inputs)
         self.options: dict[str, Any] = {"causal": case.causal}
         self.visible: Callable[..., torch.Tensor] | None = None
+        self.term: Callable[..., torch.Tensor] | None = None
         share = self._add_mask(batch) * (0.5 if case.causal else 1)
         self.unit, self.work = "TFLOP/s", 4 * self.inputs[0].numel() * case.length * share / 1e12
         if case.decodes:
@@ -112,7 +122,26 @@ class Problem:
             self.options |= {"query_segments": segments, "key_segments": segments}
             self.visible = lambda b, h, i, j: (segments[i] == segments[j]) & (i >= j)
             return float(segments.bincount().square().sum()) / length**2
+        if self.case.kind == "functions":  # Four first keys, a window, and a table of distances.
+            table = torch.randn(self.inputs[0].shape[1], 65, device=self.device)
+            self.visible = lambda b, h, i, j: (i >= j) & ((j < 4) | (i - j < length // 4))
+            self.term = lambda h, i, j: table[h, (i - j).clamp(0, 64)]
+            self.compiled = torch.compile(self._plain, backend=backend, options={"strict": True})
+            return float(self.visible(0, 0, at[:, None], at).float().mean())
         return 1
+
+    def _dense_mask(self) -> torch.Tensor:
+        batch, heads, length, _ = self.inputs[0].shape
+        b, h, j = (torch.arange(size, device=self.device) for size in (batch, heads, length))
+        assert self.visible
+        visible = self.visible(b.view(-1, 1, 1, 1), 0, j[:, None], j)
+        if not self.term:
+            return visible
+        return torch.where(visible, self.term(h.view(-1, 1, 1), j[:, None], j), -torch.inf)
+
+    def _plain(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        scores = (q @ k.mT).float() / self.case.width**0.5 + self._dense_mask()
+        return scores.softmax(-1).to(v.dtype) @ v
 
     def _deal_pages(self, batch: int) -> None:
         """The peers keep the dense cache."""
@@ -129,29 +158,26 @@ class Problem:
 
     def ours(self, blank: bool = False) -> Sequence[torch.Tensor]:
         options: dict[str, Any] = self.options | ({"allocate": self._blank} if blank else {})
+        if self.case.kind == "functions":
+            return [self.compiled(*self.operands)]
         if self.case.kind == "backward":
             return tuple(flashrt.attention_backward(*self.operands, **options)[:3])
         return [flashrt.attention(*self.operands, **options)]
 
     def peers(self) -> dict[str, Callable[[], Attention]]:
         """Each prepares what is not timed. The first that runs gives the expected results."""
-        peers: dict[str, Callable[[], Attention]] = {
-            name: functools.partial(self._sdpa, backend) for name, backend in BACKENDS.items()
-        }
-        # FlexAttention takes seconds to compile for each case, so it runs where it is the rival.
-        if self.visible or self.case in (Case("forward", causal=True), Case("decode")):
-            peers["flex"] = self._flex
-        return peers
+        if self.case.flex:
+            return {"flex": self._flex}
+        return {name: functools.partial(self._sdpa, kernel) for name, kernel in BACKENDS.items()}
 
-    def _sdpa(self, backend: SDPBackend) -> Attention:
+    def _sdpa(self, kernel: SDPBackend) -> Attention:
         options: dict[str, Any] = {"is_causal": self.case.causal, "enable_gqa": self.case.decodes}
         if self.visible:
-            at = torch.arange(self.case.length, device=self.device)
-            b = torch.arange(len(self.inputs[0]), device=self.device).view(-1, 1, 1, 1)
-            options = {"attn_mask": self.visible(b, 0, at[:, None], at)}
+            mask = self._dense_mask()
+            options = {"attn_mask": mask.to(self.case.dtype)[None] if self.term else mask}
 
         def forward(inputs: Sequence[torch.Tensor] = self.inputs) -> Sequence[torch.Tensor]:
-            with sdpa_kernel(backend):
+            with sdpa_kernel(kernel):
                 return [scaled_dot_product_attention(*inputs, **options)]
 
         if self.case.kind != "backward":
@@ -167,4 +193,6 @@ class Problem:
         attend = flex_attention
         if self.device == "cuda":
             attend = torch.compile(flex_attention, dynamic=False)
-        return lambda: [attend(*self.inputs, block_mask=mask, enable_gqa=self.case.decodes)]
+        term = self.term
+        score = (lambda s, b, h, i, j: s + term(h, i, j)) if term else None
+        return lambda: [attend(*self.inputs, score, block_mask=mask, enable_gqa=self.case.decodes)]

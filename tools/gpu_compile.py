@@ -10,20 +10,24 @@ HEADS, WIDTH, LENGTH, WINDOW = 4, 64, 300, 100
 
 
 class Layer(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, has_functions: bool) -> None:
         super().__init__()
         self.project = nn.Linear(HEADS * WIDTH, 3 * HEADS * WIDTH)
+        self.table = nn.Parameter(torch.randn(HEADS, 17)) if has_functions else None
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         q, k, v = self.project(x).unflatten(-1, (3, HEADS, WIDTH)).permute(2, 0, 3, 1, 4)
         positions = torch.arange(x.shape[1], device=x.device)
         behind = positions[:, None] - positions
-        scores = (q @ k.mT / WIDTH**0.5).masked_fill((behind < 0) | (behind >= WINDOW), -torch.inf)
+        scores, far = q @ k.mT / WIDTH**0.5, behind >= WINDOW
+        if self.table is not None:  # No clause covers either, so the driver compiles them in.
+            scores, far = scores + self.table[:, behind.clamp(0, 16)], far & (positions >= 4)
+        scores = scores.masked_fill((behind < 0) | far, -torch.inf)
         return x + (scores.softmax(-1) @ v).transpose(1, 2).flatten(2)
 
 
 def main(device: str) -> None:
-    model = nn.Sequential(Layer(), Layer()).to(device)
+    model = nn.Sequential(Layer(has_functions=False), Layer(has_functions=True)).to(device)
     compiled = torch.compile(model, backend=backend, mode="reduce-overhead")
     for _ in range(3):  # CUDA graphs are recorded in the second call, and replayed in the third.
         x = torch.randn(2, LENGTH, HEADS * WIDTH, device=device)

@@ -100,6 +100,7 @@ def main() -> None:
     parser.add_argument("rows", type=Path, help="the file that rows are appended to")
     parser.add_argument("--hopper", nargs="*", help="time Hopper's kernels, and these candidates")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no row later")
+    parser.add_argument("--functions", action="store_true", help="the compiler is at hand")
     parser.add_argument("--rehearse", action="store_true", help="run tiny cases on the CPU")
     options = parser.parse_args()
     deadline = time.monotonic() + options.seconds
@@ -115,7 +116,7 @@ def main() -> None:
 
     report({"card": card, "torch": torch.__version__, "copy_rate": copy_rate(device) / 1e9})
     right = True
-    for case in cases(tiny=options.rehearse):
+    for case in cases(options.rehearse, options.functions):
         if time.monotonic() > deadline:
             report({"case": str(case), "skipped": "out of time"})
             continue

@@ -10,6 +10,7 @@ from unittest import mock
 TOOLS = Path(__file__).resolve().parents[2] / "tools"
 sys.path.append(str(TOOLS))
 import gpu_cases  # noqa: E402
+import gpu_compile  # noqa: E402
 import gpu_timing  # noqa: E402
 
 CASES = list(gpu_cases.cases(tiny=True))
@@ -30,10 +31,13 @@ class Verdicts(unittest.TestCase):
         table = runpy.run_path(str(TOOLS / "gpu-check"))["table_of"]([heading, *rows])
         self.assertEqual(table.count("| default "), len(CASES))
 
-    def test_flex_has_the_same_masks(self):
-        for case in CASES[-2:]:
-            problem = gpu_cases.Problem(case, "cpu")
-            self.assertEqual(gpu_timing.verdict(problem, problem.peers()["flex"]()()), "right")
+    def test_flex_comes_after_every_kind_has_been_timed(self):
+        late = list(itertools.dropwhile(lambda case: not case.flex, CASES))
+        self.assertTrue(all(case.flex for case in late))
+        self.assertLessEqual({"functions", "documents"}, {case.kind for case in late})
+
+    def test_the_model_step(self):
+        gpu_compile.main("cpu")
 
     def test_one_wrong_element_fails(self):
         self.expected[0][1, 2, 77, 5] += 0.1

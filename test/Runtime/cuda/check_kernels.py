@@ -341,11 +341,9 @@ class Dispatch(Simulated):
 class GpuCheck(unittest.TestCase):
     """The parts of tools/gpu-check that need no card."""
 
-    def check(self, arch, *arguments, skip=("sanitize", "time")):
-        command = [*under(arch), TOOLS / "gpu-check", "--build", BUILD, "--out", self.out]
-        result = run(
-            [*command, *(f"--skip={step}" for step in ("build", "model", *skip)), *arguments]
-        )
+    def check(self, arch, *arguments, skip=("sanitize", "time", "model"), build=BUILD):
+        command = [*under(arch), TOOLS / "gpu-check", "--build", build, "--out", self.out]
+        result = run([*command, *(f"--skip={step}" for step in ("build", *skip)), *arguments])
         self.assertEqual((self.out / "gpu-check.log").read_text(), result.stdout)
         return result, json.loads((self.out / "results.json").read_text())
 
@@ -366,18 +364,57 @@ class GpuCheck(unittest.TestCase):
         self.assertEqual(result.returncode, 1, result.stdout)
         self.assertRegex(result.stdout, r"stopped in \w+/(.|\n)*FAILED to end in time")
 
-    def test_a_sanitizers_complaint_loses_nothing_else(self):
-        sanitizer = self.out / "compute-sanitizer"
-        sanitizer.write_text(
-            '#!/bin/sh\ncase "$*" in *memcheck*) echo Invalid read; exit 1;; esac\n'
-        )
-        sanitizer.chmod(0o755)
-        (self.out / "nvcc").touch(0o755)  # The sanitizer beside nvcc is the one that runs.
+    def script(self, name, text):
+        path = self.out / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{text}\n")
+        path.chmod(0o755)
+
+    def sanitize(self, arch, sanitizer, *arguments, skip=("test",), **options):
+        self.script("compute-sanitizer", f'case "$*" in {sanitizer} esac')
+        self.script("nvcc", "")  # The sanitizer beside nvcc is the one that runs.
         with mock.patch.dict(os.environ, PATH=f"{self.out}{os.pathsep}{os.environ['PATH']}"):
-            result, saved = self.check("sm_80", skip=("test", "time"))
+            return self.check(arch, *arguments, skip=("time", "model", *skip), **options)
+
+    def test_a_sanitizers_complaint_loses_nothing_else(self):
+        result, saved = self.sanitize("sm_80", "*memcheck*) echo Invalid read; exit 1;;")
         self.assertEqual(result.returncode, 1, result.stdout)
         self.assertEqual(saved["complaints"], {"memcheck, tall kernels": ["Invalid read"]})
         self.assertRegex(saved["steps"]["synccheck, tall kernels"], "^passed")
+
+    def test_a_slow_sanitizer_fails_only_if_it_has_complained(self):
+        slow = '*{}*) echo "========= {}"; exec sleep 60;;'.format
+        stand_in = slow("memcheck", "COMPUTE-SANITIZER") + slow("racecheck", "Error: Race reported")
+        _, saved = self.sanitize("sm_80", stand_in, "--time-limit=10")
+        self.assertRegex(saved["steps"]["memcheck, tall kernels"], "^unfinished")
+        self.assertRegex(saved["steps"]["racecheck, tall kernels"], "^FAILED")
+
+    def test_hopper_goes_on_if_it_is_inexact_but_not_if_it_breaks_off(self):
+        for said, goes_on in (
+            ("FAIL a: inexact\n1 passed, 1 failed", True),
+            ("FAIL a: cuLaunchKernel failed with error 700\n1 passed, 1 failed", False),
+            ("Segmentation fault", False),
+        ):
+            suite = f'[ "$FLASHRT_CUDA_KERNEL" != hopper ] || {{ echo "{said}"; exit 1; }}'
+            self.script("bin/flashrt-conformance", suite)
+            _, saved = self.sanitize("sm_90", "", skip=(), build=self.out)
+            self.assertEqual("memcheck, hopper kernels" in saved["steps"], goes_on, said)
+
+    def test_the_model_runs_beside_the_compiler_or_is_skipped(self):
+        self.script("bin/flashrt-conformance", "")
+        (self.out / "lib").mkdir()
+        (self.out / "torch.py").write_text("raise SystemExit('the model has started')")
+        bridge, others = self.out / "bridge.so", ("test", "time", "sanitize")
+        result, saved = self.check("sm_80", "--bridge", bridge, skip=others, build=self.out)
+        self.assertEqual(
+            (result.returncode, saved["steps"]["a compiled model"][:7]), (0, "skipped")
+        )
+        bridge.write_text("compiler")
+        with mock.patch.dict(os.environ, PYTHONPATH=str(self.out)):
+            result, saved = self.check("sm_80", "--bridge", bridge, skip=others, build=self.out)
+        self.assertEqual((self.out / "lib/libflashbridge.so").read_text(), "compiler")
+        self.assertEqual(saved["complaints"], {"a compiled model": ["the model has started"]})
+        self.assertEqual(result.returncode, 1)
 
 
 def skip(reason):

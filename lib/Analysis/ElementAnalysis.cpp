@@ -215,8 +215,9 @@ Expr ElementAnalysis::lookInto(Value tensor, ArrayRef<Expr> indices) {
     return premises.contents.contains(tensor) ? premises.contents[tensor](indices) : nullptr;
   if (isa<scf::ForOp>(op))
     return lookIntoLoop(op, indices);
-  if (isa<linalg::LinalgOp>(op))
-    return isElementwiseOrView(op) ? lookIntoLinalg(cast<OpResult>(tensor), indices, {}) : nullptr;
+  if (auto structured = dyn_cast<linalg::LinalgOp>(op))
+    return isElementwiseOrView(op) ? lookIntoLinalg(cast<OpResult>(tensor), indices, {})
+                                   : lookIntoCount(structured, indices);
   if (auto generate = dyn_cast<tensor::GenerateOp>(op))
     return Body(*this, op, indices).valueOf(generate.getBody().front().back().getOperand(0));
   if (auto splat = dyn_cast<tensor::SplatOp>(op))

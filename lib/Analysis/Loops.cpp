@@ -1,7 +1,9 @@
-// Elements of the scf.for loops that exporters write for a cumulative sum and for a scatter.
+// Elements of loops with a closed form: those that exporters write for a scatter, and those with
+// which models count their real tokens.
 #include "flash/Analysis/ElementAnalysis.h"
 
 #include "flash/Analysis/Frame.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -15,6 +17,7 @@ struct ElementAnalysis::Nest {
   Value start;
   SmallVector<Expr> counts;
   tensor::InsertOp insert;
+  Value guard; ///< Without which a turn sets nothing; may be null.
 };
 
 std::optional<ElementAnalysis::Nest> ElementAnalysis::Nest::match(Operation *op,
@@ -31,6 +34,11 @@ std::optional<ElementAnalysis::Nest> ElementAnalysis::Nest::match(Operation *op,
     nest.counts.push_back(analysis.scalar(loop.getUpperBound()));
     carried = loop.getRegionIterArg(0);
     op = loop.getYieldedValues()[0].getDefiningOp();
+  }
+  if (auto branch = dyn_cast_or_null<scf::IfOp>(op);
+      branch && branch.getNumResults() == 1 && branch.elseYield().getOperand(0) == carried) {
+    nest.guard = branch.getCondition();
+    op = branch.thenYield().getOperand(0).getDefiningOp();
   }
   nest.insert = dyn_cast_or_null<tensor::InsertOp>(op);
   if (!nest.insert || nest.insert.getDest() != carried || nest.counts.size() > Frame::kMaxRank)
@@ -51,11 +59,11 @@ Expr ElementAnalysis::lookIntoLoop(Operation *op, ArrayRef<Expr> indices) {
   return sum ? sum : lookIntoScatter(*nest, indices);
 }
 
-/// x[.., k + 1, ..] += x[.., k, ..] over a tensor of ones, which is how models count real tokens.
+/// x[.., k + 1, ..] += x[.., k, ..] over a tensor of ones.
 Expr ElementAnalysis::lookIntoScan(const Nest &nest, ArrayRef<Expr> indices) {
   tensor::InsertOp insert = nest.insert;
   auto add = insert.getScalar().getDefiningOp<arith::AddIOp>();
-  if (!add || !(add.getType().isInteger(32) || add.getType().isInteger(64)))
+  if (!add || nest.guard || !(add.getType().isInteger(32) || add.getType().isInteger(64)))
     return nullptr;
   const SmallVector<Expr> counters = Frame(b, nest.counts).getIndices();
   const auto placeRead = [&](Value term) {
@@ -92,6 +100,30 @@ Expr ElementAnalysis::lookIntoScan(const Nest &nest, ArrayRef<Expr> indices) {
   return b.add(along, 1);
 }
 
+/// A sum of integers that are all 0, or all 1.
+Expr ElementAnalysis::lookIntoCount(linalg::LinalgOp op, ArrayRef<Expr> indices) {
+  auto add = op->getNumResults() == 1 && op.hasPureTensorSemantics()
+                 ? op.getBlock()->getTerminator()->getOperand(0).getDefiningOp<arith::AddIOp>()
+                 : nullptr;
+  if (!add || !(add.getType().isInteger(32) || add.getType().isInteger(64)) ||
+      !llvm::is_contained(add->getOperands(), op.getRegionOutputArgs()[0]))
+    return nullptr;
+  const SmallVector<Expr> sizes = loopExtents(op);
+  const AffineMap written = op.getIndexingMapsArray().back();
+  if (sizes.size() > Frame::kMaxRank || llvm::is_contained(sizes, nullptr) ||
+      !written.isProjectedPermutation(/*allowZeroInResults=*/true))
+    return nullptr;
+  const Value own = add->getOperand(add.getLhs() == op.getRegionOutputArgs()[0]);
+  Expr total = evaluate(own, op, Frame(b, sizes).getIndices()).front();
+  if (!total || !(total->isInteger(0) || total->isInteger(1)) ||
+      !element(op.getDpsInits()[0], indices)->isInteger(0))
+    return nullptr;
+  for (auto [loop, size] : llvm::enumerate(sizes))
+    if (!written.isFunctionOfDim(loop))
+      total = b.mul(total, size);
+  return total;
+}
+
 /// A scatter that fills a box is an insertion, as when new keys go to consecutive positions.
 Expr ElementAnalysis::lookIntoScatter(const Nest &nest, ArrayRef<Expr> indices) {
   tensor::InsertOp insert = nest.insert;
@@ -102,6 +134,10 @@ Expr ElementAnalysis::lookIntoScatter(const Nest &nest, ArrayRef<Expr> indices) 
     if (llvm::is_contained(targets, nullptr))
       return nullptr;
   } while (turns.refine(targets, varsOf(turns.getIndices())));
+
+  if (nest.guard &&
+      evaluate(nest.guard, nest.outermost, turns.getIndices()).front() != b.boolean(true))
+    return nullptr;
 
   // Each target must be a corner, plus at most one variable of its own.
   const Axis vars = flatten(turns.getAxes());

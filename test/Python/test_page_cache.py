@@ -121,7 +121,7 @@ class PageCacheTest(unittest.TestCase):
         ):
             with self.subTest(decoder):
                 done = self.transform(decoder, "--flash-page-cache")
-                self.assertRegex(done.stderr, f"remark: @main is not paged: .*{why}")
+                self.assertRegex(done.stderr, f"remark: the cache is not paged: .*{why}")
                 self.assertEqual(done.stdout, self.transform(decoder).stdout)
 
     def test_bad_tables(self):

@@ -100,6 +100,7 @@ private:
   Expr lookIntoLoop(Operation *op, ArrayRef<Expr> indices);
   Expr lookIntoScan(const Nest &nest, ArrayRef<Expr> indices);
   Expr lookIntoScatter(const Nest &nest, ArrayRef<Expr> indices);
+  Expr lookIntoCount(linalg::LinalgOp op, ArrayRef<Expr> indices);
   Expr lookIntoLinalg(OpResult result, ArrayRef<Expr> indices, ArrayRef<Expr> point);
   Expr speculate(Value tensor, ArrayRef<Expr> indices);
   Expr evaluate(Operation *op, function_ref<Expr(Value)> operandOf,

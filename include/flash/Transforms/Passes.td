@@ -70,7 +70,8 @@ def PageCachePass : Pass<"flash-page-cache", "::mlir::ModuleOp"> {
            "::mlir::flash::CacheType::Same", "What the pools hold; 8 bits change the results",
            "::mlir::flash::cacheTypeValues()">,
     Option<"lastTokens", "last-tokens", "bool", "false",
-           "Return a row for each sequence, that of its last token">
+           "Return a row for each sequence, that of its last token">,
+    Option<"strict", "strict", "bool", "false", "Fail rather than leave a function as it is">
   ];
   let dependentDialects =
       !listconcat(Flash_Emitted, ["::mlir::bufferization::BufferizationDialect"]);

@@ -59,6 +59,8 @@ LogicalResult requireForEachToken(Expr condition, StringRef message, Operation *
       Expr alone = b.substitute(part, ones);
       if (alone != part && alone->isConstant())
         continue;
+      if (b.substitute(alone, decoder.past, b.integer(0))->isFalse())
+        return decoder.refuse(user->getLoc(), "the graph does not take an empty cache: " + message);
       part = b.substitute(alone, decoder.past, decoder.getPosition());
     }
     if (part->isTrue())

@@ -28,12 +28,12 @@ static Expr extentOf(ElementAnalysis &elements, AttentionOp attention, Extent ex
   return elements.extent(view->value, axis->dim);
 }
 
-Decoder::Decoder(func::FuncOp function)
+Decoder::Decoder(func::FuncOp function, bool isStrict)
     : function(function), analysis(function.front()), elements(analysis.getElements()),
-      b(elements.getBuilder()) {}
+      b(elements.getBuilder()), isStrict(isStrict) {}
 
 LogicalResult Decoder::refuse(Location loc, const Twine &why) {
-  emitRemark(loc) << "@" << function.getName() << " is not paged: " << why;
+  (isStrict ? emitError(loc) : emitRemark(loc)) << "the cache is not paged: " << why;
   return failure();
 }
 
@@ -84,8 +84,7 @@ Decoder::Trace Decoder::trace(AttentionOp attention, StringRef side) {
   if (!isArgumentRead(load) || !llvm::is_contained(load->operands, before) ||
       size_t(llvm::count_if(load->operands, isFixed)) + 1 != load->operands.size() ||
       findNode(cache.fresh, [&](Expr e) { return isArgumentRead(e) && e->value == load->value; }))
-    return {"are not an argument that is extended by concatenation, or updated at positions that "
-            "an argument gives"};
+    return {"are not the whole of an argument that is extended by concatenation, or updated at positions that an argument gives"};
 
   const int keyDim = llvm::find(load->operands, before) - load->operands.begin();
   const Value result = findReturned(load, keyDim);
@@ -162,6 +161,44 @@ bool Decoder::findUpdatedCaches() {
   return false;
 }
 
+/// A model with a table of positions asserts that the tokens fit, and cuts its slices of the table
+/// as Python would. Those are plain only to an analysis that knows the bound.
+void Decoder::findLimit() {
+  if (capacity && capacity->isConstant())
+    limit = capacity->integer();
+  if (!past->is(Kind::Dim))
+    return;
+  Expr most = nullptr;
+  for (auto assertion : function.front().getOps<cf::AssertOp>()) {
+    for (Expr fact : conjunctsOf(elements.scalar(assertion.getArg()))) {
+      if (!fact->is(Kind::NonNegative))
+        continue;
+      Expr tokens = b.add(fact->input(), b.add(past, count));
+      if (tokens->isConstant() && tokens->integer() < limit.value_or(INT32_MAX)) {
+        limit = tokens->integer();
+        most = b.sub(tokens, count);
+      }
+    }
+  }
+  if (Expr bounded = most ? b.variable(kPastSlot, b.add(most, 1)) : nullptr; bounded && bounded->vars)
+    premises.equalSizes.emplace_back(std::exchange(past, bounded), bounded);
+}
+
+/// A function may return its positions, advanced for the next call.
+void Decoder::findReturnedPositions() {
+  for (Value result : function.front().getTerminator()->getOperands()) {
+    for (const auto &[argument, contents] : premises.contents) {
+      if (result.getType() != argument.getType() || !isa<RankedTensorType>(result.getType()) ||
+          elements.extents(result) != elements.extents(argument))
+        continue;
+      const SmallVector<Expr> indices = Frame(b, elements.extents(result)).getIndices();
+      if (Expr now = contents(indices);
+          now->isPosition && elements.element(result, indices) == b.add(now, count))
+        droppedResults.insert(result);
+    }
+  }
+}
+
 /// A padding mask is an argument with a number for each key, of which 0 or 1 hides that key from
 /// every query. A step has no padding, so the mask holds the other number.
 void Decoder::findMasks() {
@@ -185,7 +222,7 @@ void Decoder::findMasks() {
           continue;
         premises.contents[load->value] = [this, dim, real = number(1 - hides),
                                           padding = number(hides)](ArrayRef<Expr> at) {
-          return capacity ? b.select(b.less(at[dim], b.add(past, count)), real, padding) : real;
+          return b.select(b.less(at[dim], b.add(past, count)), real, padding);
         };
         if (Expr length = elements.extent(load->value, dim); !length->isConstant())
           premises.equalSizes.emplace_back(length, capacity ? capacity : b.add(past, count));
@@ -218,19 +255,21 @@ LogicalResult Decoder::analyze() {
   for (AttentionOp attention : function.front().getOps<AttentionOp>())
     layers.push_back({attention});
   if (layers.empty())
-    return refuse(function.getLoc(), "it has no flash.attention; run --flash-fuse first");
+    return refuse(function.getLoc(), "the function has no flash.attention; run --flash-fuse first");
 
   restart();
   const Location first = layers.front().attention.getLoc();
   if (!findGrowingCaches() && !findUpdatedCaches())
-    return refuse(first, "these keys are not an argument that is extended by concatenation, or "
-                         "updated at positions that an argument gives");
-  restart();
-  findMasks();
+    return refuse(first, "these keys are not the whole of an argument that is extended by concatenation, or updated at positions that an argument gives");
   restart();
   if (!capacity && !past->is(Kind::Dim))
     return refuse(first, "the cache has a fixed length, so the graph holds for one position only; "
                          "export it with a dynamic length");
+  // A limit may be asserted of a mask's length, and may be needed to see that it is a mask.
+  for (auto find : {&Decoder::findMasks, &Decoder::findLimit, &Decoder::findMasks}) {
+    (this->*find)();
+    restart();
+  }
   for (Expr size : {batch, count})
     if (!size->is(Kind::Dim) && !(size->isConstant() && size->integer() > 0))
       return refuse(first, "the numbers of sequences and of new tokens are not those of an input");
@@ -251,6 +290,7 @@ LogicalResult Decoder::analyze() {
       droppedResults.insert(found.result);
     }
   }
+  findReturnedPositions();
   findPlacements();
   return success();
 }

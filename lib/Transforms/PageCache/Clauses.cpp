@@ -111,9 +111,9 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
   const AttentionCall call(attention);
   ExprBuilder &b = decoder.b;
   const Type f32 = emit.getF32Type();
-  if (call.options.dropout || attention->getNumResults() > 1 || call.operands.keyScale ||
+  if (call.options.dropout || call.options.returnsProbabilities || call.operands.keyScale ||
       call.operands.valueScale)
-    return decoder.refuse(loc, "this attention has dropout, a quantised cache or a second result");
+    return decoder.refuse(loc, "this attention has dropout or a quantised cache, or returns its probabilities");
 
   const Formula formula = decoder.getFormula(attention);
   Expr position = decoder.getPosition(),
@@ -132,7 +132,8 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
              .cap = call.options.cap,
              .emptyRows =
                  call.options.emptyRows == EmptyRows::Zero ? EmptyRows::Zero : EmptyRows::Nan,
-             .scoreType = call.options.scoreType};
+             .returnsLse = call.options.returnsLse,
+.scoreType = call.options.scoreType};
   if (options.emptyRows != call.options.emptyRows && !at(formula.visible, position)->isTrue())
     return decoder.refuse(loc, "a token may see no key here, and would then weigh the hidden ones");
 
@@ -154,7 +155,7 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
     fall = b.apply(Kind::Mul, std::exchange(slope, nullptr), fall);
     term = term ? b.apply(Kind::Add, fall, term) : fall;
   }
-  const bool mayShift = !call.operands.sinks && !formula.score && !options.scoreType;
+  const bool mayShift = !call.operands.sinks && !options.returnsLse && !formula.score && !options.scoreType;
   if (term && behind(term)->isReal(0))
     term = nullptr;
   if (Expr growth = term && !slope && mayShift ? findGrowth(b, behind(term), distance, formula.head)

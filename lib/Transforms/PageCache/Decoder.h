@@ -72,7 +72,8 @@ struct Formula {
 
 class Decoder {
 public:
-  explicit Decoder(func::FuncOp function);
+  /// If `isStrict`, a refusal is an error.
+  Decoder(func::FuncOp function, bool isStrict);
 
   /// Fills in the members below, or gives a remark.
   LogicalResult analyze();
@@ -95,6 +96,12 @@ public:
   /// Whether an argument differs from token to token, as weights do not.
   bool isPerToken(BlockArgument argument) const;
 
+  /// Whether the argument is a mask or holds positions, so that its elements are known.
+  bool isKnown(Value argument) const { return premises.contents.contains(argument); }
+
+  /// Whether two sizes or indices are equal in every call that has a token.
+  bool areEqual(Expr x, Expr y) { return withTokens(b.sub(x, y))->isInteger(0); }
+
   /// Of the current token.
   Expr getPosition() { return b.add(past, token); }
 
@@ -106,6 +113,7 @@ public:
   Expr batch = nullptr, count = nullptr, past = nullptr;
   Expr sequence = nullptr, token = nullptr; ///< b and i.
   Expr capacity = nullptr;                  ///< Of caches that are updated; null if they grow.
+  std::optional<int64_t> limit;             ///< On a sequence's tokens, if the graph has one.
   SmallVector<Layer> layers;
 
   /// The caches, masks and positions, which the step does not take, and the caches as returned.
@@ -119,10 +127,14 @@ private:
   Value findReturned(Expr load, int keyDim);
   bool findGrowingCaches();
   bool findUpdatedCaches();
+  void findLimit();
   void findMasks();
+  void findReturnedPositions();
+  Expr withTokens(Expr size);
   LogicalResult checkOps();
   void findPlacements();
 
+  bool isStrict;
   ElementAnalysis::Premises premises;
   DenseMap<Value, Placement> placements;
   DenseMap<Expr, Value> returned; ///< From an element of an argument to the result that keeps it.

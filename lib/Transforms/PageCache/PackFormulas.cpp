@@ -50,17 +50,26 @@ private:
     // The last tensor that holds a part leaves the least to compute again.
     if (e->isPartial) {
       const SmallVector<Expr> own = listVars(e);
-      const auto isOwn = [&](Expr index) {
+      const auto isInScope = [&](Expr index) {
         return llvm::all_of(listVars(index),
                             [&](Expr var) { return llvm::is_contained(own, var); });
       };
-      for (auto [tensor, indices] : llvm::reverse(decoder.elements.originsOf(e)))
-        if (llvm::all_of(indices, isOwn) && replaceByRead(e, tensor, indices))
+      const SmallVector<ElementAnalysis::Origin> origins = decoder.elements.originsOf(e);
+      for (auto [tensor, indices] : llvm::reverse(origins))
+        if (llvm::all_of(indices, isInScope) && replaceByRead(e, tensor, indices))
           return true;
     }
     if (e->is(Kind::Load))
       return replaceByRead(e, e->value, e->operands);
     return llvm::all_of(e->inputs(), [&](Expr input) { return replaceReads(input); });
+  }
+
+  /// Where the rows are last tokens, x[:, -1] is each row's own.
+  bool isOwn(Expr index, Expr length) {
+    if (index->vars && (index == decoder.sequence || index == decoder.token))
+      return length == index->extent();
+    return packer.tokens && decoder.token->vars && length == decoder.count &&
+           decoder.areEqual(index, b.add(length, -1));
   }
 
   /// The read must stay within its token: b and i may each be the index of one dimension.
@@ -69,9 +78,7 @@ private:
     SmallVector<Expr> at;
     for (auto [dim, index] : llvm::enumerate(indices)) {
       auto which = index == decoder.sequence ? &Placement::sequences : &Placement::tokens;
-      const bool isOwnToken = index->vars &&
-                              (index == decoder.sequence || index == decoder.token) &&
-                              decoder.elements.extent(tensor, dim) == index->extent();
+      const bool isOwnToken = isOwn(index, decoder.elements.extent(tensor, dim));
       if (isOwnToken && !(placement.*which))
         placement.*which = decoder.analysis.getAxis(tensor, dim);
       else if (isOwnToken || contains(index, e))
@@ -160,13 +167,14 @@ Packed Packer::packFormula(Expr e, ArrayRef<Expr> axes, Type element, Operation 
           hasRows};
 }
 
-Packed Packer::packElements(OpResult result, const Placement &placement) {
-  const std::optional<Shape> shape = decoder.getShape(result, placement);
-  const Type element = getElementTypeOrSelf(result);
+Packed Packer::packElements(Value value, const Placement &placement) {
+  Operation *user = value.getDefiningOp() ? value.getDefiningOp() : &decoder.function.front().front();
+  const std::optional<Shape> shape = decoder.getShape(value, placement);
+  const Type element = getElementTypeOrSelf(value);
   if (!shape || shape->size() > Frame::kMaxRank || !element.isSignlessIntOrIndexOrFloat())
     return {};
-  if (!isa<ShapedType>(result.getType())) {
-    Packed packed = packFormula(decoder.elements.scalar(result), {}, element, result.getOwner());
+  if (!isa<ShapedType>(value.getType())) {
+    Packed packed = packFormula(decoder.elements.scalar(value), {}, element, user);
     if (packed && !packed.hasRows)
       packed.value = emit.load(packed.value, {});
     return packed;
@@ -184,7 +192,7 @@ Packed Packer::packElements(OpResult result, const Placement &placement) {
     if (axis)
       indices[axis->dim] = var;
   }
-  return packFormula(decoder.elements.element(result, indices), axes, element, result.getOwner());
+  return packFormula(decoder.elements.element(value, indices), axes, element, user);
 }
 
 } // namespace mlir::flash::paging

@@ -280,29 +280,6 @@ Packed Packer::packView(Operation *op, const Operands &in) {
   return done(tensor::InsertSliceOp::create(emit, source, whole(1), ranges));
 }
 
-/// x[:, n - 1], as before a model's head, is x itself where the rows are the last tokens.
-Packed Packer::packLastToken(OpResult result, const Placement &placement) {
-  auto slice = result.getDefiningOp<tensor::ExtractSliceOp>();
-  if (!slice || !tokens || placement.tokens)
-    return {};
-  const Placement source = decoder.findPlacement(slice.getSource()).value_or(Placement());
-  if (!source.tokens || !source.tokens->isWholeDim())
-    return {};
-  ExprBuilder &b = decoder.b;
-  const auto is = [&](OpFoldResult x, Expr e) {
-    const std::optional<int64_t> number = getConstantIntValue(x);
-    return (number ? b.integer(*number) : decoder.elements.scalar(cast<Value>(x))) == e;
-  };
-  for (auto [dim, offset, size, stride] :
-       llvm::enumerate(slice.getMixedOffsets(), slice.getMixedSizes(), slice.getMixedStrides())) {
-    Expr length = decoder.elements.extent(slice.getSource(), dim);
-    Expr first = std::cmp_equal(dim, source.tokens->dim) ? b.add(length, -1) : b.integer(0);
-    if (!is(offset, first) || !is(size, b.sub(length, first)) || !isOneInteger(stride))
-      return {};
-  }
-  return pack(slice.getSource(), source);
-}
-
 /// An op that has no axis of tokens serves one token, whatever it is. It runs for each row in turn,
 /// as a mixture of experts' sort does; or once, if no operand has rows.
 SmallVector<Packed> Packer::packInLoop(Operation *op, const Operands &in) {

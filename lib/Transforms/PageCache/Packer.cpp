@@ -28,8 +28,7 @@ Packer::Packer(Decoder &decoder, Emitter &emit, Rows rows, const Packer *tokens)
     : decoder(decoder), emit(emit), rows(rows), tokens(tokens) {
   ExprBuilder &b = decoder.b;
   Expr most = b.integer(INT32_MAX);
-  const bool isBounded = decoder.capacity && decoder.capacity->isConstant();
-  position = b.variable(kPositionSlot, isBounded ? decoder.capacity : most);
+  position = b.variable(kPositionSlot, decoder.limit ? b.integer(*decoder.limit) : most);
   row = b.variable(kRowSlot, most);
 }
 
@@ -70,6 +69,8 @@ Packed Packer::packAnew(Value value, const Placement &placement) {
     const auto type = cast<RankedTensorType>(all->value.getType());
     return {reshape({last, true}, type.getShape().drop_front()), true};
   }
+  if (const Packed known = decoder.isKnown(value) ? packElements(value, placement) : Packed())
+    return known;
   if (decoder.droppedArguments.contains(value))
     return Packed::refusal(value, "is a cache, a mask or a position, and is read other than "
                                   "through attention");
@@ -80,9 +81,6 @@ Packed Packer::packAnew(Value value, const Placement &placement) {
   const Location outer = emit.getLoc();
   emit.setLoc(value.getLoc());
   Packed packed = packOp(result, placement);
-  if (!packed)
-    if (const Packed last = packLastToken(result, placement))
-      packed = last;
   if (!packed)
     if (const Packed computed = packElements(result, placement))
       packed = computed;

@@ -78,12 +78,11 @@ private:
   Packed packOperands(Operation *op, Operands &in, bool sizesToo);
   SmallVector<Packed> packLinalg(linalg::LinalgOp op, const Operands &in);
   Packed packView(Operation *op, const Operands &in);
-  Packed packLastToken(OpResult result, const Placement &placement);
   SmallVector<Packed> packInLoop(Operation *op, const Operands &in);
   Value takeRow(const Packed &packed, Value row, Value original);
 
   // PackFormulas.cpp
-  Packed packElements(OpResult result, const Placement &placement);
+  Packed packElements(Value value, const Placement &placement);
 
   Decoder &decoder;
   Emitter &emit;

@@ -15,6 +15,7 @@
 #include "flash/Dialect/Marks.h"
 #include "flash/Transforms/Passes.h"
 #include "mlir/Dialect/Bufferization/IR/Bufferization.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::flash {
@@ -55,6 +56,7 @@ private:
   LogicalResult addArguments();
   Value packHeads(Expr e, Expr head, Expr column, AttentionOp attention, StringRef what);
   FailureOr<Pool> append(const Cache &cache, AttentionOp attention, StringRef side);
+  Value transpose(Value tensor, ArrayRef<int64_t> order);
   LogicalResult writeLayer(const Layer &layer);
   LogicalResult writeResults();
 
@@ -110,7 +112,7 @@ LogicalResult StepWriter::addArguments() {
   table = cast<BlockArgument>(
       addArgument(list.clone({ShapedType::kDynamic, ShapedType::kDynamic}), "page_table"));
   const Value lengths = addArgument(list, "lengths");
-  tables.emplace(emit, starts, table, lengths, perToken, decoder.capacity, options.pageSize);
+  tables.emplace(emit, starts, table, lengths, perToken, decoder.limit, options.pageSize);
   packer.emplace(decoder, emit, tables->getTokens());
   for (auto [argument, placement, packed] : kept)
     packer->define(argument, placement, packed);
@@ -163,6 +165,13 @@ FailureOr<StepWriter::Pool> StepWriter::append(const Cache &cache, AttentionOp a
   return pools[cache.old] = {after[0], after[1]};
 }
 
+Value StepWriter::transpose(Value tensor, ArrayRef<int64_t> order) {
+  const SmallVector<OpFoldResult> sizes =
+      applyPermutation(tensor::getMixedSizes(emit, emit.getLoc(), tensor), order);
+  return linalg::TransposeOp::create(emit, tensor, emit.empty(sizes, getElementTypeOrSelf(tensor)), order)
+      ->getResult(0);
+}
+
 LogicalResult StepWriter::writeLayer(const Layer &layer) {
   AttentionOp attention = layer.attention;
   const Layouts layouts = attention.getOptions().layouts;
@@ -208,17 +217,13 @@ LogicalResult StepWriter::writeLayer(const Layer &layer) {
   AttentionOpInterface paged = createAttention(emit, emit.getLoc(), operands, clauses.options);
   paged->setAttr(kOwnsAllRowsAttrName, emit.getUnitAttr());
 
-  const Value output = attention->getResult(0);
-  const Placement placement = decoder.getPlacement(output, layouts.result);
-  Value rows = paged.getOutput();
-  if (layouts.result.width < layouts.result.head)
-    rows = linalg::TransposeOp::create(emit, rows,
-                                       emit.empty({emit.dim(rows, 0), emit.getIndexAttr(width),
-                                                   emit.getIndexAttr(lengthOf(head))},
-                                                  getElementTypeOrSelf(rows)),
-                                       ArrayRef<int64_t>{0, 2, 1})
-               ->getResult(0);
-  packer->define(output, placement, packer->withRows(rows));
+  const Value output = paged.getOutput();
+  const bool isWidthFirst = layouts.result.width < layouts.result.head;
+  packer->define(attention.getOutput(), decoder.getPlacement(attention.getOutput(), layouts.result),
+                 packer->withRows(isWidthFirst ? transpose(output, {0, 2, 1}) : output));
+  if (const Value lse = attention.getLse())
+    packer->define(lse, decoder.getPlacement(lse, Layout::bhsd()),
+                   packer->withRows(transpose(paged.getLse(), {1, 0})));
   return success();
 }
 
@@ -292,28 +297,27 @@ struct PageCachePass : impl::PageCachePassBase<PageCachePass> {
       getOperation().emitError("page-size must be at least 1");
       return signalPassFailure();
     }
-    const PageCachePassOptions options{pageSize, cacheType, lastTokens};
-    for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
-      if (function.isExternal() || function.isPrivate())
-        continue;
-      Decoder decoder(function);
-      if (!function.getBody().hasOneBlock() ||
-          !SymbolTable::symbolKnownUseEmpty(function, getOperation())) {
-        (void)decoder.refuse(function.getLoc(), "it has a caller, or more than one block");
-        continue;
-      }
-      if (failed(decoder.analyze()))
-        continue;
+    for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
+      if (!function.isExternal() && !function.isPrivate() && failed(page(function)) && strict)
+        signalPassFailure();
+  }
 
-      OpBuilder builder(function);
-      auto step = func::FuncOp::create(builder, function.getLoc(), function.getName(),
-                                       builder.getFunctionType({}, {}));
-      step->setDiscardableAttrs(function->getDiscardableAttrDictionary());
-      builder.setInsertionPointToEnd(step.addEntryBlock());
-      func::ReturnOp::create(builder, function.front().back().getLoc());
-      const bool isWritten = succeeded(StepWriter(decoder, step, options).write());
-      (isWritten ? function : step).erase();
-    }
+  LogicalResult page(func::FuncOp function) {
+    Decoder decoder(function, strict);
+    if (!function.getBody().hasOneBlock() || !SymbolTable::symbolKnownUseEmpty(function, getOperation()))
+      return decoder.refuse(function.getLoc(), "the function has a caller, or more than one block");
+    if (failed(decoder.analyze()))
+      return failure();
+
+    OpBuilder builder(function);
+    auto step = func::FuncOp::create(builder, function.getLoc(), function.getName(),
+                                     builder.getFunctionType({}, {}));
+    step->setDiscardableAttrs(function->getDiscardableAttrDictionary());
+    builder.setInsertionPointToEnd(step.addEntryBlock());
+    func::ReturnOp::create(builder, function.front().back().getLoc());
+    const LogicalResult written = StepWriter(decoder, step, {pageSize, cacheType, lastTokens}).write();
+    (succeeded(written) ? function : step).erase();
+    return written;
   }
 };
 

@@ -16,6 +16,24 @@ Placement Decoder::getPlacement(Value tensor, const Layout &layout) {
   return placement;
 }
 
+/// A gather indexes its operands from within its body. Gives each tensor that it reads along a loop
+/// of its result, with that dimension of both.
+static SmallVector<std::tuple<Value, int, int>> findGathered(linalg::LinalgOp op) {
+  SmallVector<std::tuple<Value, int, int>> found;
+  for (auto read : op.getBlock()->getOps<tensor::ExtractOp>()) {
+    for (auto [dim, index] : llvm::enumerate(read.getIndices())) {
+      auto broadcast = index.getDefiningOp<arith::SelectOp>(); // size == 1 ? 0 : i
+      auto loop = (broadcast ? broadcast.getFalseValue() : index).getDefiningOp<linalg::IndexOp>();
+      if (!loop || op->getNumResults() != 1)
+        continue;
+      if (const std::optional<unsigned> own = op.getIndexingMapsArray().back().getResultPosition(
+              getAffineDimExpr(loop.getDim(), op.getContext())))
+        found.emplace_back(read.getTensor(), dim, *own);
+    }
+  }
+  return found;
+}
+
 void Decoder::findPlacements() {
   // Only data has axes of its own. One tensor of zeros may serve ops that place them differently.
   DenseSet<Value> data;
@@ -42,8 +60,21 @@ void Decoder::findPlacements() {
       }
     };
     const auto follow = [&](Operation *op, Value from) {
+      const TokenAxis known = *(placements[from].*which);
+      if (auto gather = dyn_cast_or_null<linalg::LinalgOp>(op)) {
+        for (auto [tensor, dim, own] : findGathered(gather)) {
+          const Value result = op->getResult(0);
+          if (elements.extent(tensor, dim) != elements.extent(result, own))
+            continue;
+          if (from == result && known.dim == own)
+            place(tensor, known.at(dim));
+          if (from == tensor && known.dim == dim)
+            place(result, known.at(own));
+        }
+      }
+      const bool isLinked = op && (from.getDefiningOp() == op || llvm::is_contained(op->getOperands(), from));
       const std::optional<Tokenwise> match =
-          op ? analysis.follow(op, from, *(placements[from].*which)) : std::nullopt;
+          isLinked ? analysis.follow(op, from, known) : std::nullopt;
       if (!match)
         return;
       for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), match->operands))
@@ -56,6 +87,8 @@ void Decoder::findPlacements() {
       const Value query = layer.attention.getQuery(), output = layer.attention->getResult(0);
       place(query, getPlacement(query, layouts.query).*which);
       place(output, getPlacement(output, layouts.result).*which);
+      if (const Value lse = layer.attention.getLse())
+        place(lse, getPlacement(lse, Layout::bhsd()).*which);
 
       // New keys may come from an argument of their own.
       for (Expr fresh : {layer.keys.fresh, layer.values.fresh})
@@ -68,8 +101,7 @@ void Decoder::findPlacements() {
       const Value value = pending.pop_back_val();
       follow(value.getDefiningOp(), value);
       for (Operation *user : value.getUsers())
-        if (user->getParentOp() == function)
-          follow(user, value);
+        follow(function.front().findAncestorOpInBlock(*user), value);
     }
   }
 }
@@ -77,6 +109,12 @@ void Decoder::findPlacements() {
 std::optional<Placement> Decoder::findPlacement(Value value) const {
   const auto found = placements.find(value);
   return found == placements.end() ? std::nullopt : std::optional(found->second);
+}
+
+/// Slices from the end are cut to what there is, which may be nothing.
+Expr Decoder::withTokens(Expr size) {
+  Expr some = b.add(b.variable(kDistanceSlot, b.integer(INT32_MAX)), 1);
+  return count->isConstant() ? size : b.substitute(size, count, some);
 }
 
 std::optional<Shape> Decoder::getShape(Value value, const Placement &placement) {
@@ -90,6 +128,8 @@ std::optional<Shape> Decoder::getShape(Value value, const Placement &placement) 
     sizes[tokens->dim] = sequences && sequences->dim == tokens->dim
                              ? b.divideExactly(sizes[tokens->dim], count)
                              : b.mul(tokens->outer, tokens->inner);
+  for (Expr &size : sizes)
+    size = size ? withTokens(size) : nullptr;
   if (!llvm::all_of(sizes, [](Expr size) { return size && size->isConstant(); }))
     return std::nullopt;
   return llvm::map_to_vector<4>(sizes, [](Expr size) { return size->integer(); });

@@ -11,7 +11,7 @@ class Tables {
 public:
   /// Checks them against each other, and against the arguments that have a row for each token.
   Tables(Emitter &emit, Value starts, Value table, Value lengths, ValueRange perToken,
-         Expr capacity, int64_t pageSize);
+         std::optional<int64_t> limit, int64_t pageSize);
 
   Rows getTokens() const { return {tokenCount, positions}; }
   Rows getLastTokens();

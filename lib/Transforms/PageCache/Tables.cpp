@@ -4,7 +4,7 @@
 namespace mlir::flash::paging {
 
 Tables::Tables(Emitter &emit, Value starts, Value table, Value lengths, ValueRange perToken,
-               Expr capacity, int64_t pageSize)
+               std::optional<int64_t> limit, int64_t pageSize)
     : starts(starts), lengths(lengths), emit(emit), table(table),
       sequenceCount(emit.dim(lengths, 0)), pageSize(pageSize) {
   const auto require = [&](Value condition, const Twine &otherwise) {
@@ -28,9 +28,9 @@ Tables::Tables(Emitter &emit, Value starts, Value table, Value lengths, ValueRan
     const Value count = countOf(b), length = emit.loadIndex(lengths, b);
     require(emit.atMost(zero, count), "starts must not decrease");
     require(emit.atMost(count, length), "lengths must count the new tokens too");
-    if (capacity && capacity->isConstant())
-      require(emit.atMost(length, emit.index(capacity->integer())),
-              "the model was exported for at most " + Twine(capacity->integer()) + " tokens");
+    if (limit)
+      require(emit.atMost(length, emit.index(*limit)),
+              "the model was exported for at most " + Twine(*limit) + " tokens");
     return Emitter::Carried{emit.max(most[0], count)};
   })[0];
 

@@ -1,10 +1,13 @@
 // RUN: flash-opt %s --split-input-file --flash-page-cache --verify-diagnostics \
 // RUN:   | FileCheck %s --implicit-check-not=flash.paged_attention --implicit-check-not=flash.role
+// RUN: not flash-opt %s --split-input-file --flash-page-cache=strict 2>&1 | FileCheck %s --check-prefix=STRICT
+
+// STRICT: error: the cache is not paged
 
 // CHECK: func.func @prefill
 !x = tensor<1x2x?x8xf32>
 func.func @prefill(%x: !x) -> !x {
-  // expected-remark @below {{@prefill is not paged: these keys are not an argument that is extended}}
+  // expected-remark @below {{the cache is not paged: these keys are not the whole of an argument that is extended}}
   %y = flash.attention %x, %x, %x layout<bhsd> mask<causal> : !x, !x, !x -> !x
   return %y : !x
 }
@@ -26,7 +29,7 @@ func.func @fixed_length(%x: !new, %cache: tensor<1x2x4x8xf32>) -> (!new, !all) {
 !cache = tensor<1x2x?x8xf32>
 func.func @newest_first(%x: !new, %cache: !cache) -> (!new, !cache) {
   %all = tensor.concat dim(2) %x, %cache : (!new, !cache) -> !cache
-  // expected-remark @below {{these keys are not an argument that is extended}}
+  // expected-remark @below {{these keys are not the whole of an argument that is extended}}
   %y = flash.attention %x, %all, %all layout<bhsd> : !new, !cache, !cache -> !new
   return %y, %all : !new, !cache
 }
@@ -74,15 +77,30 @@ func.func @effects(%x: !new, %cache: !cache) -> (!new, !cache) {
 
 // -----
 
-// expected-remark @below {{it has a caller}}
+// expected-remark @below {{the function has a caller}}
 func.func @called() {
   return
 }
-// expected-remark @below {{it has no flash.attention; run --flash-fuse first}}
+// expected-remark @below {{the function has no flash.attention; run --flash-fuse first}}
 func.func @caller() {
   return
 }
 func.func private @other() {
   func.call @called() : () -> ()
   return
+}
+
+// -----
+
+!new = tensor<1x2x1x8xf32>
+!cache = tensor<1x2x?x8xf32>
+func.func @never_empty(%x: !new, %cache: !cache) -> (!new, !cache) {
+  %c2 = arith.constant 2 : index
+  %past = tensor.dim %cache, %c2 : !cache
+  %holds = arith.cmpi sge, %past, %c2 : index
+  // expected-remark @below {{the graph does not take an empty cache: two or more}}
+  cf.assert %holds, "two or more"
+  %all = tensor.concat dim(2) %cache, %x : (!cache, !new) -> !cache
+  %y = flash.attention %x, %all, %all layout<bhsd> : !new, !cache, !cache -> !new
+  return %y, %all : !new, !cache
 }

@@ -12,7 +12,7 @@
 // CHECK-SAME:    %[[LENGTHS:[^:]*]]: tensor<?xi32> {flash.role = "lengths"}
 // CHECK-SAME:    %[[POOL:[^:]*]]: memref<?x2x16x8xf32> {flash.role = "key_pool"})
 // CHECK-SAME:    -> (tensor<?x2x8xf32> {flash.role = "tokens"})
-// CHECK:       cf.assert {{.*}}, "at most 100 tokens"
+// CHECK:       cf.assert {{.*}}, "the model was exported for at most 100 tokens"
 // CHECK:       %[[OLD:.*]] = bufferization.to_tensor %[[POOL]] restrict writable
 // CHECK:       %[[NEW:.*]] = flash.cache_append %[[X]], %[[OLD]] layout<thd, bhsd> starts(%[[STARTS]] : {{.*}} pages(%[[TABLE]] :
 // CHECK:       bufferization.materialize_in_destination %[[NEW]] in writable %[[POOL]]

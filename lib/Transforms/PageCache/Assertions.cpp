@@ -9,16 +9,22 @@
 
 namespace mlir::flash::paging {
 
-/// `all(x)`, as a condition on one element of x. Conditions of other kinds stay.
+/// `all(x)` or `not any(x)`, as a condition on one element of x. Conditions of other kinds stay.
 static Expr openReduction(Expr condition, Decoder &decoder) {
   ElementAnalysis &elements = decoder.elements;
-  if (!isReduction(condition, Combiner::All))
+  ExprBuilder &b = decoder.b;
+  const bool isNone = condition->is(Kind::Not);
+  Expr reduction = isNone ? condition->input() : condition;
+  if (!isReduction(reduction, isNone ? Combiner::Any : Combiner::All))
     return condition;
-  const SmallVector<Expr> extents = elements.reducedExtents(condition);
+  const SmallVector<Expr> extents = elements.reducedExtents(reduction);
   Expr term = extents.size() > Frame::kMaxLoops
                   ? nullptr
-                  : elements.reducedTerm(condition, Frame::declare(decoder.b, extents, 0));
-  return term ? decoder.b.all({elements.initialValue(condition), term}) : condition;
+                  : elements.reducedTerm(reduction, Frame::declare(b, extents, 0));
+  if (!term)
+    return condition;
+  const std::array parts = {elements.initialValue(reduction), term};
+  return isNone ? b.negate(b.any(parts)) : b.all(parts);
 }
 
 LogicalResult requireForEachToken(Expr condition, StringRef message, Operation *user,

@@ -8,6 +8,7 @@ Nothing here knows the architecture: the compiled step says what pools it needs.
 """
 
 import argparse
+import contextlib
 import hashlib
 import heapq
 import os
@@ -107,19 +108,24 @@ def export(model: str, dtype: str = "f32") -> Path:
         version = sorted((str(p.resolve()), p.stat().st_mtime_ns) for p in Path(model).iterdir())
     else:
         version = [(hf_hub_download(model, "config.json"), 0)]  # The path names the revision.
-    digest = hashlib.sha256(repr((version, dtype)).encode()).hexdigest()[:12]
+    exporter = ROOT / "build/bin/flash-export"
+    release = subprocess.check_output([exporter, "--version"])
+    digest = hashlib.sha256(repr((version, dtype, release)).encode()).hexdigest()[:12]
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = home / "flash/models" / f"{Path(model).name}-{digest}"
     if not (folder / "graph.mlir").exists():
         flags = ["--cache", "8", "--dynamic", "length", "--dtype", dtype, "-o", str(folder)]
-        subprocess.run([ROOT / "build/bin/flash-export", model, *flags], check=True)
+        subprocess.run([exporter, model, *flags], check=True)
     return folder
 
 
 def main(options: argparse.Namespace) -> None:
-    from transformers import AutoTokenizer
+    from transformers import AutoTokenizer, GenerationConfig
 
     tokenizer = AutoTokenizer.from_pretrained(options.model)
+    stops = [tokenizer.eos_token_id]
+    with contextlib.suppress(OSError):  # A chat model may list more.
+        stops += np.ravel(GenerationConfig.from_pretrained(options.model).eos_token_id).tolist()
     texts = options.prompts
     if options.chat:
         turns = [[{"role": "user", "content": text}] for text in texts]
@@ -136,7 +142,7 @@ def main(options: argparse.Namespace) -> None:
 
     # Each sequence's text appears a line at a time, under its number.
     shown = dict.fromkeys(sequences, 0)
-    for sequence in generate(cache, sequences, [tokenizer.eos_token_id], options.batch, chunk=256):
+    for sequence in generate(cache, sequences, stops, options.batch, chunk=256):
         number = sequences.index(sequence)
         tokens = sequence.tokens[len(prompts[number]) if options.chat else 0 :]
         text = tokenizer.decode(tokens, skip_special_tokens=True)[shown[sequence] :]

@@ -179,6 +179,10 @@ void ElementAnalysis::restart(Premises given) {
   takenAsExact.clear();
   for (auto [x, y] : premises.equalSizes)
     unify(x, y);
+  for (Expr fact : premises.facts) {
+    equalSizes[fact] = b.boolean(true);
+    equalSizes[b.negate(fact)] = b.boolean(false);
+  }
   for (const auto &[argument, contents] : premises.contents)
     if (!isa<ShapedType>(argument.getType()))
       scalars[argument] = contents({});

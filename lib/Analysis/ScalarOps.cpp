@@ -119,8 +119,10 @@ Expr ExprBuilder::importInteger(Operation *op, ArrayRef<Expr> in) {
     return cannotWrap(exact) ? exact : nullptr;
 
   // These cannot leave the range of their operands.
-  if (isa<arith::MaxSIOp, arith::MinSIOp>(op))
-    return isa<arith::MaxSIOp>(op) ? select(less(x, y), y, x) : select(less(y, x), y, x);
+  if (isa<arith::MaxSIOp, arith::MinSIOp>(op)) {
+    auto wins = [&](Expr p, Expr q) { return isa<arith::MaxSIOp>(op) ? less(q, p) : less(p, q); };
+    return wins(x, y)->isFalse() ? y : select(wins(y, x), y, x);
+  }
   if (isa<math::AbsIOp>(op) && cannotWrap(mul(x, -1)))
     return select(less(x, integer(0)), mul(x, -1), x);
   return nullptr;

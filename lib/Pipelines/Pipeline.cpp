@@ -59,8 +59,10 @@ void flash::buildFlashPipeline(OpPassManager &pm, const PipelineOptions &options
   }
 
   // A serving step has no padding left for the next pass to find.
-  if (options.pageCache || options.pageSize.hasValue() || options.cacheType != CacheType::Same || options.lastTokens)
-    pm.addPass(createPageCachePass({options.pageSize, options.cacheType, options.lastTokens, options.strict}));
+  if (options.pageCache || options.pageSize.hasValue() || options.cacheType != CacheType::Same ||
+      options.lastTokens)
+    pm.addPass(createPageCachePass(
+        {options.pageSize, options.cacheType, options.lastTokens, options.strict}));
 
   // Kernels skip hidden keys by themselves, so packing pays only where padded queries can go too.
   if (options.fuse && options.paddedRows == PaddedRows::Zero) {

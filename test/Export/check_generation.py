@@ -129,13 +129,17 @@ class GenerationTest(unittest.TestCase):
         sys.path.append(str(ROOT / "test/Export/Inputs"))
         import static_cache
 
-        self.export(f"{static_cache.__file__}:three_tokens")
         model, _ = static_cache.three_tokens()
         empty = torch.zeros(1, 4, 32, 8)
-        self.assert_logits(
-            serve(flashrt.load(self.out, page_cache=True), SEQUENCES),
-            lambda ids: model(ids, torch.arange(ids.shape[1]), empty, empty)[0][0],
-        )
+        for factory in "three_tokens", "any_tokens":
+            self.export(f"{static_cache.__file__}:{factory}")
+            self.assert_logits(
+                serve(flashrt.load(self.out, page_cache=True), SEQUENCES),
+                lambda ids: model(ids, torch.arange(ids.shape[1]), empty, empty)[0][0],
+            )
+
+    def test_attention_that_returns_its_lse(self):
+        self.check_tiny("falcon", TINY | {"alibi": True}, "--dynamic length")
 
     def check_pretrained(self, name):
         """Three sequences run at once, so the others join as those end, and long prompts are cut."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 VOCABULARY, LAYERS, CAPACITY = 11, 2, 48
-# The model's width, query heads, KV heads, their widths, the vocabulary, and two axes that broadcast.
-LETTERS = {"m": 12, "h": 4, "g": 2, "d": 8, "e": 4, "v": VOCABULARY, "u": 1, "w": 1}
+# The model's width, query heads, KV heads, their widths, the vocabulary, two axes that broadcast, and a fixed length.
+LETTERS = {"m": 12, "h": 4, "g": 2, "d": 8, "e": 4, "v": VOCABULARY, "u": 1, "w": 1, "c": CAPACITY}
 
 # The bodies of masks and biases, over the key %j, the query's position %pos, and the head %h.
 CAUSAL = "%causal = arith.cmpi sle, %j, %pos : index\n%gap = arith.subi %pos, %j : index\n"
@@ -46,6 +46,7 @@ class Decoder:
     mask: str = "causal"
     bias: str | None = None
     padding: bool = False
+    counts_mask: bool = False  # Positions are the sum of a mask of fixed length, less 1.
     latent: bool = False  # The values are the keys' first columns.
     last_only: bool = False
     fault: str | None = None  # Something that must keep it from being paged.
@@ -71,7 +72,10 @@ class Decoder:
             elif not grows:
                 inputs.append(np.array(past))
             if self.padding:
-                real = np.arange(past + count if grows else CAPACITY) < past + count
+                real = (
+                    np.arange(past + count if grows and not self.counts_mask else CAPACITY)
+                    < past + count
+                )
                 inputs.append(np.tile(real, (batch, 1)).astype(np.int64))
             logits, *caches = function(*inputs, *caches)
             rows.append(logits[-1])
@@ -109,7 +113,8 @@ class Writer:
         loops = axes + "".join(dict.fromkeys(a for x in inputs for a in x[1] if a not in axes))
         out = self.empty(axes, element)
         if loops != axes:
-            out = self.add(f"linalg.fill ins(%zero : f32) outs({out[0]} : TYPE) -> TYPE", axes)
+            fill = f"linalg.fill ins(%zero_{element} : {element}) outs({out[0]} : TYPE) -> TYPE"
+            out = self.add(fill, axes, element)
         maps = [f"affine_map<({', '.join(loops)}) -> ({', '.join(x[1])})>" for x in [*inputs, out]]
         kinds = ['"parallel"' if a in axes else '"reduction"' for a in loops]
         ins = f"ins({', '.join(x[0] for x in inputs)} : {', '.join(map(self.type, inputs))})"
@@ -179,11 +184,14 @@ class Writer:
         arguments = [ids]
         if decoder.update != "concat":
             arguments.append(("%positions", "i" if decoder.update == "scatter" else "", "i64"))
-        arguments += [("%real", "bj", "i64")] * decoder.padding + caches
+        arguments += [
+            ("%real", "bc" if decoder.counts_mask else "bj", "i64")
+        ] * decoder.padding + caches
         self.lines += [f"%c{n} = arith.constant {n} : index" for n in (0, 1, 2, 5)]
         self.lines += [f"%size_{a} = arith.constant {LETTERS[a]} : index" for a in "gd"]
         self.lines += [
-            "%zero = arith.constant 0.0 : f32",
+            "%zero_f32 = arith.constant 0.0 : f32",
+            "%zero_i64 = arith.constant 0 : i64",
             f"%size_b = tensor.dim %ids, %c0 : {self.type(ids)}",
             f"%size_i = tensor.dim %ids, %c1 : {self.type(ids)}",
         ]
@@ -202,6 +210,16 @@ class Writer:
     def embed(self):
         table = self.weight("vm")
         place = "%i" if self.decoder.fault == "place in the call" else "%pos"
+        if self.decoder.counts_mask:
+            total = self.generic(
+                "b", [("%real", "bc", "i64")], "%r = arith.addi %a0, %out : i64", "i64"
+            )
+            self.lines += [
+                f"%total = tensor.extract {total[0]}[%c0] : {self.type(total)}",
+                "%length = arith.index_cast %total : i64 to index",
+                "%counted = arith.subi %length, %c1 : index",
+            ]
+            place = "%counted"
         body = f"""%id = arith.index_cast %a0 : i64 to index
             %m = linalg.index 2 : index
             %word = tensor.extract {table[0]}[%id, %m] : {self.type(table)}
@@ -221,7 +239,11 @@ class Writer:
         operands = {"boolean_mask": self.generic("uwij", [], MASKS[decoder.mask], "i1")}
         if decoder.padding:
             body = "%no = arith.constant 0 : i64\n%r = arith.cmpi ne, %a0, %no : i64"
-            operands["key_valid"] = self.generic("bj", [("%real", "bj", "i64")], body, "i1")
+            real = ("%real", "bj", "i64")
+            if decoder.counts_mask:
+                cut = f"%real[0, 0] [1, %size_j] [1, 1] : tensor<1x{CAPACITY}xi64> to TYPE"
+                real = self.add(f"tensor.extract_slice {cut}", "bj", "i64")
+            operands["key_valid"] = self.generic("bj", [real], body, "i1")
         if decoder.bias:
             operands["bias"] = self.generic("uhij", [], BIASES[decoder.bias])
         return " ".join(f"{name}({x[0]} : {self.type(x)})" for name, x in operands.items())

@@ -48,6 +48,9 @@ class PageCacheTest(unittest.TestCase):
             with self.subTest(batch=batch, count=count):
                 self.assert_same(Decoder(batch, count, padding=True))
 
+    def test_a_mask_that_is_longer_than_the_cache(self):
+        self.assert_same(Decoder(padding=True, counts_mask=True))
+
     def test_caches_that_are_updated(self):
         for decoder in (
             Decoder(2, 3, "insert"),

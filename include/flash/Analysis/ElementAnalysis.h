@@ -49,6 +49,7 @@ public:
   struct Premises {
     DenseMap<Value, std::function<Expr(ArrayRef<Expr> indices)>> contents;
     SmallVector<std::pair<Expr, Expr>> equalSizes;
+    SmallVector<Expr> facts; ///< Conditions on sizes.
   };
 
   explicit ElementAnalysis(Block &block);

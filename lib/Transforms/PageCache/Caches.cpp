@@ -84,7 +84,8 @@ Decoder::Trace Decoder::trace(AttentionOp attention, StringRef side) {
   if (!isArgumentRead(load) || !llvm::is_contained(load->operands, before) ||
       size_t(llvm::count_if(load->operands, isFixed)) + 1 != load->operands.size() ||
       findNode(cache.fresh, [&](Expr e) { return isArgumentRead(e) && e->value == load->value; }))
-    return {"are not the whole of an argument that is extended by concatenation, or updated at positions that an argument gives"};
+    return {"are not the whole of an argument that is extended by concatenation, or updated at "
+            "positions that an argument gives"};
 
   const int keyDim = llvm::find(load->operands, before) - load->operands.begin();
   const Value result = findReturned(load, keyDim);
@@ -180,7 +181,8 @@ void Decoder::findLimit() {
       }
     }
   }
-  if (Expr bounded = most ? b.variable(kPastSlot, b.add(most, 1)) : nullptr; bounded && bounded->vars)
+  if (Expr bounded = most ? b.variable(kPastSlot, b.add(most, 1)) : nullptr;
+      bounded && bounded->vars)
     premises.equalSizes.emplace_back(std::exchange(past, bounded), bounded);
 }
 
@@ -257,10 +259,16 @@ LogicalResult Decoder::analyze() {
   if (layers.empty())
     return refuse(function.getLoc(), "the function has no flash.attention; run --flash-fuse first");
 
+  // Only calls with a token matter, and slices from the end are then plain.
+  restart();
+  for (Expr size : {batch, count})
+    if (size->is(Kind::Dim))
+      premises.facts.push_back(b.nonNegative(b.add(size, -1)));
   restart();
   const Location first = layers.front().attention.getLoc();
   if (!findGrowingCaches() && !findUpdatedCaches())
-    return refuse(first, "these keys are not the whole of an argument that is extended by concatenation, or updated at positions that an argument gives");
+    return refuse(first, "these keys are not the whole of an argument that is extended by "
+                         "concatenation, or updated at positions that an argument gives");
   restart();
   if (!capacity && !past->is(Kind::Dim))
     return refuse(first, "the cache has a fixed length, so the graph holds for one position only; "

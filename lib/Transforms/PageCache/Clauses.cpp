@@ -113,7 +113,8 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
   const Type f32 = emit.getF32Type();
   if (call.options.dropout || call.options.returnsProbabilities || call.operands.keyScale ||
       call.operands.valueScale)
-    return decoder.refuse(loc, "this attention has dropout or a quantised cache, or returns its probabilities");
+    return decoder.refuse(
+        loc, "this attention has dropout or a quantised cache, or returns its probabilities");
 
   const Formula formula = decoder.getFormula(attention);
   Expr position = decoder.getPosition(),
@@ -133,7 +134,7 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
              .emptyRows =
                  call.options.emptyRows == EmptyRows::Zero ? EmptyRows::Zero : EmptyRows::Nan,
              .returnsLse = call.options.returnsLse,
-.scoreType = call.options.scoreType};
+             .scoreType = call.options.scoreType};
   if (options.emptyRows != call.options.emptyRows && !at(formula.visible, position)->isTrue())
     return decoder.refuse(loc, "a token may see no key here, and would then weigh the hidden ones");
 
@@ -155,7 +156,8 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
     fall = b.apply(Kind::Mul, std::exchange(slope, nullptr), fall);
     term = term ? b.apply(Kind::Add, fall, term) : fall;
   }
-  const bool mayShift = !call.operands.sinks && !options.returnsLse && !formula.score && !options.scoreType;
+  const bool mayShift =
+      !call.operands.sinks && !options.returnsLse && !formula.score && !options.scoreType;
   if (term && behind(term)->isReal(0))
     term = nullptr;
   if (Expr growth = term && !slope && mayShift ? findGrowth(b, behind(term), distance, formula.head)

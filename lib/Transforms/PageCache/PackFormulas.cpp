@@ -168,7 +168,8 @@ Packed Packer::packFormula(Expr e, ArrayRef<Expr> axes, Type element, Operation 
 }
 
 Packed Packer::packElements(Value value, const Placement &placement) {
-  Operation *user = value.getDefiningOp() ? value.getDefiningOp() : &decoder.function.front().front();
+  Operation *user =
+      value.getDefiningOp() ? value.getDefiningOp() : &decoder.function.front().front();
   const std::optional<Shape> shape = decoder.getShape(value, placement);
   const Type element = getElementTypeOrSelf(value);
   if (!shape || shape->size() > Frame::kMaxRank || !element.isSignlessIntOrIndexOrFloat())

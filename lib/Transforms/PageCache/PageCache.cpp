@@ -168,7 +168,8 @@ FailureOr<StepWriter::Pool> StepWriter::append(const Cache &cache, AttentionOp a
 Value StepWriter::transpose(Value tensor, ArrayRef<int64_t> order) {
   const SmallVector<OpFoldResult> sizes =
       applyPermutation(tensor::getMixedSizes(emit, emit.getLoc(), tensor), order);
-  return linalg::TransposeOp::create(emit, tensor, emit.empty(sizes, getElementTypeOrSelf(tensor)), order)
+  return linalg::TransposeOp::create(emit, tensor, emit.empty(sizes, getElementTypeOrSelf(tensor)),
+                                     order)
       ->getResult(0);
 }
 
@@ -304,7 +305,8 @@ struct PageCachePass : impl::PageCachePassBase<PageCachePass> {
 
   LogicalResult page(func::FuncOp function) {
     Decoder decoder(function, strict);
-    if (!function.getBody().hasOneBlock() || !SymbolTable::symbolKnownUseEmpty(function, getOperation()))
+    if (!function.getBody().hasOneBlock() ||
+        !SymbolTable::symbolKnownUseEmpty(function, getOperation()))
       return decoder.refuse(function.getLoc(), "the function has a caller, or more than one block");
     if (failed(decoder.analyze()))
       return failure();
@@ -315,7 +317,8 @@ struct PageCachePass : impl::PageCachePassBase<PageCachePass> {
     step->setDiscardableAttrs(function->getDiscardableAttrDictionary());
     builder.setInsertionPointToEnd(step.addEntryBlock());
     func::ReturnOp::create(builder, function.front().back().getLoc());
-    const LogicalResult written = StepWriter(decoder, step, {pageSize, cacheType, lastTokens}).write();
+    const LogicalResult written =
+        StepWriter(decoder, step, {pageSize, cacheType, lastTokens}).write();
     (succeeded(written) ? function : step).erase();
     return written;
   }

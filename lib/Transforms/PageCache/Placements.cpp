@@ -72,7 +72,8 @@ void Decoder::findPlacements() {
             place(result, known.at(own));
         }
       }
-      const bool isLinked = op && (from.getDefiningOp() == op || llvm::is_contained(op->getOperands(), from));
+      const bool isLinked =
+          op && (from.getDefiningOp() == op || llvm::is_contained(op->getOperands(), from));
       const std::optional<Tokenwise> match =
           isLinked ? analysis.follow(op, from, known) : std::nullopt;
       if (!match)

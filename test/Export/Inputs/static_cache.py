@@ -24,3 +24,9 @@ def three_tokens():
     torch.manual_seed(0)
     caches = torch.randn(2, 4, 32, 8), torch.randn(2, 4, 32, 8)
     return Decoder(), (torch.randint(50, (2, 3)), torch.arange(5, 8), *caches)
+
+
+def any_tokens():
+    model, inputs = three_tokens()
+    count = torch.export.Dim.DYNAMIC
+    return model, inputs, ({1: count}, {0: count}, None, None)

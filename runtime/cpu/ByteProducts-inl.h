@@ -109,6 +109,7 @@ public:
     HWY_ALIGN int32_t limbs[Count][4][4];
     float units[Count];
     auto unsuited = hn::FirstN(u32, 0);
+    bool isFaint = false;
     unrolled<Count>([&](int row) {
       const Vector own = hn::MaskedLoad(hn::FirstN(f32, count), f32, weights[row] + first);
       // As unsigned integers, negative floats and NaN are the greatest.
@@ -117,11 +118,17 @@ public:
       unsuited = hn::Or(unsuited, hn::Gt(greatest, hn::BitCast(u32, splat(1 / leastSize))));
       unsuited =
           hn::Or(unsuited, hn::And(hn::Ne(greatest, hn::Zero(u32)), hn::Lt(greatest, least)));
+      // Rounding errs in proportion to the greatest weight. If its value is near zero, as an
+      // attention sink's is, the output consists of the other keys, and they need every bit.
+      const auto heaviest = hn::Eq(hn::BitCast(u32, own), greatest);
+      const Bits codes = loadLine(values, __builtin_ctz(heaviest.raw), 0);
+      isFaint |= hn::GetLane(greatest) != 0 &&
+                 !_mm512_cmpge_epu8_mask(_mm512_abs_epi8(codes.raw), _mm512_set1_epi8(leastCode));
       const Vector unit = hn::Mul(hn::BitCast(f32, hn::Max(greatest, least)), splat(1 / most));
       units[row] = hn::GetLane(unit);
       hn::Store(toLimbs(Bits{_mm512_cvtps_epi32(hn::Div(own, unit).raw)}), i32, limbs[row][0]);
     });
-    if (!hn::AllFalse(u32, unsuited))
+    if (isFaint || !hn::AllFalse(u32, unsuited))
       return false;
 
     size_t done = 0;
@@ -156,6 +163,9 @@ public:
 private:
   /// Within this factor of 1, neither a unit nor a sum times it leaves the normal floats.
   static constexpr float leastSize = 0x1p-100F;
+
+  /// With a code this large in the heaviest row, the error measures half the conformance bound.
+  static constexpr char leastCode = 16;
 
   static constexpr auto signBits = int32_t(0x80808080);
 

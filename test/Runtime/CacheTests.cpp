@@ -85,12 +85,13 @@ void addQuantized(Suite &suite) {
     c.query = times(0.01, noise(1));
     c.value = [](At at) { return 1 + noise(3)(at) / 8; };
   });
-  for (const double sink : {0.0, 0.01})
+  for (const double sink : {0.0, 1.0})
     addChanged(sink == 0 ? "sink-without-value" : "sink-with-faint-value", [&](Case &c) {
-      c.scales = Scales::PerHead;
-      c.bias = [](At at) { return at.j == 0 ? 12 : 0; };
+      c.scales = Scales::None;
+      c.keys = 48;
+      c.bias = [](At at) { return at.j == 0 ? 9 : 0; };
       c.query = times(0.01, noise(1));
-      c.value = [=](At at) { return at.i == 0 ? sink : 1 + noise(3)(at) / 8; };
+      c.value = [=](At at) { return at.i == 0 ? sink : 100 + 10 * noise(3)(at); };
     });
   addChanged("window", [](Case &c) { c.left = 37; });
   addChanged("per-head", [](Case &c) { c.scales = Scales::PerHead; });

@@ -14,7 +14,11 @@ import sass  # noqa: E402
 from check_kernels import BUILD, main  # noqa: E402
 
 RECORDED = Path(__file__).with_name("main_loops.json")
-IMAGES = {"ampere_f16": "sm_80", "ampere_backward_f16": "sm_80", "hopper_f16": "sm_90a"}
+IMAGES = {
+    "ampere_f16": ["sm_80", "sm_90"],
+    "ampere_backward_f16": ["sm_80", "sm_90"],
+    "hopper_f16": ["sm_90a"],
+}
 
 
 @functools.cache
@@ -31,7 +35,14 @@ def log_of(image):
 
 
 def main_loops():
-    kernels = {name: code for item in IMAGES.items() for name, code in kernels_of(*item).items()}
+    """A kernel for the gradients of captures is empty until a function is spliced into it."""
+    kernels = {
+        f"{arch} {name}": code
+        for image, cards in IMAGES.items()
+        for arch in cards
+        for name, code in kernels_of(image, arch).items()
+        if not name.endswith("_dcaptures")
+    }
     return {name: sass.main_loop(kernels[name]) for name in sorted(kernels)}
 
 

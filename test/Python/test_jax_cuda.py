@@ -48,10 +48,10 @@ class OnACard(unittest.TestCase):
         arrays = (jnp.asarray(random.standard_normal(shape), "float16") for shape in shapes)
         return *arrays, jnp.int32([keys, 5])
 
-    def assert_close(self, function, *inputs):
-        found = function(fuse(masked, strict=True))(*inputs)
+    def assert_close(self, function, *inputs, attend=masked):
+        found = function(fuse(attend, strict=True))(*inputs)
         wide = (x.astype("float32") if x.dtype == "float16" else x for x in inputs)
-        for got, want in zip(*map(jax.tree.leaves, (found, function(masked)(*wide))), strict=True):
+        for got, want in zip(*map(jax.tree.leaves, (found, function(attend)(*wide))), strict=True):
             np.testing.assert_allclose(np.float32(got), want, atol=1e-2 * np.abs(want).max())
 
     def test_a_training_step(self):
@@ -61,6 +61,22 @@ class OnACard(unittest.TestCase):
         inputs = self.inputs(9, 11)
         self.assertIn("cuda", explain(masked, *inputs).fused[0].kernel)
         self.assert_close(step, *inputs)
+
+    def test_functions_and_the_gradient_of_their_table(self):
+        def attend(q, k, v, table):
+            i, j = jnp.arange(q.shape[1])[:, None], jnp.arange(k.shape[1])
+            s = jnp.einsum("bihd,bjd->bhij", q, k[:, :, 0], preferred_element_type="float32") / 8
+            s = 3 * jnp.tanh(s + table[:, jnp.clip(j - i, -2, 2) + 2])
+            weights = jax.nn.softmax(jnp.where((j <= i) | (j % 4 == 0), s, -jnp.inf))
+            return jnp.einsum("bhij,bjd->bihd", weights.astype(v.dtype), v[:, :, 0])
+
+        def step(f):
+            return jax.jit(jax.value_and_grad(lambda *x: jnp.sin(f(*x)).sum(), (0, 1, 2, 3)))
+
+        inputs = *self.inputs(9, 11)[:3], jnp.asarray(random.standard_normal((2, 5)), "float32")
+        (row,) = explain(attend, *inputs).fused
+        self.assertTrue(row.score_function and row.mask_function and not row.quadratic)
+        self.assert_close(step, *inputs, attend=attend)
 
     def test_long_keys_take_a_workspace_on_the_stream(self):
         with mock.patch.object(attention, "StreamMemory", wraps=attention.StreamMemory) as memory:

@@ -118,7 +118,7 @@ FailureOr<SmallVector<ShapedType>> compileFunctions(ModuleOp module, flashrt_dev
       !isa<func::FuncOp>(ops[0]->getParentOp()))
     return emitError(module.getLoc(), "expected one function around one attention op");
   AttentionCall call(ops[0]);
-  const auto captures = llvm::map_to_vector(
+  SmallVector<ShapedType> captures = llvm::map_to_vector(
       call.operands.captures, [](Value capture) { return cast<ShapedType>(capture.getType()); });
   const auto takesAnySize = [](ShapedType type) {
     return isa<MemRefType>(type) && cast<MemRefType>(type).getLayout().isIdentity() &&

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <list>
 #include <string>
+#include <utility>
 
 namespace flashrt::cpu {
 namespace {
@@ -50,8 +51,9 @@ void Source::addElements(const flashrt_capture &capture, const char *first, int 
 bool Source::addFunction(const Problem &problem) {
   const flashrt_functions &functions = *problem.functions;
   add(functions.visible_identity, functions.captures_of_visible);
-  for (int number = 0; const flashrt_capture &capture : capturesOf(problem)) {
-    if (number >= 64 || (functions.captures_of_visible >> number++ & 1) == 0)
+  for (uint64_t bits = functions.captures_of_visible;
+       const flashrt_capture &capture : capturesOf(problem)) {
+    if ((std::exchange(bits, bits >> 1) & 1) == 0)
       continue;
     const size_t elements = countElements(capture);
     if (bytes.size() + elements * capture.element_size > mostBytes)

@@ -1,6 +1,9 @@
 #include "flash/Support/WeightsFile.h"
 
+#include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/JSON.h"
@@ -121,7 +124,8 @@ StringRef getField(ModuleOp module, StringRef name) {
 SmallVector<std::string, 2> listPlaces(ModuleOp module) {
   SmallVector<std::string, 2> places;
   const auto add = [&](SmallString<256> path) {
-    (void)llvm::sys::fs::make_absolute(path);
+    if (llvm::sys::fs::make_absolute(path)) // The working folder is gone, and the file with it.
+      return;
     llvm::sys::path::remove_dots(path);
     if (!llvm::is_contained(places, path))
       places.emplace_back(path);

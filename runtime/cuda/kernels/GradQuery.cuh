@@ -69,15 +69,18 @@ FLASHRT_DEVICE void gradQuery(const BackwardArguments &args) {
     // Beside a large sink, the lse does not tell whether a row is the mean.
     const bool trustsLse = problem.empty_rows != FLASHRT_EMPTY_ROWS_MEAN || !problem.sinks.data;
     bool known = trustsLse;
+    RowSet exact; // The rows whose lse is so small that its rounding leaves their weights whole.
 #pragma unroll
     for (int r = 0; r < kRows / 8; ++r) {
       terms.at[r].flags = passes.isSecond() ? RowTerms::kOverAllKeys : 0;
-      if (const WorkItem work = recall(); trustsLse)
-        known &=
-            softmax.expect(r, rowValue(work, problem.lse, work.row(firstRow + fragmentRow(r))));
+      if (const WorkItem work = recall(); trustsLse) {
+        const float lse = rowValue(work, problem.lse, work.row(firstRow + fragmentRow(r)));
+        const bool isUsable = softmax.expect(r, lse);
+        known &= isUsable;
+        exact.bits |= uint32_t{isUsable && fabsf(lse) < (Engine::kExact ? 16 : 256)} << r;
+      }
     }
     const bool peaksAreKnown = __all_sync(kAllLanes, known);
-    const bool cancels = peaksAreKnown && gradients.draws.on(); // Only then are weights final.
     Fragment<kRows, Engine::kWidth> sums{};
     forEachKeyTile(engine, recall, gradients, terms, firstRow, passes.warpHasRows(), 0,
                    [&](TilePair<kKeys> &tiles, TilePlace) {
@@ -87,8 +90,8 @@ FLASHRT_DEVICE void gradQuery(const BackwardArguments &args) {
                      }
                      softmax.weigh(tiles.scores);
                      tiles.weighGrads();
-                     if (cancels)
-                       gradients.cancelSoleKeys(tiles);
+                     if (gradients.draws.on())
+                       gradients.cancelSoleKeys(tiles, exact);
                      engine.accumulate(sums, tiles.grads);
                    });
 

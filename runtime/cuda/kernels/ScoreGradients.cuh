@@ -128,11 +128,11 @@ struct ScoreGradients {
 
   /// For a key with all its row's weight, Z * (dO . V^T) is dO . O, and dS is zero. But dropout's
   /// factor has had O rounded. The margin covers the rounding of a weight.
-  FLASHRT_DEVICE void cancelSoleKeys(TilePair<kKeys> &tiles) const {
+  FLASHRT_DEVICE void cancelSoleKeys(TilePair<kKeys> &tiles, RowSet rows = {~0U}) const {
     constexpr float kWhole = 1 - (kExact ? 0x1p-21F : 0x1p-16F);
     if (!problem.grad_lse.data)
       tiles.grads.transform([&](float grad, int r, int c) {
-        return tiles.scores.at[r][c] > kWhole ? grad * 0 : grad;
+        return rows.has(r) && tiles.scores.at[r][c] > kWhole ? grad * 0 : grad;
       });
   }
 

@@ -43,17 +43,23 @@ using Rule = Value (*)(const Step &);
 static Value passOn(const Step &s) { return s.gradient; }
 static Value stop(const Step &s) { return s.number(0); }
 
-/// Of a maximum or a minimum. A tie goes to the first operand, as it does in a clamp.
+/// Of a maximum or a minimum. A tie gives each operand half, as in PyTorch and JAX.
 static Value passToChosen(const Step &s) {
   const Value isFirst = s.emit.equal(s.operand(0), s.y());
-  return s.onlyIf(s.k == 0 ? isFirst : s.emit.negate(isFirst));
+  return s.emit.select(s.emit.equal(s.x(), s.other()), s.times(s.number(0.5)),
+                       s.onlyIf(s.k == 0 ? isFirst : s.emit.negate(isFirst)));
 }
 
+/// 0^p is flat in p, and x^0 in x, though the formulas give 0 * infinity there.
 static Value passThroughPower(const Step &s) {
-  if (s.k == 1)
-    return s.times(s.emit.mul(s.y(), math::LogOp::create(s.emit, s.other())));
-  const Value lower = math::PowFOp::create(s.emit, s.x(), s.emit.sub(s.other(), s.number(1)));
-  return s.times(s.emit.mul(s.other(), lower));
+  const Value zero = s.number(0), base = s.operand(0), exponent = s.operand(1);
+  if (s.k == 1) {
+    const Value isFlat = s.emit.all({s.emit.equal(base, zero), s.emit.atMost(zero, exponent)});
+    return s.emit.select(isFlat, zero,
+                         s.times(s.emit.mul(s.y(), math::LogOp::create(s.emit, base))));
+  }
+  const Value lower = math::PowFOp::create(s.emit, base, s.emit.sub(exponent, s.number(1)));
+  return s.emit.select(s.emit.equal(exponent, zero), zero, s.times(s.emit.mul(exponent, lower)));
 }
 
 static Value passThroughErf(const Step &s) {

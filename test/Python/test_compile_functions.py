@@ -81,6 +81,15 @@ class Variants(WithoutInductor):
                 self.restart()
                 self.assert_linear(variant.attend, *inputs_for(variant))
 
+    def test_gradients_at_ties_and_at_powers_of_zero(self):
+        for score, table in (
+            (lambda s, h, i, j, t: s * torch.minimum(t[h, i], t[h, j]), torch.ones(H, N)),
+            (lambda s, h, i, j, t: s.relu() ** t[h], torch.full((H,), 1.5)),
+        ):
+            self.restart()
+            variant = Variant(lambda i, j, t: j <= i, score, (table.requires_grad_(),))
+            self.assert_linear(variant.attend, *inputs_for(variant))
+
     def test_dynamic_lengths_of_several_tiles(self):
         """The numbers that the formulas hold are then symbols too."""
         for name in "neighbourhood_2d", "chosen_blocks", "images_in_text", "log_distance":
@@ -321,6 +330,21 @@ class Flex(WithoutInductor):
             functional.scaled_dot_product_attention(*self.qkv, visible),
         )
         self.assertEqual(self.fused[0].mask, ["function"])
+
+    def test_lists_that_are_taken_from_another_mask(self):
+        def attend(*inputs):
+            made = create_block_mask(lambda b, h, i, j: i // 16 == j // 16, 1, 1, N, N, "cpu", 16)
+            mask = BlockMask.from_kv_blocks(
+                made.kv_num_blocks, made.kv_indices, BLOCK_SIZE=16, seq_lengths=(N, N)
+            )
+            return flex(*inputs, block_mask=mask)
+
+        # Only the last block, which the end cuts, is listed as partial.
+        i = torch.arange(N) // 16
+        expected = functional.scaled_dot_product_attention(*self.qkv, (i[:, None] == 2) & (i == 2))
+        torch.testing.assert_close(
+            torch.compile(attend, backend=flash.backend)(*self.qkv), expected
+        )
 
     def test_a_captured_table_trains(self):
         variant = variants.make(N)["relative_table"]

@@ -103,6 +103,11 @@ void addAddressing(Suite &suite) {
                .left = 99,
                .dropout = 0.4F,
                .firstHead = 7});
+  // Beside an lse that is rounded so coarsely, the first key seems to have all the weight.
+  Case nearlySole{.queries = 20, .keys = 2, .dropout = 0.1F};
+  nearlySole.query = [](At) { return 0; };
+  nearlySole.bias = [](At at) { return at.j == 0 ? -10000 : -10008; };
+  addGradient(suite, "dropout/nearly-sole-key", nearlySole);
   for (flashrt_empty_rows mode : {FLASHRT_EMPTY_ROWS_MEAN, FLASHRT_EMPTY_ROWS_FILL})
     addGradient(suite, "dropout/empty-rows/" + to_string(mode),
                 {.queries = 30,

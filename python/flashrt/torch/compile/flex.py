@@ -16,7 +16,10 @@ def is_flex(node: fx.Node) -> bool:
 
 def _lists_follow_from_mask_mod(block_mask: Any) -> bool:
     """Then they add nothing to it, and the quadratic work of making them can go."""
-    return "in create_block_mask\n" in (block_mask[2].meta.get("stack_trace") or "")
+    return all(
+        isinstance(node, fx.Node) and "in create_block_mask\n" in (node.stack_trace or "")
+        for node in block_mask[2:10]
+    )
 
 
 def formula_of(module: fx.GraphModule, node: fx.Node) -> Callable[..., Any] | None:

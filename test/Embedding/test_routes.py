@@ -115,7 +115,7 @@ class Routes(unittest.TestCase):
         library = self.prefix / "lib/libflashrt.so"
         self.assertIn("soname: [libflashrt.so.0]", run("readelf", "--dynamic", library))
         exported = run("nm", "--dynamic", "--defined-only", "--format=just-symbols", library)
-        header = (self.prefix / "include/flashrt/flashrt.h").read_text()
+        header = "".join(x.read_text() for x in (self.prefix / "include/flashrt").glob("*.h"))
         declared = re.findall(r"^FLASHRT_API[^(]*\b(\w+)\(", header, re.MULTILINE)
         self.assertIn("flashrt_attention_forward", declared)
         self.assertCountEqual(exported.split(), declared)

@@ -2,6 +2,7 @@
 #include "Passes.h"
 #include "RequireBuffers.h"
 
+#include "flash/Dialect/AttentionInterface.h"
 #include "flash/Dialect/Marks.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ComplexToLLVM/ComplexToLLVM.h"
@@ -30,7 +31,14 @@ struct LowerToLLVMPass : impl::LowerToLLVMBase<LowerToLLVMPass> {
     auto refuse = [](linalg::LinalgOp op) -> WalkResult {
       return op.emitOpError("is not lowered yet; run --flash-host-outline-kernels first");
     };
-    if (failed(requireBuffers(getOperation())) || getOperation().walk(refuse).wasInterrupted())
+    auto refuseFunctions = [](AttentionCallOpInterface op) -> WalkResult {
+      if (op->getNumRegions() == 0)
+        return WalkResult::advance();
+      return op.emitOpError(
+          "has functions that are not compiled yet; run --flash-to-runtime first");
+    };
+    if (failed(requireBuffers(getOperation())) || getOperation().walk(refuse).wasInterrupted() ||
+        getOperation().walk(refuseFunctions).wasInterrupted())
       return signalPassFailure();
 
     // They describe the function to its caller, and LLVM would warn of them.

@@ -90,7 +90,7 @@ class GenerationTest(unittest.TestCase):
                 ],
                 input=pickle.dumps(SEQUENCES),
                 stdout=subprocess.PIPE,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path[:5])},
+                env=os.environ | {"PYTHONPATH": f"{ROOT}/python:{ROOT}/test/Python"},
                 check=True,
             )
             self.assert_logits(pickle.loads(done.stdout), lambda ids: model(ids).logits[0])

@@ -10,10 +10,12 @@ Status countCaptureSums(BackwardArguments &args) {
   if (!problem.hasScoreFunction() || problem.functions->ptx.gradient_reads == 0)
     return {};
   int64_t elements = 0;
-  for (const flashrt_capture &capture : capturesOf(problem))
-    if (isDifferentiated(problem, capture) && (elements += countElements(capture)) > INT32_MAX)
+  for (const flashrt_capture &capture : capturesOf(problem)) {
+    elements += isDifferentiated(problem, capture) ? countElements(capture) : 0;
+    if (elements > INT32_MAX)
       return failure(FLASHRT_UNSUPPORTED,
                      "on CUDA the captures with gradients must have fewer than 2^31 elements");
+  }
   args.captureElements = int(elements);
   args.gradientReads = int(problem.functions->ptx.gradient_reads);
   return {};

@@ -87,8 +87,9 @@ public:
   void take(int thread, Visit visit) {
     for (size_t turn = 0; turn < shares.size(); ++turn) {
       Share &share = shares[(thread + turn) % shares.size()];
-      for (int64_t number = 0; share.next < share.end && (number = share.next++) < share.end;)
-        visit(number);
+      while (share.next < share.end)
+        if (const int64_t number = share.next++; number < share.end)
+          visit(number);
     }
   }
 

@@ -199,8 +199,10 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
     score = b.apply(Kind::Add, score, term);
   if (formula.score)
     score = b.substitute(formula.score, formula.argument, score);
-  if ((!others.empty() && !(options.functions.visible = write(b.all(others)))) ||
-      ((term || formula.score) && !(options.functions.score = write(score))))
+  const bool masks = !others.empty(), scores = term || formula.score;
+  options.functions.visible = masks ? write(b.all(others)) : nullptr;
+  options.functions.score = scores ? write(score) : nullptr;
+  if ((masks && !options.functions.visible) || (scores && !options.functions.score))
     return decoder.refuse(loc, "this attention's mask or bias depends on more than the positions "
                                "and the head");
   return success();

@@ -205,9 +205,11 @@ LogicalResult StepWriter::writeLayer(const Layer &layer) {
       part.push_back({emit.getIndexAttr(0), size, emit.getIndexAttr(1)});
     part.back().size = emit.getIndexAttr(width);
     values->elements = tensor::ExtractSliceOp::create(emit, keys->elements, part);
-  } else if (failed(values = append(layer.values, attention, "value"))) {
-    return failure();
+  } else {
+    values = append(layer.values, attention, "value");
   }
+  if (failed(values))
+    return failure();
 
   std::tie(operands.key, operands.keyScale) = {keys->elements, keys->scales};
   std::tie(operands.value, operands.valueScale) = {values->elements, values->scales};

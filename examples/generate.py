@@ -30,6 +30,8 @@ if __name__ == "__main__":
 import flashrt  # noqa: E402
 import numpy as np  # noqa: E402
 
+PAGE_SIZE = 64  # A CPU reads long pages sooner, and a sequence wastes half a page on average.
+
 
 @dataclass(eq=False)
 class Sequence:
@@ -136,8 +138,10 @@ def main(options: argparse.Namespace) -> None:
     sequences = [Sequence(list(prompt), len(prompt) + options.tokens) for prompt in prompts]
 
     folder = export(options.model, options.dtype)
-    step = flashrt.load(folder, page_cache=True, last_tokens=True, cache_type=options.cache_type)
-    needs = sorted(sequence.limit // 16 + 1 for sequence in sequences)
+    step = flashrt.load(
+        folder, page_size=PAGE_SIZE, last_tokens=True, cache_type=options.cache_type
+    )
+    needs = sorted(sequence.limit // PAGE_SIZE + 1 for sequence in sequences)
     cache = Cache(step, options.pages or sum(needs[-options.batch :]))
 
     # Each sequence's text appears a line at a time, under its number.
@@ -165,7 +169,7 @@ if __name__ == "__main__":
     parser.add_argument("--chat", action="store_true", help="put each prompt in the chat template")
     parser.add_argument("--tokens", type=positive, default=48, help="the most to add to a prompt")
     parser.add_argument("--batch", type=positive, default=8, help="the most sequences in a step")
-    parser.add_argument("--pages", type=positive, help="of 16 tokens; by default enough")
+    parser.add_argument("--pages", type=positive, help=f"of {PAGE_SIZE} tokens; by default enough")
     parser.add_argument("--dtype", choices=["f32", "f16", "bf16"], default="f32")
     parser.add_argument("--cache-type", choices=["same", "i8", "f8E4M3FN"], default="same")
     try:

@@ -31,13 +31,15 @@ Step = Callable[[], object]
 
 
 def paged(options: argparse.Namespace, tokens: int, **flags: object) -> generate.Cache:
-    step = generate.flashrt.load(generate.export(options.model), page_cache=True, **flags)
-    return generate.Cache(step, tokens // 16)
+    step = generate.flashrt.load(
+        generate.export(options.model), page_size=generate.PAGE_SIZE, **flags
+    )
+    return generate.Cache(step, tokens // generate.PAGE_SIZE)
 
 
 def flash_step(options: argparse.Namespace, cache_type: str) -> tuple[Step, generate.Cache]:
     """The cache holds ones, since its contents do not change the time."""
-    longest = options.cached + ROUNDS * STEPS + 16
+    longest = options.cached + ROUNDS * STEPS + generate.PAGE_SIZE
     cache = paged(options, options.batch * longest, last_tokens=True, cache_type=cache_type)
     for pool in cache.pools:
         pool[...] = 1
@@ -105,7 +107,7 @@ def perplexity(options: argparse.Namespace) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     tokens = tokenizer(options.text.read_text(encoding="utf-8-sig")).input_ids[: options.tokens]
     for cache_type in "same", "i8", "f8E4M3FN":
-        cache = paged(options, len(tokens) + 16, cache_type=cache_type)
+        cache = paged(options, len(tokens) + generate.PAGE_SIZE, cache_type=cache_type)
         sequence, loss = generate.Sequence(tokens, 0), 0.0
         for start in range(1, len(tokens), 256):
             targets = torch.tensor(tokens[start : start + 256])

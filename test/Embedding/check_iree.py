@@ -16,7 +16,6 @@ ROOT = Path(__file__).resolve().parents[2]
 VERSION = "3.13.0"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / f"flash/iree-{VERSION}"
 EXAMPLE = ROOT / "examples/iree/run.py"
-os.environ.update(PYTHONPATH=str(CACHE), OMP_WAIT_POLICY="passive")
 
 
 class Iree(unittest.TestCase):
@@ -63,6 +62,8 @@ def main():
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--no-deps"]
         subprocess.run([*pip, "--upgrade", "--target", CACHE, *packages], check=True)
         (CACHE / "complete").touch()
+    # Not earlier: Python remembers a folder on its path that was missing when it started.
+    os.environ.update(PYTHONPATH=str(CACHE), OMP_WAIT_POLICY="passive")
     sys.path.insert(0, str(CACHE))
     unittest.main()
 

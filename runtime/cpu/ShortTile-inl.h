@@ -102,6 +102,7 @@ public:
   }
 
   void applyFunction() {
+    [[maybe_unused]] const KeepSubnormals exact;
     for (int row = 0; row < rowCount; ++row)
       applyScoreFunction(*operands, rows[row], keys, scores[row]);
   }

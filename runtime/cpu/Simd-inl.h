@@ -188,18 +188,24 @@ HWY_INLINE Vector sumEach(const Vector *vectors) {
   }
 }
 
-/// While this lives, results too small to be normal are zero. Far keys have such weights, on which
-/// Intel's cores would spend a hundred cycles each.
-class FlushToZero {
+/// While this lives, results too small to be normal are zero, or are not.
+template <bool Flushes>
+class SubnormalMode {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 public:
-  FlushToZero() { _mm_setcsr(saved | _MM_FLUSH_ZERO_ON); }
-  ~FlushToZero() { _mm_setcsr(saved); }
+  SubnormalMode() { _mm_setcsr(Flushes ? saved | _MM_FLUSH_ZERO_ON : saved & ~_MM_FLUSH_ZERO_ON); }
+  ~SubnormalMode() { _mm_setcsr(saved); }
 
 private:
   const unsigned saved = _mm_getcsr();
 #endif
 };
+
+/// For the kernels. Far keys have such weights, on which Intel's cores spend a hundred cycles each.
+using FlushToZero = SubnormalMode<true>;
+
+/// For score and mask functions, in which a tiny number may matter, as in `exp(-d) > 0`.
+using KeepSubnormals = SubnormalMode<false>;
 
 } // namespace flashrt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

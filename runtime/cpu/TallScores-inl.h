@@ -185,6 +185,7 @@ protected:
   /// caller's function wants them so, since its tables are then read as whole vectors.
   template <typename Change>
   HWY_NOINLINE void changeRows(float *matrix, const Change &change) {
+    [[maybe_unused]] const KeepSubnormals exact;
     for (int first = 0; first < strip.rowCount; first += lanes) {
       for (int key = 0; key < strip.keyCount; key += lanes)
         transpose(matrix + key * stripRows + first, stripRows, square + key, blockKeys);

@@ -190,6 +190,7 @@ private:
       const KeyBits bits = (*firstTile)[index];
       return skipped == 0 ? bits : bits >> skipped | (*lastTile)[index] << (blockKeys - skipped);
     }
+    [[maybe_unused]] const KeepSubnormals exact;
     alignas(64) uint8_t flags[blockKeys];
     problem.functions->visible(problem.functions->context, operands.b, row.head, row.query,
                                block.begin, block.size(), flags);

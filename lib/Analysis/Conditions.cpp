@@ -270,8 +270,13 @@ Expr ExprBuilder::select(Expr condition, Expr a, Expr b) {
   if (condition->is(Kind::Compare) && condition->lhs() == a && condition->rhs() == b &&
       b->is(Kind::Real) && !std::isnan(b->real)) {
     const CmpFPredicate predicate = condition->predicate();
-    if (evaluateComparison(predicate, 1, 0) && !evaluateComparison(predicate, 0, 1))
-      return apply(evaluateComparison(predicate, NAN, 0) ? Kind::Max : Kind::MaxNum, a, b);
+    if (evaluateComparison(predicate, 1, 0) && !evaluateComparison(predicate, 0, 1)) {
+      const Kind kind = evaluateComparison(predicate, NAN, 0) ? Kind::Max : Kind::MaxNum;
+      Expr maximum = apply(kind, a, b);
+      return maximum->is(kind) && maximum->lhs() == a
+                 ? make(kind, a->type, {a, b}, static_cast<int64_t>(predicate))
+                 : maximum;
+    }
   }
   if (condition->is(Kind::Compare) && condition->lhs() == b && condition->rhs() == a &&
       a->is(Kind::Real) && !b->is(Kind::Real))

@@ -85,6 +85,8 @@ public:
   Body(ElementAnalysis &analysis, Operation *owner, ArrayRef<Expr> loops)
       : analysis(analysis), owner(owner), loops(loops) {}
 
+  void bind(Value value, Expr e) { known[value] = e; }
+
   /// Null if the value is not understood.
   Expr valueOf(Value value) {
     if (!isLocal(value))
@@ -299,9 +301,10 @@ Expr ElementAnalysis::lookIntoStoredMask(Expr load, const StoredTensor &stored) 
   return b.select(inside, number(fit->inside), number(fit->outside));
 }
 
-/// The element of an element-wise op, or a reduction's term at `point`.
-Expr ElementAnalysis::lookIntoLinalg(OpResult result, ArrayRef<Expr> indices,
-                                     ArrayRef<Expr> point) {
+/// The element of an element-wise op, or a reduction's term at `point`. Given the reduction's
+/// `running` value, it is what that becomes there.
+Expr ElementAnalysis::lookIntoLinalg(OpResult result, ArrayRef<Expr> indices, ArrayRef<Expr> point,
+                                     Expr running) {
   auto op = cast<linalg::LinalgOp>(result.getOwner());
   const SmallVector<utils::IteratorType> iterators = op.getIteratorTypesArray();
   SmallVector<Expr> loops(iterators.size());
@@ -328,10 +331,12 @@ Expr ElementAnalysis::lookIntoLinalg(OpResult result, ArrayRef<Expr> indices,
         return nullptr;
     }
   }
-  Value yielded = op.getNumReductionLoops() != 0
-                      ? matchCombiner(result)->second
-                      : op.getBlock()->getTerminator()->getOperand(result.getResultNumber());
-  return Body(*this, op, loops).valueOf(yielded);
+  Body body(*this, op, loops);
+  if (running)
+    body.bind(op.getRegionOutputArgs()[result.getResultNumber()], running);
+  else if (op.getNumReductionLoops() != 0)
+    return body.valueOf(matchCombiner(result)->second);
+  return body.valueOf(op.getBlock()->getTerminator()->getOperand(result.getResultNumber()));
 }
 
 SmallVector<Expr> ElementAnalysis::reducedExtents(Expr reduction) {
@@ -352,6 +357,23 @@ Expr ElementAnalysis::initialValue(Expr reduction) {
 Expr ElementAnalysis::reducedTerm(Expr reduction, ArrayRef<Expr> point) {
   const Descent descent(*this);
   return lookIntoLinalg(cast<OpResult>(reduction->value), reduction->operands, point);
+}
+
+Expr ElementAnalysis::unroll(Expr reduction, int64_t mostTerms) {
+  auto op =
+      reduction->is(Kind::Load) ? reduction->value.getDefiningOp<linalg::LinalgOp>() : nullptr;
+  if (!op || !op.hasPureTensorSemantics() || op.getNumReductionLoops() == 0)
+    return nullptr;
+  const SmallVector<Expr> sizes = reducedExtents(reduction);
+  Expr count = b.product(sizes);
+  if (!count->is(Kind::Integer) || count->integer() > mostTerms)
+    return nullptr;
+  const Descent descent(*this);
+  Expr total = initialValue(reduction);
+  for (int64_t n = 0; total && n < count->integer(); ++n)
+    total = lookIntoLinalg(cast<OpResult>(reduction->value), reduction->operands,
+                           b.delinearize(b.integer(n), sizes), total);
+  return total;
 }
 
 Expr ElementAnalysis::scalar(Value value) {
@@ -408,7 +430,6 @@ Expr ElementAnalysis::evaluate(Operation *op, function_ref<Expr(Value)> operandO
   return result;
 }
 
-/// Scalars within `owner`, at one point of its loops; null for those that are not understood.
 SmallVector<Expr> ElementAnalysis::evaluate(ValueRange values, Operation *owner,
                                             ArrayRef<Expr> loops) {
   Body body(*this, owner, loops);

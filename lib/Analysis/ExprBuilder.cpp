@@ -241,6 +241,8 @@ Expr ExprBuilder::rebuild(Expr e, ArrayRef<Expr> operands) {
   case Kind::Opaque:
     return import(e->prototype, operands);
   default:
+    if (const std::optional<arith::CmpFPredicate> predicate = e->selectsBy())
+      return select(compare(*predicate, operands[0], operands[1]), operands[0], operands[1]);
     return operands.size() == 1 ? apply(e->kind, operands[0])
                                 : apply(e->kind, operands[0], operands[1]);
   }

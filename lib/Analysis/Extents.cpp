@@ -96,7 +96,6 @@ Expr ElementAnalysis::findExtent(Value tensor, unsigned axis) {
       .Default(nullptr);
 }
 
-/// Null for a loop that no operand's axis follows.
 SmallVector<Expr> ElementAnalysis::loopExtents(linalg::LinalgOp op) {
   SmallVector<Expr> sizes(op.getNumLoops());
   for (auto [operand, map] : llvm::zip(op->getOperands(), op.getIndexingMapsArray()))

@@ -60,4 +60,16 @@ bool Frame::refine(ArrayRef<Expr> exprs, VarSet allowed) {
   return changed;
 }
 
+Distances::Distances(ExprBuilder &b, Expr i, Expr j, unsigned slot) : b(b), i(i), j(j) {
+  Expr m = i->extent(), n = j->extent(), zero = b.integer(0);
+  variable = b.variable(
+      slot, b.select(b.all({b.less(zero, m), b.less(zero, n)}), b.add(b.add(m, n), -1), zero));
+  index = b.add(b.sub(j, i), b.add(m, -1));
+}
+
+Expr Distances::express(Expr e) const {
+  e = b.substitute(e, j, b.sub(variable, b.sub(index, j)));
+  return e->dependsOn(i->vars) ? nullptr : e;
+}
+
 } // namespace mlir::flash

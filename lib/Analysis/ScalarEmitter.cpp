@@ -113,9 +113,11 @@ Value ScalarEmitter::create(Expr e, ArrayRef<Value> in) {
   case Kind::Div:
     return fold<arith::DivFOp>(in);
   case Kind::Max:
-    return fold<arith::MaximumFOp>(in);
   case Kind::MaxNum:
-    return fold<arith::MaxNumFOp>(in);
+    if (const std::optional<arith::CmpFPredicate> predicate = e->selectsBy())
+      return arith::SelectOp::create(
+          builder, arith::CmpFOp::create(builder, *predicate, in[0], in[1]), in[0], in[1]);
+    return e->is(Kind::Max) ? fold<arith::MaximumFOp>(in) : fold<arith::MaxNumFOp>(in);
   case Kind::Exp:
     return math::ExpOp::create(builder, in[0]);
   case Kind::Exp2:

@@ -14,7 +14,6 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
@@ -43,36 +42,6 @@ void flash::addPtxDependencies(DialectRegistry &registry) {
 
 void flash::keepExact(Operation *division) {
   division->setAttr(kExactAttrName, UnitAttr::get(division->getContext()));
-}
-
-/// x ^ 2.5  ->  sqrt(x) * x * x, for a constant exponent that is a multiple of a half.
-static void multiplyOut(Operation *power) {
-  APFloat real(0.0);
-  APInt whole;
-  double exponent = 0;
-  if (matchPattern(power->getOperand(1), m_ConstantFloat(&real)))
-    exponent = real.convertToDouble();
-  else if (matchPattern(power->getOperand(1), m_ConstantInt(&whole)))
-    exponent = whole.signedRoundToDouble();
-  else
-    return;
-  ImplicitLocOpBuilder builder(power->getLoc(), power);
-  const Value x = power->getOperand(0);
-  const auto number = [&](double value) -> Value {
-    return arith::ConstantOp::create(builder, builder.getFloatAttr(x.getType(), value));
-  };
-  const int halves = static_cast<int>(2 * std::abs(exponent));
-  Value product = number(1);
-  if (halves % 2 != 0) // expandMath() makes this a root.
-    product = math::PowFOp::create(builder, x, number(0.5));
-  const Value base = halves % 2 != 0 ? Value(math::AbsFOp::create(builder, x)) : x;
-  for (int factor = 0; factor < halves / 2; ++factor)
-    product = arith::MulFOp::create(builder, product, base);
-  if (exponent < 0)
-    flash::keepExact(
-        (product = arith::DivFOp::create(builder, number(1), product)).getDefiningOp());
-  power->replaceAllUsesWith(ValueRange(product));
-  power->erase();
 }
 
 /// Chooses the forms of a few ops that are several times cheaper on a card.
@@ -210,10 +179,6 @@ static std::string extractBody(StringRef text) {
 }
 
 FailureOr<std::string> flash::compileToPtx(ModuleOp module) {
-  module.walk([](Operation *op) {
-    if (isa<math::PowFOp, math::FPowIOp>(op))
-      multiplyOut(op);
-  });
   expandMath(module, /*inlineFunctions=*/true);
   module.walk(cheapen);
   if (failed(lowerToLLVM(module)))

@@ -4,11 +4,11 @@ flash_add_library(FlashConversion
   CompileFunctions.cpp
   FunctionCompiler.cpp
   FunctionFrame.cpp
+  InlineMath.cpp
   ParamsWriter.cpp
   PtxFunctions.cpp
   RefuseHostAccess.cpp
   ToCalls.cpp
   ToMpi.cpp
   ToRuntime.cpp
-  VectorLog.cpp
   LINK FlashCodeGen FlashTransforms)

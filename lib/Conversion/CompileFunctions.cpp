@@ -5,6 +5,7 @@
 //   the loop, with the other indices checked         for j: scores[j] += c - table[h, j]
 //   the report of a fault                          else context->fault = 1
 #include "ClassifyBoxes.h"
+#include "InlineMath.h"
 #include "flash/Conversion/FunctionCompiler.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/OperationSupport.h"
@@ -232,6 +233,7 @@ LLVM::LLVMFuncOp FunctionCompiler::define(const AttentionCall &call, StringRef n
   });
   const Value returned = body(emit, arguments);
   LLVM::ReturnOp::create(emit, returned ? ValueRange(returned) : ValueRange());
+  inlineMath(function);
 
   SmallVector<LLVM::LLVMFuncOp, 1> &alike = defined[hashBody(function)];
   for (LLVM::LLVMFuncOp earlier : alike) {

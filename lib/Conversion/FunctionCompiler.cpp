@@ -67,7 +67,7 @@ LogicalResult FunctionCompiler::emitCode(Emitter &emit, const AttentionCall &cal
 
   if (device == FLASHRT_DEVICE_CUDA) {
     for (Value function : {score, visible})
-      if (Operation *step = findOpWithoutPtx(function))
+      if (Operation *step = findLibraryCall(function))
         return call.op->emitOpError()
                << "has a function with '" << step->getName() << "', which cannot be compiled for "
                << "a card; run --flash-legalize for the card before bufferizing";

@@ -1,6 +1,5 @@
 #include "FunctionFrame.h"
 
-#include "VectorLog.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 using namespace mlir;
@@ -151,13 +150,6 @@ void FunctionFrame::evaluate(ArrayRef<Value> results, IRMapping &values) {
       continue;
     if (auto read = dyn_cast<ReadOp>(step)) {
       values.map(read.getResult(), load(read, getIndices(read, values)));
-      continue;
-    }
-    if (const Value result = step->getResult(0);
-        isa<math::LogOp, math::Log1pOp>(step) && !result.getType().isF64()) {
-      const Value x = emit.toF32(values.lookup(step->getOperand(0)));
-      const Value log = isa<math::LogOp>(step) ? emitLog(emit, x) : emitLog1p(emit, x);
-      values.map(result, emit.convert(log, result.getType()));
       continue;
     }
     Operation *copy = emit.clone(*step, values);

@@ -7,6 +7,7 @@
 #include "PtxFunctions.h"
 
 #include "ClassifyBoxes.h"
+#include "InlineMath.h"
 #include "flash/CodeGen/Ptx.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
@@ -41,7 +42,15 @@ public:
 
   OwningOpRef<ModuleOp> finish() {
     LLVM::ReturnOp::create(emit, ValueRange());
+    inlineMath(*module);
     return std::move(module);
+  }
+
+  /// For a mask, in which the last digit of a quotient can decide.
+  OwningOpRef<ModuleOp> finishExact() {
+    OwningOpRef<ModuleOp> finished = finish();
+    finished->walk([](arith::DivFOp op) { keepExact(op); });
+    return finished;
   }
 
   OwningOpRef<ModuleOp> module;
@@ -148,8 +157,7 @@ OwningOpRef<ModuleOp> flash::writePtxVisible(const AttentionCall &call) {
   PtxWriter writer(call);
   const Value visible = writer.evaluate(call.options.functions.visible);
   writer.set("visible", arith::ExtUIOp::create(writer.emit, writer.emit.getI32Type(), visible));
-  writer.module->walk([](arith::DivFOp op) { keepExact(op); });
-  return writer.finish();
+  return writer.finishExact();
 }
 
 OwningOpRef<ModuleOp> flash::writePtxClassify(const AttentionCall &call) {
@@ -159,6 +167,5 @@ OwningOpRef<ModuleOp> flash::writePtxClassify(const AttentionCall &call) {
     box.push_back(writer.getIndex(name));
   writer.set("coverage",
              emitClassification(writer.emit, writer.frame, call.options.functions.visible, box));
-  writer.module->walk([](arith::DivFOp op) { keepExact(op); });
-  return writer.finish();
+  return writer.finishExact();
 }

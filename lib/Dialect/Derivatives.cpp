@@ -24,6 +24,12 @@ struct Step {
   Value onlyIf(Value condition) const { return emit.select(condition, gradient, number(0)); }
   Value minus(Value value) const { return arith::NegFOp::create(emit, value); }
 
+  /// 1 / sqrt(1 + sign * x^2)
+  Value inverseRoot(double sign) const {
+    return math::RsqrtOp::create(emit,
+                                 emit.add(number(1), emit.mul(number(sign), emit.mul(x(), x()))));
+  }
+
   Value value(Value original) const {
     const Value emitted = values.lookup(original);
     return isa<FloatType>(emitted.getType()) ? emit.toF32(emitted) : emitted;
@@ -67,6 +73,12 @@ static Value passThroughErf(const Step &s) {
   return s.times(s.emit.mul(bell, s.number(2 * std::numbers::inv_sqrtpi)));
 }
 
+static Value passThroughAngle(const Step &s) {
+  const Value square = s.emit.add(s.emit.mul(s.x(), s.x()), s.emit.mul(s.other(), s.other()));
+  const Value share = s.times(s.emit.div(s.k == 0 ? s.other() : s.minus(s.other()), square));
+  return s.emit.select(s.emit.equal(square, s.number(0)), s.number(0), share);
+}
+
 static Value passThroughAbs(const Step &s) {
   const Value zero = s.number(0);
   return s.emit.select(s.emit.less(s.x(), zero), s.minus(s.gradient),
@@ -99,6 +111,14 @@ static Rule findRule(Operation *op) {
       {"math.rsqrt", [](S s) { return s.times(s.emit.div(s.emit.mul(s.y(), s.number(-0.5)), s.x())); }},
       {"math.tanh", [](S s) { return s.times(s.emit.sub(s.number(1), s.emit.mul(s.y(), s.y()))); }},
       {"math.atan", [](S s) { return s.over(s.emit.add(s.number(1), s.emit.mul(s.x(), s.x()))); }},
+      {"math.atan2", passThroughAngle},
+      {"math.tan", [](S s) { return s.times(s.emit.add(s.number(1), s.emit.mul(s.y(), s.y()))); }},
+      {"math.asin", [](S s) { return s.times(s.inverseRoot(-1)); }},
+      {"math.acos", [](S s) { return s.minus(s.times(s.inverseRoot(-1))); }},
+      {"math.asinh", [](S s) { return s.times(s.inverseRoot(1)); }},
+      {"math.sinh", [](S s) { return s.times(math::CoshOp::create(s.emit, s.x())); }},
+      {"math.cosh", [](S s) { return s.times(math::SinhOp::create(s.emit, s.x())); }},
+      {"arith.remf", [](S s) { return s.k == 0 ? s.gradient : s.minus(s.times(math::TruncOp::create(s.emit, s.emit.div(s.other(), s.x())))); }},
       {"math.sin", [](S s) { return s.times(math::CosOp::create(s.emit, s.x())); }},
       {"math.cos", [](S s) { return s.minus(s.times(math::SinOp::create(s.emit, s.x()))); }},
       {"math.floor", stop}, {"math.ceil", stop}, {"math.trunc", stop},

@@ -28,31 +28,35 @@ bool flash::isAllowedInFunctions(Operation *op) {
          isScalar(op->getResult(0).getType()) && llvm::all_of(op->getOperandTypes(), isScalar);
 }
 
-/// Whether a few products and a root give the power, and its derivative.
-static bool isSimplePower(Operation *op) {
-  constexpr int kMostFactors = 16;
+std::optional<double> flash::getSmallExponent(Operation *op) {
   APFloat real(0.0);
   APInt whole;
+  double exponent = NAN;
   if (isa<math::FPowIOp>(op) && matchPattern(op->getOperand(1), m_ConstantInt(&whole)))
-    return whole.abs().ule(kMostFactors);
-  if (!isa<math::PowFOp>(op) || !matchPattern(op->getOperand(1), m_ConstantFloat(&real)))
-    return false;
-  const double halves = 2 * real.convertToDouble();
-  return std::abs(halves) <= 2 * kMostFactors && halves == std::trunc(halves);
+    exponent = whole.signedRoundToDouble();
+  if (isa<math::PowFOp>(op) && matchPattern(op->getOperand(1), m_ConstantFloat(&real)))
+    exponent = real.convertToDouble();
+  const bool isSmall = std::abs(exponent) <= 4 && 2 * exponent == std::trunc(2 * exponent);
+  return isSmall ? std::optional(exponent) : std::nullopt;
 }
 
-Operation *flash::findOpWithoutPtx(Value function) {
+/// Whether InlineMath.cpp or upstream has a formula for the op, in types of up to 32 bits.
+static bool hasFormula(Operation *op) {
+  return isa<math::AtanOp, math::CosOp, math::ErfOp, math::Exp2Op, math::ExpM1Op, math::ExpOp,
+             math::FPowIOp, math::Log10Op, math::Log1pOp, math::Log2Op, math::LogOp, math::PowFOp,
+             math::SinOp, math::TanhOp>(op);
+}
+
+Operation *flash::findLibraryCall(Value function) {
   for (Operation *op : findSteps(function)) {
     const bool isInstruction =
         isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp, math::FloorOp, math::FmaOp,
             math::IsFiniteOp, math::IsInfOp, math::IsNaNOp, math::RoundEvenOp, math::RoundOp,
             math::RsqrtOp, math::SqrtOp, math::TruncOp>(op);
-    const bool isPolynomial =
-        isa<math::ErfOp, math::ExpOp, math::Log1pOp, math::LogOp, math::TanhOp>(op) &&
-        !op->getResult(0).getType().isF64();
-    if (isa<math::MathDialect>(op->getDialect())
-            ? !isInstruction && !isPolynomial && !isSimplePower(op)
-            : isa<arith::RemFOp>(op))
+    const bool isInlined =
+        getSmallExponent(op) || (hasFormula(op) && !op->getResult(0).getType().isF64());
+    if (isa<math::MathDialect>(op->getDialect()) ? !isInstruction && !isInlined
+                                                 : isa<arith::RemFOp>(op))
       return op;
   }
   return nullptr;

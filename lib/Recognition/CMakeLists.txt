@@ -6,6 +6,7 @@ flash_add_library(FlashRecognition
   Functions.cpp
   GroupKv.cpp
   ImportTorchAttention.cpp
+  LeftoverChecks.cpp
   LogSumExp.cpp
   Masking.cpp
   Match.cpp
@@ -23,6 +24,7 @@ flash_add_library(FlashRecognition
   RowSoftmax.cpp
   ScoreFunction.cpp
   Scores.cpp
+  ShortReductions.cpp
   Softmaxes.cpp
   StoredMasks.cpp
   Visibility.cpp

@@ -17,6 +17,9 @@ namespace mlir::flash {
 /// With more ops than this, compiling a function and running it for each head cost too much.
 constexpr size_t kMaxFunctionOps = 256;
 
+/// The four before it are the function's own indices.
+constexpr unsigned kDistanceSlot = Frame::kSpareSlots + 4;
+
 static bool isCapturable(Type type) {
   return type.isIndex() || isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(type) ||
          llvm::any_of(ArrayRef{1, 8, 16, 32, 64}, [&](int n) { return type.isSignlessInteger(n); });
@@ -24,14 +27,20 @@ static bool isCapturable(Type type) {
 
 static bool isRead(Expr e) { return e->is(Kind::Load) || e->is(Kind::Table); }
 
-bool canBeFunction(const Roles &roles, Expr e) {
+/// Whether the writer will store `e` for each distance, whatever its ops are.
+static bool followsDistance(ExprBuilder &b, const Roles &roles, Expr e) {
+  return isa<FloatType>(e->type) && roles.queries.size() == 1 && roles.keys.size() == 1 &&
+         Distances(b, roles.queries[0], roles.keys[0], kDistanceSlot).express(e);
+}
+
+bool canBeFunction(ExprBuilder &b, const Roles &roles, Expr e) {
   size_t count = 0;
   bool isAllowed = true;
   walk(e, [&](Expr part) {
     isAllowed &= isCapturable(part->type);
-    if (!roles.isPairwise(part))
+    if (!isAllowed || !roles.isPairwise(part) || followsDistance(b, roles, part))
       return false;
-    ++count;
+    isAllowed = ++count <= kMaxFunctionOps;
     if (part->is(Kind::Opaque))
       isAllowed &= isAllowedInFunctions(part->prototype);
     if (isRead(part))
@@ -39,7 +48,12 @@ bool canBeFunction(const Roles &roles, Expr e) {
           getElementTypeOrSelf(part->value ? part->value.getType() : part->table.getType()));
     return true;
   });
-  return isAllowed && count <= kMaxFunctionOps;
+  return isAllowed;
+}
+
+std::string describeFunctionLimits() {
+  return "more than " + std::to_string(kMaxFunctionOps) +
+         " ops, or one that a function cannot hold";
 }
 
 bool readsMatrix(const Roles &roles, Expr e) {
@@ -164,19 +178,13 @@ void FunctionWriter::Writer::store(Expr e, Expr stored, ArrayRef<Axis> along, Ar
   readCapture(e, owner.materializer.tensor(stored, kept, element), indices);
 }
 
-/// Entry d of the table serves the pairs with j - i + Sq - 1 = d. Without any pair it has none.
 bool FunctionWriter::Writer::storeByDistance(Expr e) {
-  Expr queries = sizeOf(b, axes[I]), keys = sizeOf(b, axes[J]);
-  Expr count = b.select(b.all({b.less(b.integer(0), queries), b.less(b.integer(0), keys)}),
-                        b.add(b.add(queries, keys), -1), b.integer(0));
-  Expr distance = b.variable(Frame::kSpareSlots + axes.size(), count);
-  Expr shift = b.sub(b.add(queries, -1), axes[I][0]);
-  Expr stored = b.substitute(e, axes[J][0], b.sub(distance, shift));
-  if (varies(stored, I))
-    return false;
-  store(e, stored, {axes[B], axes[H], {distance}},
-        {indexOf(b, axes[B]), indexOf(b, axes[H]), b.add(axes[J][0], shift)});
-  return true;
+  const Distances distances(b, axes[I][0], axes[J][0], kDistanceSlot);
+  Expr stored = distances.express(e);
+  if (stored)
+    store(e, stored, {axes[B], axes[H], {distances.variable}},
+          {indexOf(b, axes[B]), indexOf(b, axes[H]), distances.index});
+  return stored;
 }
 
 /// Gives the emitter a read for each part that it is not to compute.
@@ -218,38 +226,18 @@ FunctionWriter::FunctionWriter(MatchContext &cx, Materializer &materializer, con
   createFunctionBlock(region, materializer.getBuilder().getLoc());
 }
 
-/// Whether the op is a call of the C library for each score, where a dense operand has it once for
-/// all heads and layers.
-static bool isSlow(Operation *op) {
-  return isa<math::MathDialect>(op->getDialect()) &&
-         !isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp, math::ErfOp, math::ExpOp,
-              math::FloorOp, math::FmaOp, math::Log1pOp, math::LogOp, math::RoundEvenOp,
-              math::RsqrtOp, math::SqrtOp, math::TanhOp, math::TruncOp>(op);
-}
-
 FailureOr<Value> FunctionWriter::writeUnlessDear(Expr e, StringRef what) {
   if (!cx.usesFunctions || !e || !roles.isPairwise(e))
     return failure();
+  e = unrollShortReductions(cx, roles, e, /*argument=*/nullptr);
   // A table that learns is better read in the kernel, which then sums its gradient too.
   if (readsMatrix(roles, e) && !(cx.keepsGradients && looksUpByMatrix(roles, e)))
     return failure();
-  const auto explain = [&](const Twine &why) {
-    emitRemark(materializer.getBuilder().getLoc())
-        << "the " << what << " stays a query-by-key tensor: " << why;
-    return failure();
-  };
-  if (!canBeFunction(roles, e))
-    return explain("it has more than " + Twine(kMaxFunctionOps) +
-                   " ops, or one that a function cannot hold");
-  const size_t known = captures.size();
-  const Value value = Writer(*this).write(e, /*argument=*/nullptr);
-  for (Operation *step : findSteps(value)) {
-    if (isSlow(step)) {
-      captures.truncate(known);
-      return explain("'" + step->getName().getStringRef() + "' is too slow to run for each score");
-    }
-  }
-  return value;
+  if (canBeFunction(cx.b, roles, e))
+    return Writer(*this).write(e, /*argument=*/nullptr);
+  emitRemark(materializer.getBuilder().getLoc())
+      << "the " << what << " stays a query-by-key tensor: it has " << describeFunctionLimits();
+  return failure();
 }
 
 LogicalResult FunctionWriter::writeMask(Expr visible) {
@@ -263,6 +251,7 @@ LogicalResult FunctionWriter::writeBias(Expr bias) {
 }
 
 void FunctionWriter::writeScore(Expr logits, Expr argument) {
+  logits = unrollShortReductions(cx, roles, logits, argument);
   functions.score = Writer(*this).write(logits, argument);
 }
 

@@ -286,7 +286,7 @@ FailureOr<Masking> MaskingMatcher::maskWithFunction(ArrayRef<Expr> conditions) {
                               zeroedBy->isTrue() && !scores.floor && !scores.logitOfNaN;
   if (!cx.usesFunctions || scores.argument || !isPlainSoftmax || score == -kInfinity ||
       !swallows(score) || !llvm::all_of(conditions, agrees) || !implies(visible, selected) ||
-      !canBeFunction(roles, added) || readsMatrix(roles, added))
+      !canBeFunction(b, roles, added) || readsMatrix(roles, added))
     return failure();
 
   Masking masking{classifyVisibility(cx, roles, visible)};
@@ -410,7 +410,8 @@ FailureOr<Masking> MaskingMatcher::finish(Masking masking, Expr visible) {
   return masking;
 }
 
-/// Takes the first choice of masks that leaves no query-by-key bias, or else the first that works.
+/// Takes the first choice of masks that needs neither a query-by-key bias nor a copy of the keys;
+/// or else the first with only the copy; or else the first that works.
 FailureOr<Masking> MaskingMatcher::match() {
   SmallVector<Expr> conditions;
   findHidingConditions(added, conditions);
@@ -423,17 +424,21 @@ FailureOr<Masking> MaskingMatcher::match() {
     choices.insert(roles.isPairwise(condition) ? choices.begin() + 1 : choices.end(), {condition});
   choices.emplace_back();
 
-  FailureOr<Masking> dense = failure();
+  FailureOr<Masking> copying = failure(), dense = failure();
   std::string firstReason;
   for (const SmallVector<Expr> &choice : choices) {
     FailureOr<Masking> masking = tryMasks(choice);
     if (failed(masking) && firstReason.empty())
       firstReason = cx.reason;
-    if (succeeded(masking) && (!masking->bias || !roles.isPairwise(masking->bias)))
+    const bool isLinear =
+        succeeded(masking) && (!masking->bias || !roles.isPairwise(masking->bias));
+    if (isLinear && !masking->selectedKeys)
       return masking;
-    if (failed(dense))
-      dense = masking;
+    if (FailureOr<Masking> &fallback = isLinear ? copying : dense; failed(fallback))
+      fallback = masking;
   }
+  if (succeeded(copying))
+    return copying;
   // All the masks together fit no row of the table, so one of them is left in that bias.
   if (conditions.size() > 1 && failed(tryMasks(conditions)))
     if (FailureOr<Masking> masking = maskWithFunction(conditions); succeeded(masking))

@@ -123,9 +123,10 @@ static FailureOr<Attention> matchProduct(MatchContext &cx, Value softmax, Value 
   if (failed(masking))
     return failure();
   match.masking = *masking;
-  if (match.scores.argument &&
-      (roles->keys.empty() || !masking->bias || !canBeFunction(*roles, masking->bias)))
-    return failure();
+  if (match.scores.argument && (roles->keys.empty() || !masking->bias))
+    return cx.miss("it has a single key, or its scores drop out");
+  if (match.scores.argument && !canBeFunction(cx.b, *roles, masking->bias))
+    return cx.miss("it would have " + describeFunctionLimits());
 
   if (match.weights.shiftsByGatedKeys) {
     Weights all = match.weights;
@@ -180,7 +181,7 @@ static FailureOr<SmallVector<Attention, 1>> matchProducts(MatchContext &cx, Valu
   return SmallVector<Attention, 1>{std::move(*match)};
 }
 
-/// Clauses are the first choice. If a score function fails too, their reason is the one to give.
+/// Clauses are the first choice, and a score function the second.
 FailureOr<SmallVector<Attention, 1>> matchAttention(MatchContext &cx, Value softmax) {
   FailureOr<SmallVector<Attention, 1>> matches = matchProducts(cx, softmax);
   if (succeeded(matches) || !cx.usesFunctions || !cx.mayBeAttention)
@@ -189,9 +190,9 @@ FailureOr<SmallVector<Attention, 1>> matchAttention(MatchContext &cx, Value soft
   cx.seeksFunction = true;
   matches = matchProducts(cx, softmax);
   cx.seeksFunction = false;
-  if (failed(matches))
-    return cx.miss(reason);
-  return matches;
+  if (succeeded(matches) || cx.reason == reason)
+    return matches;
+  return cx.miss(reason + "; a score function does not help, since " + cx.reason);
 }
 
 } // namespace mlir::flash

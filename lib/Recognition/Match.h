@@ -288,11 +288,22 @@ LogicalResult openScoreFunction(MatchContext &cx, const Weights &weights, Expr p
 // Functions.cpp
 
 /// Whether an op's region can hold the part of `e` that varies by both query and key.
-bool canBeFunction(const Roles &roles, Expr e);
+bool canBeFunction(ExprBuilder &b, const Roles &roles, Expr e);
+
+/// What an expression has if it cannot, for a diagnostic.
+std::string describeFunctionLimits();
 
 /// Whether `e` reads a tensor that has an element for each query and key. A table that is indexed
 /// by their distance, or by their blocks, has not.
 bool readsMatrix(const Roles &roles, Expr e);
+
+// ShortReductions.cpp
+
+/// The terms of a reduction that still counts as short.
+constexpr int64_t kMaxTerms = 64;
+
+/// `e` with its short reductions spelled out, but for `argument`, if a function can then hold it.
+Expr unrollShortReductions(MatchContext &cx, const Roles &roles, Expr e, Expr argument);
 
 // Roles.cpp
 
@@ -412,6 +423,11 @@ std::optional<LogSumExp> matchLogSumExp(MatchContext &cx, const Attention &match
 
 /// Replaces the matches, all from one block, by flash.attention. What dies is left in place.
 void rewriteAttention(MatchContext &cx, MutableArrayRef<Attention> matches);
+
+// LeftoverChecks.cpp
+
+/// Replaces the linalg ops that live only for their assertions. Returns whether there were any.
+bool shrinkLeftoverChecks(Block &block);
 
 // ResolveSizes.cpp
 

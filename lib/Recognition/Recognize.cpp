@@ -32,8 +32,10 @@ struct RecognizePass : impl::RecognizePassBase<RecognizePass> {
     for (Block *block : findBlocksWithSoftmax(getOperation())) {
       while (fuse(*block)) {
       }
-      resolveSizes(*block);
-      eraseDeadOps(*block);
+      do {
+        resolveSizes(*block);
+        eraseDeadOps(*block);
+      } while (shrinkLeftoverChecks(*block));
     }
     // The CPU's kernel takes the most, so what it cannot is decomposed on any target.
     for (Operation *op : strict ? findAttentionCalls(getOperation()) : SmallVector<Operation *>())

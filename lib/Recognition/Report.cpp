@@ -160,6 +160,8 @@ SmallVector<Row, 0> collectRows(Operation *root, flashrt::Target target, bool dr
       cx.usesFunctions = true;
       if (cx.mayBeAttention && succeeded(matchAttention(cx, softmax)))
         misses[op].reason += "; only a score function fuses that";
+      else
+        misses[op].reason = cx.reason;
     }
   }
 

@@ -200,6 +200,10 @@ LogicalResult SoftmaxMatcher::matchDenominator(Expr denominator) {
       continue;
     }
 
+    // JAX's logsumexp allows for negative weights.
+    if (isa_and_nonnull<math::AbsFOp>(e->prototype) && stripCasts(e->input()) == normaliser)
+      break;
+
     // `max(sum, tiny)` and `sum == 0 ? 1 : sum` leave a sum of 1 or more alone.
     guardsSum = true;
     if (e->is(Kind::Max) && e->rhs()->is(Kind::Real) && e->rhs()->real <= 1) {

@@ -48,8 +48,10 @@ static Expr takeScale(MatchContext &cx, Expr logits, Expr product, double &scale
 
 LogicalResult openScoreFunction(MatchContext &cx, const Weights &weights, Expr product,
                                 Scores &scores) {
-  if (!scores.added->isReal(0) || weights.logits->type.isF64())
-    return failure();
+  if (weights.logits->type.isF64())
+    return cx.miss("it is computed in f64, and the kernels compute in f32");
+  if (!scores.added->isReal(0))
+    return cx.miss("the product of queries and keys does not start from zero");
   scores.argument = product;
   scores.added = bringOutMasks(cx, takeScale(cx, weights.logits, product, scores.scale));
   return success();

@@ -349,8 +349,7 @@ LogicalResult ScoreMatcher::step(Expr e, unsigned along) {
     return multiply(e->kind, e->operand(1 - along));
   case Kind::Tanh:
     if (scores.cap || !scores.added->isReal(0) || !scores.kept->isTrue())
-      return cx.miss(
-          "its scores are capped after a mask, a bias or another cap; the kernels cap first");
+      return cx.miss("its scores are capped after a mask, a bias or another cap");
     scores.cap = 1;
     return success();
   case Kind::Max:
@@ -396,8 +395,10 @@ LogicalResult ScoreMatcher::follow(Expr product, Expr logits, Expr knownQuery) {
   tensor::ConcatOp concat = concatAlong(product, keys);
   if (failed(concat ? openPieces(product, concat) : openProduct(product, knownQuery)))
     return failure();
+  if (cx.seeksFunction && (concat || knownQuery))
+    return cx.miss("the scores are concatenated from pieces");
   if (cx.seeksFunction)
-    return concat || knownQuery ? failure() : openScoreFunction(cx, weights, product, scores);
+    return openScoreFunction(cx, weights, product, scores);
 
   SmallVector<std::pair<Expr, unsigned>> path;
   for (Expr e = logits; e != product; e = e->operand(path.back().second)) {
@@ -463,6 +464,22 @@ FailureOr<Scores> ScoreMatcher::match(Expr product) {
   return scores;
 }
 
+/// An op that the analysis cannot look into, and that takes products to logits of the same shape.
+static Operation *findOpaqueStep(MatchContext &cx, Expr logits, VarSet keyVars) {
+  const auto isProduct = [&](Expr e) {
+    return e->dependsOn(keyVars) && isReduction(e, Combiner::Sum);
+  };
+  Expr load = findNode(logits, [&](Expr e) {
+    Operation *op = e->is(Kind::Load) ? e->value.getDefiningOp() : nullptr;
+    return op && llvm::any_of(op->getOperands(), [&](Value operand) {
+             return isa<RankedTensorType>(operand.getType()) &&
+                    cx.analysis.extents(operand) == cx.analysis.extents(e->value) &&
+                    findNode(cx.analysis.element(operand, e->operands), isProduct);
+           });
+  });
+  return load ? load->value.getDefiningOp() : nullptr;
+}
+
 FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef<Expr> keys) {
   const VarSet keyVars = varsOf(keys);
   SmallVector<Expr> products, concatenations;
@@ -475,6 +492,9 @@ FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef
   });
   if (products.empty())
     products = concatenations;
+  if (Operation *op = products.empty() ? findOpaqueStep(cx, weights.logits, keyVars) : nullptr)
+    return cx.miss("its scores pass through '" + op->getName().getStringRef() +
+                   "' that is not known to work element by element");
   if (products.empty())
     return cx.dismiss(
         "no product of queries and keys leads to it through element-wise ops, within " +

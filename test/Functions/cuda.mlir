@@ -12,6 +12,7 @@
 // RUN: flash-sim --arch sm_75 -- %{on} %s --entry tables
 // RUN: env FLASHRT_CUDA_KERNEL=tall flash-sim --arch sm_80 -- %{on} %s --entry tables
 // RUN: env FLASHRT_CUDA_KERNEL=hopper flash-sim --arch sm_90 --save-ptx %t/sm_90a -- %{on} %s --entry tables
+// RUN: flash-opt %S/math.mlir --flash-backward=functions=main | flash-sim -- %{on} - --entry main_backward
 // RUN: flash-sim -- %{on} %s --entry integers
 // RUN: flash-sim --save-ptx %t/sm_86 -- %{on} %s --entry types
 // RUN: flash-sim -- %{on} %S/forward.mlir --entry both --shape 2x4x150x8 --shape 2x2x300x8 --shape 4x450
@@ -37,10 +38,11 @@
 // RANGE: error: {{.*}}reads outside a capture
 
 // A card has no C library, so these are stored or decomposed.
-// RUN: flash-opt %S/math.mlir --flash-legalize=target=sm_80 2>&1 | FileCheck %s --check-prefix=LIBRARY
-// RUN: not flash-opt %S/math.mlir --one-shot-bufferize=bufferize-function-boundaries \
+// RUN: sed s/math.atan/math.sinh/ %S/math.mlir > %t/library.mlir
+// RUN: flash-opt %t/library.mlir --flash-legalize=target=sm_80 2>&1 | FileCheck %s --check-prefix=LIBRARY
+// RUN: not flash-opt %t/library.mlir --one-shot-bufferize=bufferize-function-boundaries \
 // RUN:   --flash-to-runtime=device=cuda 2>&1 | FileCheck %s --check-prefix=LIBRARY
-// LIBRARY: 'math.log2', which cannot be compiled for a card
+// LIBRARY: 'math.sinh', which cannot be compiled for a card
 
 !q = tensor<2x2x140x64xf16>
 !k = tensor<2x1x200x64xf16>

@@ -1,4 +1,4 @@
-// The derivative of each op agrees with differences, and the kernel's own logarithms with the library's.
+// The derivative of each op agrees with differences, and the kernel's own formulas with the library's.
 // RUN: flash-opt %s --flash-backward=functions=main -o %t.mlir
 // RUN: flash-run -O0 --seed 1 --check %t.mlir --entry main
 // RUN: %python %S/../Transforms/Backward/Inputs/differences.py %t.mlir %t main 0

@@ -64,9 +64,15 @@ public:
   Expr element(Value tensor, ArrayRef<Expr> indices);
   Expr scalar(Value value);
 
+  /// Scalars within `owner`, at one point of its loops; null for those that are not understood.
+  SmallVector<Expr> evaluate(ValueRange values, Operation *owner, ArrayRef<Expr> loops);
+
   /// Sizes that the block's ops require to be equal get the same expression.
   Expr extent(Value tensor, unsigned axis);
   SmallVector<Expr> extents(Value tensor);
+
+  /// Null for a loop that no operand's axis follows.
+  SmallVector<Expr> loopExtents(linalg::LinalgOp op);
 
   /// Records that some other op requires two sizes to be equal.
   void unify(Expr x, Expr y);
@@ -76,6 +82,9 @@ public:
   SmallVector<Expr> reducedExtents(Expr reduction);
   Expr initialValue(Expr reduction);
   Expr reducedTerm(Expr reduction, ArrayRef<Expr> point);
+
+  /// A load of any reduction with at most so many terms, as a formula of them; otherwise null.
+  Expr unroll(Expr reduction, int64_t mostTerms);
 
   /// The elements met so far that equal `e`, each after those that it was computed from.
   SmallVector<Origin> originsOf(Expr e) const { return origins.lookup(e); }
@@ -102,17 +111,16 @@ private:
   Expr lookIntoScan(const Nest &nest, ArrayRef<Expr> indices);
   Expr lookIntoScatter(const Nest &nest, ArrayRef<Expr> indices);
   Expr lookIntoCount(linalg::LinalgOp op, ArrayRef<Expr> indices);
-  Expr lookIntoLinalg(OpResult result, ArrayRef<Expr> indices, ArrayRef<Expr> point);
+  Expr lookIntoLinalg(OpResult result, ArrayRef<Expr> indices, ArrayRef<Expr> point,
+                      Expr running = nullptr);
   Expr speculate(Value tensor, ArrayRef<Expr> indices);
   Expr evaluate(Operation *op, function_ref<Expr(Value)> operandOf,
                 SmallVectorImpl<Assumption> *assumed = nullptr);
-  SmallVector<Expr> evaluate(ValueRange values, Operation *owner, ArrayRef<Expr> loops);
   Expr evaluate(AffineExpr e, ArrayRef<Expr> dims, ArrayRef<Expr> symbols = {});
   Expr evaluate(OpFoldResult size);
 
   Expr findExtent(Value tensor, unsigned axis);
   Expr findCarriedExtent(Operation *loop, unsigned axis);
-  SmallVector<Expr> loopExtents(linalg::LinalgOp op);
   void learnSizes(Operation *op);
   Expr resolve(Expr size);
 

@@ -47,8 +47,8 @@ enum class Kind : uint8_t {
   Neg,
   Mul,
   Div,
-  Max,    ///< Keeps NaN.
-  MaxNum, ///< Drops NaN.
+  Max,    ///< Keeps NaN. It may be a select: see selectsBy().
+  MaxNum, ///< Drops NaN. Likewise.
   Exp,
   Exp2,
   Log,
@@ -117,6 +117,14 @@ struct Node : llvm::FoldingSetNode {
   unsigned axis() const { return as(Kind::Dim).numbers[0]; }
   arith::CmpFPredicate predicate() const {
     return static_cast<arith::CmpFPredicate>(as(Kind::Compare).numbers[0]);
+  }
+
+  /// Set for a maximum that the source writes `lhs > rhs ? lhs : rhs`. It is emitted so again,
+  /// since at a tie a select gives one side the whole gradient, and a maximum gives each half.
+  std::optional<arith::CmpFPredicate> selectsBy() const {
+    if ((!is(Kind::Max) && !is(Kind::MaxNum)) || numbers.empty())
+      return std::nullopt;
+    return static_cast<arith::CmpFPredicate>(numbers[0]);
   }
 
   Expr condition() const { return as(Kind::Select).operands[0]; }

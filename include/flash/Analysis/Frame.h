@@ -45,6 +45,23 @@ private:
   SmallVector<Axis> axes;
 };
 
+/// One variable in place of two, i < m and j < n. Its value d serves the pairs with
+/// j - i + m - 1 = d, and without any pair it has no value.
+class Distances {
+public:
+  Distances(ExprBuilder &b, Expr i, Expr j, unsigned slot);
+
+  /// `e` over `variable`, or null if it depends on i and j in some other way too.
+  Expr express(Expr e) const;
+
+  Expr variable;
+  Expr index; ///< Its value at i and j.
+
+private:
+  ExprBuilder &b;
+  Expr i, j;
+};
+
 } // namespace mlir::flash
 
 #endif // FLASH_ANALYSIS_FRAME_H

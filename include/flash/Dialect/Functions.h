@@ -23,8 +23,11 @@ inline BlockArgument getArgument(Block &block, FunctionArg which) {
 /// Whether an op other than flash.read may stand in the region.
 bool isAllowedInFunctions(Operation *op);
 
-/// An op of the function that needs the C library, which a card lacks; or null.
-Operation *findOpWithoutPtx(Value function);
+/// An op of the function that needs the C library, which a GPU lacks; or null.
+Operation *findLibraryCall(Value function);
+
+/// The exponent of a power that a few products and a root give: a constant multiple of a half.
+std::optional<double> getSmallExponent(Operation *op);
 
 /// The other kinds weigh hidden keys by their own scores, which nothing bounds after a function. A
 /// penalty that swallows the score needs no bound.

@@ -49,7 +49,7 @@ struct Planner {
     const auto [score, visible] = AttentionCall(op).options.functions;
     if (machine == flashrt::Target::Cpu)
       return nullptr;
-    return findOpWithoutPtx(function == Feature::ScoreFunction ? score : visible);
+    return findLibraryCall(function == Feature::ScoreFunction ? score : visible);
   }
 
   /// Whether the op has a function that the kernels for its type and widths cannot take.

@@ -76,7 +76,7 @@ class WithoutInductor(FunctionTest):
 
 class Variants(WithoutInductor):
     def test_each_trains_in_linear_memory(self):
-        for name, variant in variants.make(N).items():
+        for name, variant in (variants.make(N) | variants.unusual(N)).items():
             with self.subTest(name):
                 self.restart()
                 self.assert_linear(variant.attend, *inputs_for(variant))
@@ -85,6 +85,11 @@ class Variants(WithoutInductor):
         for score, table in (
             (lambda s, h, i, j, t: s * torch.minimum(t[h, i], t[h, j]), torch.ones(H, N)),
             (lambda s, h, i, j, t: s.relu() ** t[h], torch.full((H,), 1.5)),
+            (
+                lambda s, h, i, j, t: s * torch.where((x := t[i] - t[j] * j) > 0, x, 0),
+                torch.zeros(N),
+            ),
+            (lambda s, h, i, j, t: s.clamp(-t[h], t[h]), torch.tensor([0, -1, 1, 0.5])),
         ):
             self.restart()
             variant = Variant(lambda i, j, t: j <= i, score, (table.requires_grad_(),))
@@ -111,6 +116,28 @@ class Variants(WithoutInductor):
         q, *rest = inputs_for(variant)
         q.data[0, 0, :9] = 0  # Scores of zero are where the pieces meet.
         self.assert_linear(variant.attend, q, *rest)
+
+    def test_rarer_ops(self):
+        def score(s, h, i, j, t):
+            bent = functional.gelu(s) + functional.gelu(s, approximate="tanh") + functional.mish(s)
+            bent = bent + functional.elu(s, 0.5) + functional.selu(s) + s.sign() * s.asinh()
+            bent = torch.lerp(bent / 4, torch.logaddexp(s, t[h, j]), t[h, i]).addcmul(s, t[h, j])
+            gap = t[h, i] - t[h, j]
+            angles = gap.tan() + (gap / 2).asin() + (gap / 2).acos() + gap.atan2(t[h, j])
+            return bent + angles + gap.sinh() + gap.cosh() + gap % 0.3 + (4 * gap).round()
+
+        variant = Variant(score=score, tables=(torch.rand(H, N).requires_grad_(),))
+        q, *rest = inputs_for(variant)
+        q.data[0, 0, :9] = 0
+        self.assert_linear(variant.attend, q, *rest)
+
+    def test_a_subnormal_number_is_not_zero(self):
+        variant = Variant(
+            lambda i, j, t: torch.exp(t[j] - t[i]) > 0,
+            lambda s, h, i, j, t: s * (torch.exp(t[i] - t[j]) > 0),
+            (torch.arange(N) % 3 * 95.0,),
+        )
+        self.assert_linear(variant.attend, *inputs_for(variant))
 
     def test_bfloat16_tables(self):
         variant = variants.make(N)["cap_after_bias"]
@@ -364,8 +391,11 @@ class Flex(WithoutInductor):
         self.assertEqual(self.fused[0].features, ["score function"])
 
     def test_what_would_be_quadratic_stays_with_pytorch(self):
+        def long_formula(s, b, h, i, j):
+            return s + sum((i * j + step).sin() for step in range(90))
+
         def attend(q, k, v):
-            return flex(q, k, v, lambda s, b, h, i, j: s + (i * j).sin())
+            return flex(q, k, v, long_formula)
 
         self.assert_like_eager(attend, *self.qkv, fused=0)
         self.assertIn("stays a query-by-key tensor", self.reports[0].left_alone[0].reason)

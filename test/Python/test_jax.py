@@ -74,6 +74,7 @@ class Fuse(unittest.TestCase):
             "no mask, under vmap": jax.nn.dot_product_attention,
             "where": by(lambda s: jax.nn.softmax(s, where=keep)),
             "log_softmax": by(lambda s: jnp.exp(jax.nn.log_softmax(s))),
+            "logsumexp": by(lambda s: jnp.exp(s - jax.nn.logsumexp(s, -1, keepdims=True))),
         }.items():
             with self.subTest(name):
                 self.assert_same(function, *qkv())
@@ -168,6 +169,27 @@ class Fuse(unittest.TestCase):
         self.assert_same(function, *inputs)
         (row,) = explain(function, *inputs).fused
         self.assertEqual((row.mask, row.features[0]), (["function"], "score function"))
+
+    def test_rarer_ops_in_functions(self):
+        def function(q, k, v, points, table, times):
+            def change(s):
+                i, j, h = jnp.arange(S)[:, None], jnp.arange(S), jnp.arange(4)[:, None, None]
+                gaps = points[:, None] - points
+                bucket = jnp.log2(jnp.abs(times[:, None] - times)).astype("int32").clip(0, 4)
+                s = jax.nn.silu(s) + jnp.sign(s) * (1 + s * s) ** -2 + table[h, bucket]
+                s += jnp.cos(gaps).sum(-1) + jnp.round(gaps[..., 0])
+                return jnp.where(
+                    (abs(i - j) <= 1 << h) | (times[:, None] >> 3 * j & 1 == 1), s, -jnp.inf
+                )
+
+            return by_hand(q, k, v, change)
+
+        times = jnp.asarray(random.integers(-20, 20, S), "int32")
+        self.assert_same(function, *qkv(), normal(S, 3), normal(4, 5), times)
+
+    def test_scores_with_their_own_derivative_fail_a_strict_call(self):
+        with self.assertRaisesRegex(RuntimeError, "scores pass through another op"):
+            fuse(lambda *x: by_hand(*x, jax.nn.relu), strict=True)(*qkv())
 
     def test_a_stored_mask_and_positions_that_must_not_wrap(self):
         def function(q, k, v, reach):

@@ -81,3 +81,42 @@ def make(n):
         "clipped_scores": Variant(causal, lambda s, h, i, j: s.clamp(-1.5, 1.5)),
         "scaled_by_distance": Variant(score=lambda s, h, i, j: s / (1 + 0.01 * (i - j).abs())),
     }
+
+
+def unusual(n):
+    """Variants that reduce over a few numbers for each query and key, or use rarer ops."""
+
+    def geometry(s, h, i, j, p, w):
+        gaps = p[i] - p[j]
+        return s - w[h] * gaps.norm(dim=-1) + torch.cos(9 * gaps).mean(-1) - torch.cdist(p, p + 1)
+
+    def embedded(s, h, i, j, times, table):
+        by_distance = torch.bucketize((j - i).abs(), torch.tensor([1, 2, 4, 8, 16]))
+        by_time = ((times[i] - times[j]).abs() + 1).log2().floor().long().clamp(max=5)
+        terms = functional.embedding(by_distance, table) - functional.embedding(by_time, table)
+        return s + terms.permute(2, 0, 1)
+
+    def network(s, h, i, j, first, second):
+        hidden = functional.silu(((i - j) / (i + 9))[..., None] @ first)
+        return s + (hidden @ second).permute(2, 0, 1)
+
+    def bits(s, h, i, j, ancestors, hashes):
+        is_near = ((i - j).abs() <= 2**h) | torch.isin(i - j, torch.tensor([16, 32]))
+        is_related = ((ancestors[i] >> 2 * j) & 1 == 1) & (hashes[i] == hashes[j]).any(-1)
+        return torch.where(is_near | is_related, s, -math.inf)
+
+    def learned(*shapes):
+        return tuple(torch.randn(shape).requires_grad_() for shape in shapes)
+
+    return {
+        "geometry": Variant(
+            lambda i, j, p, w: ((p[i] - p[j]) ** 2).sum(-1) < 6, geometry, learned((n, 3), (HEADS,))
+        ),
+        "embedded": Variant(
+            score=embedded, tables=(torch.randint(5, (n,)).cumsum(0), *learned((6, HEADS)))
+        ),
+        "network": Variant(score=network, tables=learned((1, 12), (12, HEADS))),
+        "bits": Variant(
+            score=bits, tables=(torch.randint(-(2**62), 2**62, (n,)), torch.randint(4, (n, 3)))
+        ),
+    }

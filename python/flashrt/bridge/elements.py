@@ -35,17 +35,19 @@ FUNCTIONS = {
     **dict.fromkeys(["arith.maximumf", "arith.maxsi"], "maximum"),
     **dict.fromkeys(["arith.minimumf", "arith.minsi"], "minimum"),
     **dict.fromkeys(["math.absf", "math.absi"], "abs"),
+    **dict.fromkeys(["arith.remf", "arith.remsi"], "fmod"),
     **{f"math.{name}": name for name in MATH},
     **{f"arith.{name}i": f"bitwise_{name}" for name in ("and", "or", "xor")},
     "arith.divf": "divide",
     "arith.floordivsi": "floor_divide",
     "arith.maxnumf": "fmax",
     "arith.negf": "negative",
-    "arith.remsi": "fmod",
     "arith.select": "where",
+    "arith.shli": "bitwise_left_shift",
     "arith.shrsi": "bitwise_right_shift",
-    "math.atan": "arctan",
+    "math.atan2": "atan2",
     "math.powf": "power",
+    "math.roundeven": "round",
 }
 _CASTS = {
     f"arith.{name}"

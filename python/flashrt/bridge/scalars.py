@@ -14,20 +14,9 @@ FLOAT8 = "f8E4M3FN"  # But this one is also widened to a float, as a quantised c
 _INFINITY = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0xFF << 23, "f64": 0x7FF << 52}
 
 # Functions of one float, which have the same names in MLIR and in the frameworks.
-MATH: tuple[str, ...] = (
-    "exp",
-    "exp2",
-    "expm1",
-    "log",
-    "log2",
-    "log10",
-    "log1p",
-    "tanh",
-    "erf",
-    "sin",
-    "cos",
-)
-MATH += ("sqrt", "rsqrt", "floor", "ceil")
+MATH: tuple[str, ...] = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf")
+MATH += ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh")
+MATH += ("sqrt", "rsqrt", "floor", "ceil", "trunc")
 
 # Each function's op on floats, on integers and on booleans.
 _OPS: dict[str, tuple[str | None, str | None, str | None]] = {
@@ -36,7 +25,7 @@ _OPS: dict[str, tuple[str | None, str | None, str | None]] = {
     "multiply": ("arith.mulf", "arith.muli", "arith.andi"),
     "divide": ("arith.divf", "arith.divsi", None),
     "floor_divide": (None, "arith.floordivsi", None),
-    "fmod": (None, "arith.remsi", None),
+    "fmod": ("arith.remf", "arith.remsi", None),
     "maximum": ("arith.maximumf", "arith.maxsi", "arith.ori"),
     "minimum": ("arith.minimumf", "arith.minsi", "arith.andi"),
     "and": (None, "arith.andi", "arith.andi"),
@@ -45,7 +34,10 @@ _OPS: dict[str, tuple[str | None, str | None, str | None]] = {
     "negative": ("arith.negf", None, None),
     "abs": ("math.absf", "math.absi", None),
     "power": ("math.powf", None, None),
-    "arctan": ("math.atan", None, None),
+    "atan2": ("math.atan2", None, None),
+    "round": ("math.roundeven", None, None),
+    "shift_left": (None, "arith.shli", None),
+    "shift_right": (None, "arith.shrsi", None),
     **{name: (f"math.{name}", None, None) for name in MATH},
 }
 _COMPARISONS = {

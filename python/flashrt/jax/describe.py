@@ -16,12 +16,15 @@ from .rules import RULES, type_of
 
 _MAX_STORED = 2**24  # Elements of a constant that may be a mask.
 
-# What may stand between a row's maximum and its stop_gradient. vmap adds transposes.
+# What may stand between a row's maximum and its stop_gradient. vmap adds transposes, and
+# logsumexp a test.
 _AFTER_MAXIMUM = (
     "broadcast_in_dim",
     "convert_element_type",
+    "is_finite",
     "max",
     "reshape",
+    "select_n",
     "squeeze",
     "transpose",
 )
@@ -99,7 +102,7 @@ class Description:
             return found
         if equation.primitive.name != "stop_gradient":
             return self._apply(equation, self._operand)
-        if maximum := self._maximum_again(equation.invars[0]):
+        if maximum := self._maximum_again(equation.invars[0], {}):
             self.writer.detached.add(place)
             return [maximum]
         return None
@@ -113,23 +116,22 @@ class Description:
         return [found] if isinstance(found, Value) else found
 
     def _is_literal(self, atom: Any) -> bool:
-        """Inside shard_map, a literal is first cast to vary across devices."""
+        """Or a broadcast one. Inside shard_map, it is first cast to vary across devices."""
         maker = None if isinstance(atom, core.Literal) else self._makers.get(atom)
-        is_cast = maker is not None and maker.primitive.name == "pvary"
-        return isinstance(maker.invars[0] if maker and is_cast else atom, core.Literal)
+        if maker is not None and maker.primitive.name in ("broadcast_in_dim", "pvary"):
+            return self._is_literal(maker.invars[0])
+        return isinstance(atom, core.Literal)
 
-    def _maximum_again(self, var: Any) -> Value | None:
+    def _maximum_again(self, var: Any, again: dict[int, Value | None]) -> Value | None:
         """A softmax stops the gradient of its maximum, which must still show as one."""
         maker = None if isinstance(var, core.Literal) else self._makers.get(var)
         name = maker and maker.primitive.name
         if maker is None or name not in ("reduce_max", *_AFTER_MAXIMUM):
             return None
-        sources = [x for x in maker.invars if not self._is_literal(x)]
-        if name != "reduce_max" and (
-            len(sources) != 1 or not (again := self._maximum_again(sources[0]))
-        ):
-            return None
-        found = self._apply(
-            maker, lambda x: again if name != "reduce_max" and x is sources[0] else self._operand(x)
-        )
+        sources = [x for x in maker.invars if name != "reduce_max" and not self._is_literal(x)]
+        for x in sources:
+            again[id(x)] = again.get(id(x)) or self._maximum_again(x, again)
+            if not again[id(x)]:
+                return None
+        found = self._apply(maker, lambda x: again.get(id(x)) or self._operand(x))
         return found[0] if found else None

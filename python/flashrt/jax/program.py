@@ -86,7 +86,8 @@ def _inline(equation: core.JaxprEqn, args: Sequence[Any]) -> list[Any]:
 
 def _in_jaxs_terms(miss: Miss) -> Miss:
     """The passes give remedies for an exported graph. The scopes in a location tell of autodiff."""
-    if "jvp(" in miss.location and any(x in miss.reason for x in ("query-by-key", "gradient")):
+    signs = "query-by-key", "gradient", "just the keys"
+    if "jvp(" in miss.location and any(x in miss.reason for x in signs):
         why = "it has been differentiated, and its derivative reads the probabilities; "
         return replace(miss, reason=why + "write jax.grad(fuse(f)), not fuse(jax.grad(f))")
     if "dropout" in miss.reason:

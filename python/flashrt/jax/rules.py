@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..bridge import formulas
 from ..bridge.scalars import FLOATS, MATH, Body, Scalar, op_for
 from ..bridge.tensors import Tensors
 from ..bridge.writer import Type, Value
@@ -50,20 +51,40 @@ def _is_finite(writer: Tensors, kind: Type, x: Value) -> Value:
     return writer.map(kind, lambda body, y: body.apply("less", body.apply("abs", y), math.inf), x)
 
 
-def _sign(writer: Tensors, kind: Type, x: Value) -> Value | None:
-    """Of integers, whose `//` is written with it."""
+def _sign(writer: Tensors, kind: Type, x: Value) -> Value:
+    """`//` on integers is written with it. That of NaN is NaN."""
 
     def compute(body: Body, y: Scalar) -> Scalar:
-        return body.apply("maximum", body.apply("minimum", y, 1), -1)
+        if y.element not in FLOATS:
+            return body.apply("maximum", body.apply("minimum", y, 1), -1)
+        otherwise = body.where(
+            body.apply("less", y, 0), -1, body.apply("multiply", y, 0), y.element
+        )
+        return body.where(body.apply("greater", y, 0), 1, otherwise, y.element)
 
-    return None if x.element in FLOATS else writer.map(kind, compute, x)
+    return writer.map(kind, compute, x)
 
 
 def _integer_power(writer: Tensors, kind: Type, x: Value, *, y: int = 2) -> Value | None:
     def compute(body: Body, base: Scalar) -> Scalar:
         return functools.reduce(functools.partial(body.apply, "multiply"), [base] * y)
 
-    return writer.map(kind, compute, x) if 1 <= y <= 3 else None
+    if 1 <= y <= 3:
+        return writer.map(kind, compute, x)
+    return _function("power", writer, kind, x, y) if abs(y) <= 256 else None  # bf16 holds these.
+
+
+def _logistic(writer: Tensors, kind: Type, x: Value, **_: Any) -> Value:
+    precision = "f64" if x.element == "f64" else "f32"
+    return writer.map(kind, lambda body, y: formulas.sigmoid(body, body.cast(y, precision)), x)
+
+
+def _round(writer: Tensors, kind: Type, x: Value, *, rounding_method: Any) -> Value | None:
+    return writer.apply("round", kind, x) if rounding_method.name == "TO_NEAREST_EVEN" else None
+
+
+def _shift(function: str, writer: Tensors, kind: Type, x: Value, count: Value) -> Value:
+    return writer.map(kind, functools.partial(formulas.shift, function), x, count)
 
 
 def _gather(
@@ -119,10 +140,11 @@ def _select(writer: Tensors, kind: Type, which: Value, *cases: Value) -> Value |
     )
 
 
-def _convert(writer: Tensors, kind: Type, x: Value, **_: Any) -> Value | None:
+def _convert(writer: Tensors, kind: Type, x: Value, **_: Any) -> Value:
     """A float that no integer holds saturates here, and is undefined in MLIR."""
-    saturates = x.element in FLOATS and kind.element not in (*FLOATS, "i1")
-    return None if saturates else writer.convert(x, kind)
+    if x.element in FLOATS and kind.element not in (*FLOATS, "i1"):
+        return writer.map(kind, lambda body, y: formulas.saturate(body, y, kind.element), x)
+    return writer.convert(x, kind)
 
 
 def _broadcast(
@@ -203,8 +225,8 @@ def _product(
 
 
 _FUNCTIONS = {
-    **{name: name for name in (*MATH, "add", "abs", "and", "or", "xor")},
-    **{"pow": "power", "atan": "arctan"},
+    **{name: name for name in (*MATH, "add", "abs", "atan2", "and", "or", "xor")},
+    **{"pow": "power"},
     **{"sub": "subtract", "mul": "multiply", "div": "divide", "rem": "fmod", "max": "maximum", "min": "minimum"},
     **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
 }  # fmt: skip
@@ -227,11 +249,15 @@ RULES: dict[str, Callable[..., Any]] = {
         kind, lambda body: body.index(dimension)
     ),
     "is_finite": _is_finite,
+    "logistic": _logistic,
     "neg": _negate,
     "not": lambda writer, kind, x: writer.apply("xor", kind, x, -1),
     "pvary": _convert,
     "reshape": _reshape,
+    "round": _round,
     "select_n": _select,
+    "shift_left": functools.partial(_shift, "shift_left"),
+    "shift_right_arithmetic": functools.partial(_shift, "shift_right"),
     "sign": _sign,
     "slice": _slice,
     "split": _split,

@@ -1,49 +1,28 @@
-"""Element-wise ops that MLIR lacks, spelled out so that they can be part of a score function.
-
-Each is written with selects. So it keeps PyTorch's gradient where its pieces meet, and no arm that
-is dropped overflows.
-"""
+"""Activations and the like, by the bridge's formulas."""
 
 from collections.abc import Callable
 from typing import Any
 
+from ....bridge import formulas
 from ....bridge.scalars import FLOATS, Body, Scalar
 from ....bridge.writer import Value
 from .site import Site, rule
 
 
-def _spell(site: Site, x: Value, compute: Callable[[Body, Scalar], Scalar]) -> Value:
+def _spell(site: Site, compute: Callable[..., Scalar], *operands: Any) -> Value | None:
+    """As in PyTorch, 16 bits are computed in 32."""
     precision = "f32" if FLOATS.get(site.element) == 16 else site.element
-    return site.writer.map(site.type, lambda body, y: compute(body, body.cast(y, precision)), x)
+
+    def widened(body: Body, *elements: Any) -> Scalar:
+        return compute(body, *(body.cast(x, precision) for x in elements))
+
+    if site.element not in FLOATS:
+        return None
+    return site.writer.map(site.type, widened, *map(site.operand, operands))
 
 
 def _are_numbers(*items: Any) -> bool:
     return all(isinstance(item, (int, float)) for item in items)
-
-
-def _decay(body: Body, x: Scalar) -> tuple[Scalar, Scalar]:
-    """Whether x is negative, and exp(-|x|)."""
-    is_negative = body.apply("less", x, 0)
-    return is_negative, body.apply(
-        "exp", body.where(is_negative, x, body.apply("negative", x), x.element)
-    )
-
-
-def bound(body: Body, x: Scalar, least: Any, greatest: Any, passes_ties: bool) -> Scalar:
-    """Either bound may be None.
-
-    It compares opposites, or the analysis would see a maximum, whose gradient differs at a tie.
-    """
-
-    def opposite(y: Any) -> Scalar:
-        return body.apply("negative", body.cast(y, x.element))
-
-    for limit, test in (least, "greater"), (greatest, "less"):
-        if limit is not None:
-            test += "" if passes_ties else "_equal"
-            is_beyond = body.apply(test, opposite(x), opposite(limit))
-            x = body.where(is_beyond, limit, x, x.element)
-    return x
 
 
 @rule("relu")
@@ -55,7 +34,9 @@ def _relu(site: Site, x: Value) -> Value | None:
 def _hardtanh(site: Site, x: Value, least: Any = -1, greatest: Any = 1) -> Value | None:
     if site.element not in FLOATS or not _are_numbers(least, greatest or 0):
         return None
-    return site.writer.map(site.type, lambda body, y: bound(body, y, least, greatest, False), x)
+    return site.writer.map(
+        site.type, lambda body, y: formulas.bound(body, y, least, greatest, False), x
+    )
 
 
 @rule("leaky_relu")
@@ -65,47 +46,50 @@ def _leaky_relu(site: Site, x: Value, slope: Any = 0.01) -> Value | None:
             body.apply("greater", y, 0), y, body.apply("multiply", y, slope), y.element
         )
 
-    return _spell(site, x, compute) if _are_numbers(slope) else None
+    return _spell(site, compute, x) if _are_numbers(slope) else None
 
 
 @rule("sign")
 def _sign(site: Site, x: Value) -> Value | None:
     def compute(body: Body, y: Scalar) -> Scalar:
-        otherwise = body.where(body.apply("less", y, 0), -1, 0, y.element)
+        zero = body.cast(0, y.element)
+        if learns:  # A gradient of zero is not the same as none.
+            zero = body.apply("multiply", body.where(body.apply("equal", y, 0), y, 0, y.element), 0)
+        otherwise = body.where(body.apply("less", y, 0), -1, zero, y.element)
         return body.where(body.apply("greater", y, 0), 1, otherwise, y.element)
 
-    # Of a float, it would have a gradient of zero, and this has none at all.
-    is_plain = site.element != "i1" and not (site.trains and site.step.args[0].requires_grad)
-    return site.writer.map(site.type, compute, x) if is_plain else None
+    learns = site.trains and site.step.args[0].requires_grad
+    return site.writer.map(site.type, compute, x) if site.element != "i1" else None
 
 
-@rule("sigmoid")
-def _sigmoid(site: Site, x: Value) -> Value:
-    def compute(body: Body, y: Scalar) -> Scalar:
-        is_negative, decay = _decay(body, y)
-        above = body.where(is_negative, decay, 1, y.element)
-        return body.apply("divide", above, body.apply("add", decay, 1))
-
-    return _spell(site, x, compute)
-
-
-@rule("log_sigmoid_forward")
-def _log_sigmoid(site: Site, x: Value) -> Value:
-    def compute(body: Body, y: Scalar) -> Scalar:
-        is_negative, decay = _decay(body, y)
-        linear = body.where(is_negative, y, 0, y.element)
-        return body.apply("subtract", linear, body.apply("log1p", decay))
-
-    return _spell(site, x, compute)
+# These take all that the op takes, in its order.
+_FORMULAS: dict[str, Callable[..., Scalar]] = {
+    "elu": formulas.elu,
+    "lerp": formulas.lerp,
+    "log_sigmoid_forward": formulas.log_sigmoid,
+    "logaddexp": formulas.log_add_exp,
+    "mish": formulas.mish,
+    "sigmoid": formulas.sigmoid,
+    "silu": formulas.silu,
+    "softplus": formulas.softplus,
+}
 
 
-@rule("softplus")
-def _softplus(site: Site, x: Value, beta: Any = 1, threshold: Any = 20) -> Value | None:
-    def compute(body: Body, y: Scalar) -> Scalar:
-        scaled = body.apply("multiply", y, beta)
-        is_linear = body.apply("greater", scaled, threshold)
-        grown = body.apply("exp", body.where(is_linear, 0, scaled, y.element))
-        curve = body.apply("divide", body.apply("log1p", grown), beta)
-        return body.where(is_linear, y, curve, y.element)
+@rule(*_FORMULAS)
+def _formula(site: Site, *operands: Any) -> Value | None:
+    return _spell(site, _FORMULAS[site.name], *operands)
 
-    return _spell(site, x, compute) if _are_numbers(beta, threshold) else None
+
+@rule("gelu")
+def _gelu(site: Site, x: Value, approximate: str = "none") -> Value | None:
+    return _spell(site, formulas.gelu if approximate == "none" else formulas.tanh_gelu, x)
+
+
+@rule("addcmul", "addcdiv")
+def _add_product(site: Site, start: Value, x: Value, y: Value, value: Any = 1) -> Value | None:
+    def compute(body: Body, first: Scalar, left: Scalar, right: Scalar, factor: Scalar) -> Scalar:
+        function = "multiply" if site.name == "addcmul" else "divide"
+        term = body.apply(function, body.apply("multiply", factor, left), right)
+        return body.apply("add", first, term)
+
+    return _spell(site, compute, start, x, y, value)

@@ -4,17 +4,16 @@ from typing import Any
 
 import torch
 
+from ....bridge.formulas import bound, shift
 from ....bridge.scalars import FLOATS, MATH, Body, Scalar, op_for
 from ....bridge.writer import Value
 from ..sizes import ELEMENTS
-from .activations import bound
 from .site import Site, rule
 
 _LOWEST_F16 = -65504
 
 _FUNCTIONS = {
-    **{name: name for name in (*MATH, "abs", "maximum", "minimum", "fmod")},
-    "atan": "arctan",
+    **{name: name for name in (*MATH, "abs", "atan2", "maximum", "minimum", "fmod")},
     **{f"bitwise_{name}": name for name in ("and", "or", "xor")},
 }
 _COMPARISONS = {
@@ -123,6 +122,23 @@ def _divide(site: Site, x: Any, y: Any, rounding_mode: str | None = None) -> Val
     )
 
 
+@rule("round")
+def _round(site: Site, x: Value, decimals: Any = 0) -> Value | None:
+    return _apply(site, "round", x) if decimals == 0 else None
+
+
+@rule("__lshift__", "__rshift__", "bitwise_left_shift", "bitwise_right_shift")
+def _shift(site: Site, x: Any, count: Any) -> Value | None:
+    function = "shift_left" if site.name in ("__lshift__", "bitwise_left_shift") else "shift_right"
+
+    def compute(body: Body, *operands: Any) -> Scalar:
+        return shift(function, body, *(body.cast(item, site.element) for item in operands))
+
+    if not op_for(function, site.element):
+        return None
+    return site.writer.map(site.type, compute, site.operand(x), site.operand(count))
+
+
 @rule("pow")
 def _power(site: Site, x: Any, y: Any) -> Value | None:
     """As in PyTorch, some exponents have forms of their own."""
@@ -142,22 +158,15 @@ def _reciprocal(site: Site, x: Value) -> Value | None:
 def _remainder(site: Site, x: Any, y: Any) -> Value | None:
     def compute(body: Body, *operands: Any) -> Scalar:
         n, divisor = (body.cast(item, site.element) for item in operands)
-        if not isinstance(
-            y, int
-        ):  # The analysis cannot bound it, so it had best stay in one piece.
-            rest = body.apply("fmod", n, divisor)
-            signs_differ = body.apply("less", body.apply("xor", rest, divisor), 0)
-            turns = body.apply("and", body.apply("not_equal", rest, 0), signs_differ)
-            return body.apply("add", rest, body.where(turns, divisor, 0, site.element))
-        return body.apply(
-            "subtract", n, body.apply("multiply", body.apply("floor_divide", n, divisor), divisor)
-        )
+        if isinstance(y, int) and site.element not in FLOATS:  # The analysis can bound this form.
+            whole = body.apply("multiply", body.apply("floor_divide", n, divisor), divisor)
+            return body.apply("subtract", n, whole)
+        rest = body.apply("fmod", n, divisor)
+        signs_differ = body.apply("xor", *(body.apply("less", item, 0) for item in (rest, divisor)))
+        turns = body.apply("and", body.apply("not_equal", rest, 0), signs_differ)
+        return body.apply("add", rest, body.where(turns, divisor, 0, site.element))
 
-    return (
-        None
-        if site.element in FLOATS
-        else site.writer.map(site.type, compute, site.operand(x), site.operand(y))
-    )
+    return site.writer.map(site.type, compute, site.operand(x), site.operand(y))
 
 
 @rule("clamp", "clamp_min", "clamp_max")
@@ -168,11 +177,8 @@ def _clamp(site: Site, x: Value, min: Any = None, max: Any = None) -> Value | No
     )
     is_floor = greatest is None and isinstance(least, (int, float)) and least <= _LOWEST_F16
     if site.trains and site.element in FLOATS and not is_floor:
-        if any(isinstance(limit, Value) or limit != limit for limit in (least, greatest)):
-            return None  # A select would drop a bound's NaN.
 
-        def compute(body: Body, y: Scalar, *limits: Any) -> Scalar:
-            low, high = (None if n is None else body.cast(n, site.element) for n in limits)
+        def compute(body: Body, y: Scalar, low: Any, high: Any) -> Scalar:
             return bound(body, body.cast(y, site.element), low, high, passes_ties=True)
 
         return site.writer.map(site.type, compute, x, site.operand(least), site.operand(greatest))

@@ -4,9 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from ....bridge.scalars import FLOATS, Body, Scalar
 from ....bridge.writer import Type, Value
+from ..sizes import ELEMENTS
 from .site import Site, rule
+
+# The most that the recogniser spells out in a function.
+_SHORT_TABLE, _FEW_COORDINATES = 64, 8
 
 _REDUCTIONS = {
     "sum": "add",
@@ -85,6 +91,66 @@ def _reduce(
     x = _widened(site, x) if function == "add" else site.writer.cast(x, site.element)
     total = _mean(site, x, axes) if site.name == "mean" else site.writer.reduce(function, x, axes)
     return site.writer.cast(site.writer.reshape(total, site.shape), site.element)
+
+
+def _length(site: Site, x: Value, order: Any, axes: Sequence[int]) -> Value | None:
+    """The norm of order 1 or 2. At zero, its gradient is zero."""
+
+    def root(body: Body, total: Scalar) -> Scalar:
+        is_zero = body.apply("equal", total, 0)
+        positive = body.where(is_zero, 1, total, total.element)
+        return body.where(is_zero, 0, body.apply("sqrt", positive), total.element)
+
+    if not isinstance(order, (int, float)) or order not in (1, 2) or not x.shape or 0 in x.shape:
+        return None
+    writer, x = site.writer, _widened(site, x)
+    terms = writer.apply("abs", x.type, x) if order == 1 else writer.apply("multiply", x.type, x, x)
+    total = writer.reduce("add", terms, sorted(n % len(x.shape) for n in axes))
+    total = writer.reshape(total, site.shape)
+    return writer.cast(total, site.element) if order == 1 else writer.map(site.type, root, total)
+
+
+@rule("linalg_vector_norm")
+def _norm(
+    site: Site, x: Value, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Value | None:
+    return _length(site, x, ord, dim or range(len(x.shape)))
+
+
+@rule("_cdist_forward", "_euclidean_dist")
+def _distances(site: Site, x: Value, y: Value, p: Any = 2, *_: Any) -> Value | None:
+    writer, count = site.writer, x.shape[-1]
+    if not isinstance(count, int) or count > _FEW_COORDINATES:
+        return None
+    rows = writer.reshape(x, (*x.shape[:-1], 1, count))
+    columns = writer.reshape(y, (*y.shape[:-2], 1, *y.shape[-2:]))
+    gaps = writer.apply("subtract", Type(x.element, (*site.shape, count)), rows, columns)
+    return _length(site, gaps, p, [-1])
+
+
+@rule("bucketize", "isin")
+def _search(site: Site, x: Any, table: Any, **options: Any) -> Value | None:
+    """In a short table, by comparing with each entry."""
+    if not (isinstance(x, Value) and isinstance(table, Value) and len(table.shape) == 1):
+        return None
+    (count,) = table.shape
+    common = ELEMENTS[torch.result_type(*site.step.args[:2])]
+    if not isinstance(count, int) or not 0 < count <= _SHORT_TABLE or common == "i1":
+        return None
+
+    def test(body: Body, *elements: Scalar) -> Scalar:
+        item, entry = (body.cast(element, common) for element in elements)
+        if site.name == "isin":
+            return body.apply("equal", item, entry)
+        # NaN comes after every boundary.
+        is_before = body.apply("less" if options.get("right") else "less_equal", item, entry)
+        return body.apply("xor", is_before, True)
+
+    writer = site.writer
+    kind = Type(site.element, (*x.shape, count))
+    tests = writer.map(kind, test, writer.reshape(x, (*x.shape, 1)), table)
+    found = writer.reduce("or" if site.name == "isin" else "add", tests, [len(x.shape)])
+    return writer.apply("xor", site.type, found, True) if options.get("invert") else found
 
 
 @rule("_softmax", "_safe_softmax")

@@ -30,7 +30,7 @@ if __name__ == "__main__":
 import flashrt  # noqa: E402
 import numpy as np  # noqa: E402
 
-PAGE_SIZE = 64  # A CPU reads long pages sooner, and a sequence wastes half a page on average.
+PAGE_SIZE = 64
 
 
 @dataclass(eq=False)

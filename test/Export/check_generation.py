@@ -122,6 +122,22 @@ class GenerationTest(unittest.TestCase):
         settings = TINY | {"word_embed_proj_dim": 64, "ffn_dim": 96}
         self.check_tiny("opt", settings, "--batch 2 --length 3 --dynamic length")
 
+    def test_masks_in_several_parts(self):
+        sizes = {"vocab_size": 50, "hidden_size": 64, "num_layers": 2, "num_heads": 4}
+        layers = {"attention_types": [[["global", "local"], 1]], "window_size": 5}
+        self.check_tiny(
+            "gpt_neo", sizes | layers | {"max_position_embeddings": 64}, "--dynamic length"
+        )
+
+    def test_a_bias_that_is_cut_from_a_table(self):
+        sizes = {"vocab_size": 50, "d_model": 64, "n_layers": 2, "n_heads": 4, "max_seq_len": 64}
+        self.check_tiny("mpt", sizes | {"initializer_range": 0.2}, "--dynamic length")
+
+    def test_a_scale_that_grows_with_the_position(self):
+        rope = {"rope_type": "default", "rope_theta": 1e4, "llama_4_scaling_beta": 0.5}
+        rope |= {"original_max_position_embeddings": 4}
+        self.check_tiny("ministral3", LLAMA | {"rope_parameters": rope}, "--dynamic length")
+
     def test_a_mixture_of_experts(self):
         self.check_tiny("mixtral", LLAMA | {"num_local_experts": 4}, "--dynamic length")
 
@@ -148,7 +164,7 @@ class GenerationTest(unittest.TestCase):
         prompts, stop = tokenizer(PROMPTS).input_ids, tokenizer.eos_token_id
         sequences = [generate.Sequence(list(p), len(p) + 8 + n) for n, p in enumerate(prompts)]
         self.export(name, "--cache 8 --dynamic length")
-        cache = generate.Cache(flashrt.load(self.out, page_cache=True, last_tokens=True), pages=12)
+        cache = generate.Cache(flashrt.load(self.out, page_size=16, last_tokens=True), pages=12)
         for _ in generate.generate(cache, sequences, [stop], batch=3, chunk=20):
             pass
         self.assertEqual(sorted(cache.free), list(range(12)))

@@ -65,7 +65,7 @@ def PageCachePass : Pass<"flash-page-cache", "::mlir::ModuleOp"> {
     cannot be proved to work this way stays as it is, with a remark.
   }];
   let options = [
-    Option<"pageSize", "page-size", "unsigned", "16", "The tokens in a page">,
+    Option<"pageSize", "page-size", "unsigned", "64", "The tokens in a page">,
     Option<"cacheType", "cache-type", "::mlir::flash::CacheType",
            "::mlir::flash::CacheType::Same", "What the pools hold; 8 bits change the results",
            "::mlir::flash::cacheTypeValues()">,

@@ -177,10 +177,16 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
                     packer.packFormula(slope, {b.integer(0), formula.head}, f32, attention),
                     "slopes"))) ||
       (call.operands.sinks &&
-       failed(share(operands.sinks, packer.pack(call.operands.sinks), "sinks"))) ||
-      (call.operands.runtimeScale &&
-       failed(share(operands.runtimeScale, packer.pack(call.operands.runtimeScale), "scale"))))
+       failed(share(operands.sinks, packer.pack(call.operands.sinks), "sinks"))))
     return failure();
+  if (const Value scale = call.operands.runtimeScale) {
+    if (const Packed packed = packer.pack(scale); packed && !packed.hasRows) {
+      operands.runtimeScale = packed.value;
+    } else {
+      options.scale = 1;
+      queryFactor = decoder.elements.element(scale, {});
+    }
+  }
   if (others.empty() && !term && !formula.score)
     return success();
 

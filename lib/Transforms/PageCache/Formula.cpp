@@ -3,6 +3,7 @@
 #include "Decoder.h"
 
 #include "flash/Dialect/Functions.h"
+#include "flashrt/thresholds.h"
 
 namespace mlir::flash::paging {
 
@@ -39,6 +40,27 @@ static Expr importFunction(ElementAnalysis &elements, Value result, ValueRange c
   return values[result];
 }
 
+/// Removes each term of the form `c ? x : very low` from a bias, and lists its condition. The
+/// recogniser leaves a finite mask there if a row with no key could tell it from a second one.
+static Expr takeMasks(ExprBuilder &b, Expr bias, SmallVectorImpl<Expr> &conditions) {
+  if (bias->branches > kMaxBranches)
+    return bias;
+  if (bias->is(Kind::Cast))
+    return b.cast(takeMasks(b, bias->input(), conditions), bias->type);
+  if (bias->is(Kind::Add)) {
+    Expr first = takeMasks(b, bias->lhs(), conditions);
+    return b.apply(Kind::Add, first, takeMasks(b, bias->rhs(), conditions));
+  }
+  for (const bool truth : {true, false}) {
+    if (bias->is(Kind::Select) && bias->arm(!truth)->is(Kind::Real) &&
+        bias->arm(!truth)->real <= flashrt::greatestHiddenScore) {
+      conditions.push_back(truth ? bias->condition() : b.negate(bias->condition()));
+      return takeMasks(b, bias->arm(truth), conditions);
+    }
+  }
+  return bias;
+}
+
 Formula Decoder::getFormula(AttentionOp attention) {
   const AttentionCall call(attention);
   const AttentionOptions &options = call.options;
@@ -46,14 +68,12 @@ Formula Decoder::getFormula(AttentionOp attention) {
   Formula formula{.head = b.variable(
                       kHeadSlot, elements.extent(call.operands.query, options.layouts.query.head)),
                   .key = b.variable(kKeySlot, keys)};
-  const auto operand = [&](Value AttentionOperands::*member) -> Expr {
-    for (const View &view : call.shape.getViews())
-      if (AttentionOperands operands = call.operands; &operands[*view.row] == &(operands.*member))
-        return read(view, formula.head, formula.key);
-    return nullptr;
+  const auto operand = [&](StringRef name) -> Expr {
+    const View *view = call.shape.find(name);
+    return view ? read(*view, formula.head, formula.key) : nullptr;
   };
 
-  formula.offset = operand(&AttentionOperands::offsets);
+  formula.offset = operand("offsets");
   if (!formula.offset)
     formula.offset =
         options.alignment == Alignment::BottomRight ? b.sub(keys, count) : b.integer(0);
@@ -70,12 +90,11 @@ Formula Decoder::getFormula(AttentionOp attention) {
   if (options.windowRight)
     conditions.push_back(
         b.nonNegative(b.add(behind, std::clamp(*options.windowRight, -kWidest, kWidest))));
-  for (auto mask : {&AttentionOperands::queryValid, &AttentionOperands::keyValid,
-                    &AttentionOperands::booleanMask})
+  for (const StringRef mask : {"query_valid", "key_valid", "boolean_mask"})
     if (Expr holds = operand(mask))
       conditions.push_back(holds);
-  if (Expr segment = operand(&AttentionOperands::querySegments))
-    conditions.push_back(b.equal(segment, operand(&AttentionOperands::keySegments)));
+  if (Expr segment = operand("query_segments"))
+    conditions.push_back(b.equal(segment, operand("key_segments")));
 
   if (const Functions functions = options.functions) {
     formula.argument = b.scalar(getArgument(functions.getBlock(), FunctionArg::Score));
@@ -86,9 +105,11 @@ Formula Decoder::getFormula(AttentionOp attention) {
     if (functions.score)
       formula.score = importFunction(elements, functions.score, captures, arguments);
   }
+  formula.slope = operand("slopes");
+  formula.bias = operand("bias");
+  if (formula.bias && !formula.score)
+    formula.bias = takeMasks(b, formula.bias, conditions);
   formula.visible = b.all(conditions);
-  formula.slope = operand(&AttentionOperands::slopes);
-  formula.bias = operand(&AttentionOperands::bias);
   return formula;
 }
 

@@ -5,7 +5,7 @@
 //     %y = flash.attention %q, %all, ... key_valid(%mask)
 //     return %logits, %all, ...
 //
-//   func @f(%ids: [T], %starts, %table, %lengths, %pool: memref<[pages, G, 16, D]>, ...)
+//   func @f(%ids: [T], %starts, %table, %lengths, %pool: memref<[pages, G, 64, D]>, ...)
 //     %grown = flash.cache_append %new, %pool starts(%starts) pages(%table, lengths %lengths)
 //     %y = flash.paged_attention %q, %grown, ... mask<causal>
 //     return %logits
@@ -188,6 +188,8 @@ LogicalResult StepWriter::writeLayer(const Layer &layer) {
   AttentionOperands &operands = clauses.operands;
   Expr head = b.variable(0, heads), column = layer.keys.column;
   Expr query = decoder.read(*AttentionShape(attention).find("query"), head, nullptr, column);
+  if (Expr factor = clauses.queryFactor)
+    query = b.cast(b.apply(Kind::Mul, b.cast(query, factor->type), factor), query->type);
   operands.query = packHeads(query, head, column, attention, "query");
   if (!operands.query)
     return failure();

@@ -38,6 +38,7 @@ struct Clauses {
   AttentionOperands operands;
   AttentionOptions options;
   Region functions;
+  Expr queryFactor = nullptr; ///< In f32: a scale that differs from token to token.
 };
 
 /// Has the step check `condition` for each token, as far as it still applies (Assertions.cpp).

@@ -10,7 +10,7 @@
 // CHECK-SAME:    %[[STARTS:[^:]*]]: tensor<?xi32> {flash.role = "starts"}
 // CHECK-SAME:    %[[TABLE:[^:]*]]: tensor<?x?xi32> {flash.role = "page_table", flash.window = 31 : i64}
 // CHECK-SAME:    %[[LENGTHS:[^:]*]]: tensor<?xi32> {flash.role = "lengths"}
-// CHECK-SAME:    %[[POOL:[^:]*]]: memref<?x2x16x8xf32> {flash.role = "key_pool"})
+// CHECK-SAME:    %[[POOL:[^:]*]]: memref<?x2x64x8xf32> {flash.role = "key_pool"})
 // CHECK-SAME:    -> (tensor<?x2x8xf32> {flash.role = "tokens"})
 // CHECK:       cf.assert {{.*}}, "the model was exported for at most 100 tokens"
 // CHECK:       %[[OLD:.*]] = bufferization.to_tensor %[[POOL]] restrict writable

@@ -78,6 +78,14 @@ def _keep_assertions(graph: torch.fx.Graph) -> None:
         node.target, node.args = aten._assert_scalar.default, (truth, message)
 
 
+def _name_extremes_of_sizes(graph: torch.fx.Graph) -> None:
+    """The importer knows `max` and `min` of two sizes only as TorchScript's ops."""
+    for function, op in (torch.sym_max, torch.ops.prim.max), (torch.sym_min, torch.ops.prim.min):
+        for node in graph.find_nodes(op="call_function", target=function):
+            if isinstance(node.meta["val"], torch.SymInt):
+                node.target = op.int
+
+
 def to_torch_dialect(program: torch.export.ExportedProgram, weights: Weights) -> ir.Module:
     """Consumes `program`."""
     # The importer looks for buffers only here, where the non-persistent ones are not.
@@ -86,6 +94,7 @@ def to_torch_dialect(program: torch.export.ExportedProgram, weights: Weights) ->
 
     _keep_assertions(program.graph)
     _copy_listed_weights(program.graph)
+    _name_extremes_of_sizes(program.graph)
     context = ir.Context()
     torch_dialect.register_dialect(context)
     importer = fx_importer.FxImporter(context=context, hooks=_Literals(program, weights))

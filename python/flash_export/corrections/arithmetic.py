@@ -68,6 +68,59 @@ def _power(op: Op, x: Tensor, exponent: Any) -> Any:
     return NotImplemented
 
 
+@rule("pow.Scalar pow.Tensor_Tensor")
+def _whole_power(op: Op, x: Any, exponent: Any) -> Any:
+    """torch-mlir lacks integers to the power of a tensor. Each bit of that is one factor."""
+    x, exponent = _promoted(x, exponent)
+    if x.is_floating_point() or x.is_complex():
+        return NotImplemented
+    aten._assert_async.msg((exponent < 64).all(), "an integer is raised to a power above 63")
+    power, square = torch.ones_like(x), x
+    for bit in range(6):
+        power, square = (
+            torch.where(exponent & (1 << bit) != 0, power * square, power),
+            square * square,
+        )
+    return torch.where((exponent < 0) & (x.abs() != 1), 0, power)
+
+
+@rule("__lshift__ __rshift__ bitwise_left_shift bitwise_right_shift")
+def _shift(op: Op, x: Any, count: Any) -> Any:
+    """A count out of range shifts every bit out, where MLIR leaves the result undefined."""
+    x, count = _promoted(x, count)
+    is_left = op.overloadpacket in (aten.__lshift__, aten.bitwise_left_shift)
+    last = torch.iinfo(x.dtype).bits - 1
+    is_beyond = (count < 0) | (count > last)
+    shift = aten.bitwise_left_shift if is_left else aten.bitwise_right_shift
+    shifted = shift.Tensor(x.long(), torch.where(is_beyond, last, count).long()).to(x.dtype)
+    return shifted if x.dtype.is_signed and not is_left else torch.where(is_beyond, 0, shifted)
+
+
+@rule("hypot")
+def _hypotenuse(op: Op, x: Tensor, y: Tensor) -> Any:
+    """torch-mlir lacks it. No square of a narrower type overflows in f64."""
+    x, y = _promoted(x, y)
+    if x.dtype == torch.float64:
+        return NotImplemented
+    length = (x.double().square() + y.double().square()).sqrt().to(x.dtype)
+    return torch.where(x.isinf() | y.isinf(), math.inf, length)
+
+
+@rule("bucketize.Tensor")
+def _bucket(
+    op: Op, x: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Any:
+    """NaN comes after every boundary. As a count, it can also be part of a mask or score function."""
+    is_before = x[..., None] < boundaries if right else x[..., None] <= boundaries
+    return (~is_before).sum(-1, dtype=torch.int32 if out_int32 else torch.int64)
+
+
+@rule("_cdist_forward")
+def _distances(op: Op, x: Tensor, y: Tensor, p: float, compute_mode: Any = None) -> Tensor:
+    """torch-mlir lacks it."""
+    return torch.linalg.vector_norm(x[..., None, :] - y[..., None, :, :], p, dim=-1)
+
+
 @rule("sign")
 def _sign(op: Op, x: Tensor) -> Any:
     """That of NaN is zero, where ONNX's is NaN."""
@@ -176,6 +229,11 @@ RULES = [
     _fmod,
     _floor_divide,
     _power,
+    _whole_power,
+    _shift,
+    _hypotenuse,
+    _bucket,
+    _distances,
     _sign,
     _extreme_of_numbers,
     _compare,

@@ -95,6 +95,20 @@ def booleans():
     return Function(function), (tensor([[1, 0, 1, 1, 0, 0], [0, 1, 1, 0, 1, 1]]).bool(),)
 
 
+def bits_and_buckets():
+    def function(n, count, u, x, y):
+        edges = tensor([-1, 0.5, 1.5, 2])
+        return (
+            (n << count, n >> count, 1 << count, n.int() >> 40, u >> u, u << 1, u << u),
+            (n ** count.clamp(max=63), 2 ** count.clamp(0, 62)),
+            (x.hypot(y * 1e30), torch.cdist(x.nan_to_num(0, 9, -9), y.nan_to_num(0, 9, -9), p=1)),
+            (torch.bucketize(x, edges), torch.bucketize(x, edges, right=True, out_int32=True)),
+        )
+
+    n, count = tensor([[-7], [-1], [0], [1], [3]]), tensor([-2, -1, 0, 1, 5, 63, 64, 70])
+    return Function(function), (n, count, tensor([0, 1, 7, 8, 200], dtype=torch.uint8), X, Y)
+
+
 def negative_indices():
     def function(x, i):
         return (

@@ -4,13 +4,15 @@
 #include "InlineMath.h"
 
 #include "flash/Dialect/Functions.h"
+#include "mlir/Analysis/SliceAnalysis.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <numbers>
 
 using namespace mlir;
 using namespace mlir::flash;
-using std::numbers::ln2, std::numbers::log2e, std::numbers::pi, std::numbers::sqrt2;
+using std::numbers::e, std::numbers::ln2, std::numbers::log2e, std::numbers::pi,
+    std::numbers::sqrt2;
 
 namespace {
 
@@ -26,13 +28,17 @@ public:
   Value log(Value x, double base);
   Value log1p(Value x);
   Value smallPower(Value x, double exponent);
-  Value atan(Value x);
 
   // These need f64, and arguments that f32 holds.
   Value exp2(Value x, double minus = 0);
   Value power(Value x, Value y);
   Value sin(Value x);
   Value cos(Value x);
+  Value atan(Value x);
+  Value atan2(Value y, Value x);
+  Value cosOfSin(Value x);
+  Value exp(Value x, double minus = 0) { return exp2(times(x, log2e), minus); }
+  Value asinh(Value x);
 
 private:
   Value abs(Value x) { return math::AbsFOp::create(emit, x); }
@@ -74,10 +80,10 @@ Value Formulas::series(Value x, int terms, function_ref<double(int)> coefficient
 Value Formulas::log(Value x, double base) {
   const Value one = number(1), zero = number(0), isSubnormal = emit.less(x, number(0x1p-126));
   const Value word = toBits(emit.select(isSubnormal, times(x, 0x1p24), x));
-  const Value e =
+  const Value octave =
       arith::ShRSIOp::create(emit, emit.sub(word, toBits(number(sqrt2 / 2))), fractionWidth());
-  const Value m = fromBits(emit.sub(word, arith::ShLIOp::create(emit, e, fractionWidth())));
-  const Value exponent = emit.sub(emit.convert(emit.convert(e, emit.getI32Type()), type),
+  const Value m = fromBits(emit.sub(word, arith::ShLIOp::create(emit, octave, fractionWidth())));
+  const Value exponent = emit.sub(emit.convert(emit.convert(octave, emit.getI32Type()), type),
                                   emit.select(isSubnormal, number(24), zero));
 
   const Value t = emit.div(emit.sub(m, one), emit.add(m, one));
@@ -91,7 +97,7 @@ Value Formulas::log(Value x, double base) {
 // The factor x / (u - 1) undoes the rounding of u = 1 + x.
 Value Formulas::log1p(Value x) {
   const Value u = emit.add(number(1), x);
-  const Value corrected = emit.mul(log(u, std::numbers::e), emit.div(x, emit.sub(u, number(1))));
+  const Value corrected = emit.mul(log(u, e), emit.div(x, emit.sub(u, number(1))));
   return emit.select(emit.either(is(u, 1), is(x, INFINITY)), x, corrected);
 }
 
@@ -169,6 +175,38 @@ Value Formulas::sin(Value x) {
 
 Value Formulas::cos(Value x) { return sinOfTurns(emit.sub(number(0.25), abs(toTurns(x)))); }
 
+Value Formulas::atan2(Value y, Value x) {
+  // The quotient of two zeros, or of two infinities, is NaN.
+  const Value ratio =
+      emit.select(emit.equal(abs(y), abs(x)), emit.select(is(y, 0), number(0), number(1)),
+                  emit.div(abs(y), abs(x)));
+  const Value angle = atan(ratio), isLeft = emit.less(toBits(x), emit.zero(bits));
+  return math::CopySignOp::create(emit, emit.select(isLeft, emit.sub(number(pi), angle), angle), y);
+}
+
+Value Formulas::cosOfSin(Value x) {
+  return math::SqrtOp::create(emit, emit.sub(number(1), emit.mul(x, x)));
+}
+
+// log(|x| + sqrt(x^2 + 1)), written so that a small x keeps its digits.
+Value Formulas::asinh(Value x) {
+  const Value square = emit.mul(x, x), one = number(1);
+  const Value rise =
+      emit.div(square, emit.add(one, math::SqrtOp::create(emit, emit.add(one, square))));
+  const Value size = log1p(emit.add(abs(x), rise));
+  return emit.select(is(abs(x), INFINITY), x, math::CopySignOp::create(emit, size, x));
+}
+
+/// Whether the op's result is later rounded to a whole number or compared, as for a bucket. Its
+/// last digit can then decide much more than itself.
+static bool isDecisive(Operation *op) {
+  SetVector<Operation *> later;
+  getForwardSlice(op, &later);
+  return llvm::any_of(
+      later, llvm::IsaPred<arith::CmpFOp, arith::FPToSIOp, arith::FPToUIOp, math::CeilOp,
+                           math::FloorOp, math::RoundEvenOp, math::RoundOp, math::TruncOp>);
+}
+
 /// The op's value, in whichever type suits its formula; or null.
 static Value emitFormula(Emitter &emit, Operation *op) {
   const Value x = op->getOperand(0), y = op->getOperands().back();
@@ -179,17 +217,31 @@ static Value emitFormula(Emitter &emit, Operation *op) {
                                : single.smallPower(emit.toF32(x), *exponent);
   if (x.getType().isF64())
     return nullptr;
+  if (isa<math::LogOp, math::Log1pOp>(op) && !isDecisive(op))
+    return isa<math::LogOp>(op) ? single.log(emit.toF32(x), e) : single.log1p(emit.toF32(x));
+  const auto opposite = [&] { return wide.times(widen(x), -1); };
   return TypeSwitch<Operation *, Value>(op)
-      .Case([&](math::LogOp) { return single.log(emit.toF32(x), std::numbers::e); })
-      .Case([&](math::Log1pOp) { return single.log1p(emit.toF32(x)); })
-      .Case([&](math::AtanOp) { return single.atan(emit.toF32(x)); })
+      .Case([&](math::LogOp) { return wide.log(widen(x), e); })
+      .Case([&](math::Log1pOp) { return wide.log1p(widen(x)); })
       .Case([&](math::Log2Op) { return wide.log(widen(x), 2); })
       .Case([&](math::Log10Op) { return wide.log(widen(x), 10); })
       .Case([&](math::Exp2Op) { return wide.exp2(widen(x)); })
-      .Case([&](math::ExpM1Op) { return wide.exp2(wide.times(widen(x), log2e), /*minus=*/1); })
+      .Case([&](math::ExpM1Op) { return wide.exp(widen(x), /*minus=*/1); })
       .Case<math::PowFOp, math::FPowIOp>([&](auto) { return wide.power(widen(x), widen(y)); })
       .Case([&](math::SinOp) { return wide.sin(widen(x)); })
       .Case([&](math::CosOp) { return wide.cos(widen(x)); })
+      .Case([&](math::TanOp) { return emit.div(wide.sin(widen(x)), wide.cos(widen(x))); })
+      .Case([&](math::AsinOp) { return wide.atan2(widen(x), wide.cosOfSin(widen(x))); })
+      .Case([&](math::AcosOp) { return wide.atan2(wide.cosOfSin(widen(x)), widen(x)); })
+      .Case([&](math::AtanOp) { return wide.atan(widen(x)); })
+      .Case([&](math::Atan2Op) { return wide.atan2(widen(x), widen(y)); })
+      .Case([&](math::SinhOp) {
+        return wide.times(emit.sub(wide.exp(widen(x), 1), wide.exp(opposite(), 1)), 0.5);
+      })
+      .Case([&](math::CoshOp) {
+        return wide.times(emit.add(wide.exp(widen(x)), wide.exp(opposite())), 0.5);
+      })
+      .Case([&](math::AsinhOp) { return wide.asinh(widen(x)); })
       .Default(nullptr);
 }
 

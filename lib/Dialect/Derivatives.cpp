@@ -2,6 +2,7 @@
 // in f32 whatever the ops' types, and pass through roundings.
 #include "flash/Dialect/Functions.h"
 
+#include "flash/Dialect/Marks.h"
 #include "llvm/ADT/StringMap.h"
 
 #include <numbers>
@@ -82,7 +83,8 @@ static Value passThroughAngle(const Step &s) {
 static Value passThroughAbs(const Step &s) {
   const Value zero = s.number(0);
   return s.emit.select(s.emit.less(s.x(), zero), s.minus(s.gradient),
-                       s.onlyIf(s.emit.less(zero, s.x())));
+                       s.op->hasAttr(kRisesAtZeroAttrName) ? s.gradient
+                                                           : s.onlyIf(s.emit.less(zero, s.x())));
 }
 
 static Rule findRule(Operation *op) {

@@ -41,10 +41,12 @@ std::optional<double> flash::getSmallExponent(Operation *op) {
 }
 
 /// Whether InlineMath.cpp or upstream has a formula for the op, in types of up to 32 bits.
+/// test/Functions/accuracy.test compiles each of the former for a GPU.
 static bool hasFormula(Operation *op) {
-  return isa<math::AtanOp, math::CosOp, math::ErfOp, math::Exp2Op, math::ExpM1Op, math::ExpOp,
-             math::FPowIOp, math::Log10Op, math::Log1pOp, math::Log2Op, math::LogOp, math::PowFOp,
-             math::SinOp, math::TanhOp>(op);
+  return isa<math::AcosOp, math::AsinOp, math::AsinhOp, math::Atan2Op, math::AtanOp, math::CosOp,
+             math::CoshOp, math::ErfOp, math::Exp2Op, math::ExpM1Op, math::ExpOp, math::FPowIOp,
+             math::Log10Op, math::Log1pOp, math::Log2Op, math::LogOp, math::PowFOp, math::SinOp,
+             math::SinhOp, math::TanOp, math::TanhOp>(op);
 }
 
 Operation *flash::findLibraryCall(Value function) {

@@ -11,6 +11,7 @@
 
 #include "flash/Analysis/ScalarEmitter.h"
 #include "flash/Dialect/Functions.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::flash {
 
@@ -33,27 +34,23 @@ static bool followsDistance(ExprBuilder &b, const Roles &roles, Expr e) {
          Distances(b, roles.queries[0], roles.keys[0], kDistanceSlot).express(e);
 }
 
-bool canBeFunction(ExprBuilder &b, const Roles &roles, Expr e) {
+std::string whyNoFunction(ExprBuilder &b, const Roles &roles, Expr e) {
   size_t count = 0;
-  bool isAllowed = true;
+  std::string why;
   walk(e, [&](Expr part) {
-    isAllowed &= isCapturable(part->type);
-    if (!isAllowed || !roles.isPairwise(part) || followsDistance(b, roles, part))
-      return false;
-    isAllowed = ++count <= kMaxFunctionOps;
-    if (part->is(Kind::Opaque))
-      isAllowed &= isAllowedInFunctions(part->prototype);
-    if (isRead(part))
-      isAllowed &= isCapturable(
-          getElementTypeOrSelf(part->value ? part->value.getType() : part->table.getType()));
-    return true;
+    const bool runs = why.empty() && roles.isPairwise(part) && !followsDistance(b, roles, part);
+    Type type = part->type;
+    if (runs && isRead(part))
+      type = getElementTypeOrSelf(part->value ? part->value.getType() : part->table.getType());
+    if (why.empty() && !isCapturable(type))
+      why = llvm::formatv("a function cannot hold {0}", type);
+    else if (runs && part->is(Kind::Opaque) && !isAllowedInFunctions(part->prototype))
+      why = llvm::formatv("a function cannot hold '{0}'", part->prototype->getName());
+    else if (runs && ++count > kMaxFunctionOps)
+      why = llvm::formatv("a function has room for only {0} ops", kMaxFunctionOps);
+    return runs;
   });
-  return isAllowed;
-}
-
-std::string describeFunctionLimits() {
-  return "more than " + std::to_string(kMaxFunctionOps) +
-         " ops, or one that a function cannot hold";
+  return why;
 }
 
 bool readsMatrix(const Roles &roles, Expr e) {
@@ -233,11 +230,21 @@ FailureOr<Value> FunctionWriter::writeUnlessDear(Expr e, StringRef what) {
   // A table that learns is better read in the kernel, which then sums its gradient too.
   if (readsMatrix(roles, e) && !(cx.keepsGradients && looksUpByMatrix(roles, e)))
     return failure();
-  if (canBeFunction(cx.b, roles, e))
-    return Writer(*this).write(e, /*argument=*/nullptr);
-  emitRemark(materializer.getBuilder().getLoc())
-      << "the " << what << " stays a query-by-key tensor: it has " << describeFunctionLimits();
-  return failure();
+  const auto explain = [&](const Twine &why) {
+    emitRemark(materializer.getBuilder().getLoc())
+        << "the " << what << " stays a query-by-key tensor: " << why;
+    return failure();
+  };
+  if (const std::string why = whyNoFunction(cx.b, roles, e); !why.empty())
+    return explain(why);
+  const size_t known = captures.size();
+  const Value value = Writer(*this).write(e, /*argument=*/nullptr);
+  // A call costs several times a score's own work, and a tensor needs only one for all the heads.
+  Operation *call = findLibraryCall(value);
+  if (!call || e->dependsOn(varsOf(roles.heads())))
+    return value;
+  captures.truncate(known);
+  return explain("'" + call->getName().getStringRef() + "' is too slow to run for each score");
 }
 
 LogicalResult FunctionWriter::writeMask(Expr visible) {

@@ -286,7 +286,7 @@ FailureOr<Masking> MaskingMatcher::maskWithFunction(ArrayRef<Expr> conditions) {
                               zeroedBy->isTrue() && !scores.floor && !scores.logitOfNaN;
   if (!cx.usesFunctions || scores.argument || !isPlainSoftmax || score == -kInfinity ||
       !swallows(score) || !llvm::all_of(conditions, agrees) || !implies(visible, selected) ||
-      !canBeFunction(b, roles, added) || readsMatrix(roles, added))
+      !whyNoFunction(b, roles, added).empty() || readsMatrix(roles, added))
     return failure();
 
   Masking masking{classifyVisibility(cx, roles, visible)};

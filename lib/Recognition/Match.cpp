@@ -125,8 +125,9 @@ static FailureOr<Attention> matchProduct(MatchContext &cx, Value softmax, Value 
   match.masking = *masking;
   if (match.scores.argument && (roles->keys.empty() || !masking->bias))
     return cx.miss("it has a single key, or its scores drop out");
-  if (match.scores.argument && !canBeFunction(cx.b, *roles, masking->bias))
-    return cx.miss("it would have " + describeFunctionLimits());
+  if (match.scores.argument)
+    if (const std::string why = whyNoFunction(cx.b, *roles, masking->bias); !why.empty())
+      return cx.miss(why);
 
   if (match.weights.shiftsByGatedKeys) {
     Weights all = match.weights;
@@ -192,7 +193,7 @@ FailureOr<SmallVector<Attention, 1>> matchAttention(MatchContext &cx, Value soft
   cx.seeksFunction = false;
   if (succeeded(matches) || cx.reason == reason)
     return matches;
-  return cx.miss(reason + "; a score function does not help, since " + cx.reason);
+  return cx.miss(reason + "; it cannot be a score function either: " + cx.reason);
 }
 
 } // namespace mlir::flash

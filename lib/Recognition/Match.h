@@ -287,11 +287,8 @@ LogicalResult openScoreFunction(MatchContext &cx, const Weights &weights, Expr p
 
 // Functions.cpp
 
-/// Whether an op's region can hold the part of `e` that varies by both query and key.
-bool canBeFunction(ExprBuilder &b, const Roles &roles, Expr e);
-
-/// What an expression has if it cannot, for a diagnostic.
-std::string describeFunctionLimits();
+/// Why an op's region cannot hold the part of `e` that varies by both query and key; or empty.
+std::string whyNoFunction(ExprBuilder &b, const Roles &roles, Expr e);
 
 /// Whether `e` reads a tensor that has an element for each query and key. A table that is indexed
 /// by their distance, or by their blocks, has not.

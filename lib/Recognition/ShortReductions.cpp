@@ -64,7 +64,7 @@ Expr Unroller::unroll(Expr reduction) {
 
 Expr unrollShortReductions(MatchContext &cx, const Roles &roles, Expr e, Expr argument) {
   Expr whole = Unroller{cx, roles, argument}.unrollAll(e);
-  return whole != e && canBeFunction(cx.b, roles, whole) ? whole : e;
+  return whole != e && whyNoFunction(cx.b, roles, whole).empty() ? whole : e;
 }
 
 } // namespace mlir::flash

@@ -38,11 +38,11 @@
 // RANGE: error: {{.*}}reads outside a capture
 
 // A card has no C library, so these are stored or decomposed.
-// RUN: sed s/math.atan/math.sinh/ %S/math.mlir > %t/library.mlir
+// RUN: sed s/math.atan/math.cbrt/ %S/math.mlir > %t/library.mlir
 // RUN: flash-opt %t/library.mlir --flash-legalize=target=sm_80 2>&1 | FileCheck %s --check-prefix=LIBRARY
 // RUN: not flash-opt %t/library.mlir --one-shot-bufferize=bufferize-function-boundaries \
 // RUN:   --flash-to-runtime=device=cuda 2>&1 | FileCheck %s --check-prefix=LIBRARY
-// LIBRARY: 'math.sinh', which cannot be compiled for a card
+// LIBRARY: 'math.cbrt', which cannot be compiled for a card
 
 !q = tensor<2x2x140x64xf16>
 !k = tensor<2x1x200x64xf16>

@@ -89,11 +89,54 @@ class Variants(WithoutInductor):
                 lambda s, h, i, j, t: s * torch.where((x := t[i] - t[j] * j) > 0, x, 0),
                 torch.zeros(N),
             ),
-            (lambda s, h, i, j, t: s.clamp(-t[h], t[h]), torch.tensor([0, -1, 1, 0.5])),
         ):
             self.restart()
             variant = Variant(lambda i, j, t: j <= i, score, (table.requires_grad_(),))
             self.assert_linear(variant.attend, *inputs_for(variant))
+
+    def test_gradients_where_a_clamp_meets_its_bounds(self):
+        """Each head has another order of the number and its two bounds, ties included."""
+        table = torch.cartesian_prod(*[torch.arange(3.0)] * 3).T.contiguous().requires_grad_()
+        for clamp in (
+            lambda x, low, high: x.clamp(0, 2) + x.clamp(min=1),
+            lambda x, low, high: x.clamp(low, high),
+            lambda x, low, high: x.clamp_min(low) + 2 * x.clamp_max(high),
+        ):
+            self.restart()
+
+            def score(s, h, i, j, t, clamp=clamp):
+                return s * clamp(t[0][h] * (i != j), t[1][h], t[2][h])
+
+            self.assert_linear(Variant(score=score).attend, *qkv(1, 27, N, D), table)
+
+    def test_the_gradient_of_a_divisor(self):
+        variant = Variant(score=lambda s, h, i, j, t: s + (i * j).float() % t[h])
+        table = torch.tensor([0.1, 0.2, 0.3, 2], requires_grad=True)
+        self.assert_like_eager(variant.attend, *qkv(B, H, N, D), table, tolerance=1e-2)
+
+    def test_a_logarithm_picks_the_same_bucket_at_a_boundary(self):
+        for base in 2, 3, 5, 10:
+            self.restart()
+
+            def score(s, h, i, j, times, table, base=base):
+                gaps = (times[i] - times[j]).abs().clamp(min=1).float()
+                return s + table[(gaps.log() / math.log(base)).long()]
+
+            times = torch.tensor([0, *(base ** (n % 14) for n in range(N - 1))])
+            self.assert_linear(
+                Variant(score=score).attend, *qkv(B, H, N, D), times, torch.randn(14)
+            )
+
+    def test_a_call_of_the_c_library_is_made_once_for_all_heads(self):
+        variant = Variant(score=lambda s, h, i, j, t: s + (t[i] - t[j]) % 0.5)
+        self.assert_like_eager(variant.attend, *qkv(B, H, N, D), torch.randn(N))
+        self.assertIn("'arith.remf' is too slow", self.reports[0].notes[0])
+
+    def test_a_quotient_of_sizes(self):
+        def attend(q, k, v):
+            return causal(q @ k.mT * (1 / q.shape[2])).softmax(-1) @ v
+
+        self.assert_linear(attend, *qkv(B, H, N, D), dynamic=True)
 
     def test_dynamic_lengths_of_several_tiles(self):
         """The numbers that the formulas hold are then symbols too."""

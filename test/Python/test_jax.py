@@ -187,6 +187,12 @@ class Fuse(unittest.TestCase):
         times = jnp.asarray(random.integers(-20, 20, S), "int32")
         self.assert_same(function, *qkv(), normal(S, 3), normal(4, 5), times)
 
+    def test_the_derivative_of_abs_at_zero(self):
+        def function(q, k, v, x):
+            return by_hand(q, k, v, lambda s: s * jnp.abs(x[:, None] - x))
+
+        self.assert_same(function, *qkv(), jnp.arange(S) % 3 * 0.5)
+
     def test_scores_with_their_own_derivative_fail_a_strict_call(self):
         with self.assertRaisesRegex(RuntimeError, "scores pass through another op"):
             fuse(lambda *x: by_hand(*x, jax.nn.relu), strict=True)(*qkv())

@@ -36,6 +36,9 @@ inline constexpr llvm::StringLiteral kLastErrorAttrName = "flash.last_error";
 /// On an `scf.for` over a batch: a `cf.assert` that fails inside names the sequence.
 inline constexpr llvm::StringLiteral kSequenceLoopAttrName = "flash.over_sequences";
 
+/// On a `math.absf` in a score function: its derivative at zero is 1, as in JAX, and not 0.
+inline constexpr llvm::StringLiteral kRisesAtZeroAttrName = "flash.rises_at_zero";
+
 /// On a `memref.cast` during bufferization: the graph made it, and may write through it.
 inline constexpr llvm::StringLiteral kPromisedAttrName = "flash.promised";
 

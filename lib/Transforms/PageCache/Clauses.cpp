@@ -135,7 +135,7 @@ LogicalResult Clauses::derive(AttentionOp attention, Decoder &decoder, Packer &p
                  call.options.emptyRows == EmptyRows::Zero ? EmptyRows::Zero : EmptyRows::Nan,
              .returnsLse = call.options.returnsLse,
              .scoreType = call.options.scoreType};
-  if (options.emptyRows != call.options.emptyRows && !at(formula.visible, position)->isTrue())
+  if (formula.weighsHiddenKeys && !at(formula.visible, position)->isTrue())
     return decoder.refuse(loc, "a token may see no key here, and would then weigh the hidden ones");
 
   SmallVector<Expr> others;

@@ -67,7 +67,8 @@ struct Formula {
   Expr head, key;
   Expr offset, visible;
   Expr slope, bias;
-  Expr argument, score; ///< Of the score function.
+  Expr argument, score;  ///< Of the score function.
+  bool weighsHiddenKeys; ///< In a row that sees no key, as under a finite mask.
 };
 
 class Decoder {

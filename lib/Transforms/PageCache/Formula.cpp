@@ -107,8 +107,12 @@ Formula Decoder::getFormula(AttentionOp attention) {
   }
   formula.slope = operand("slopes");
   formula.bias = operand("bias");
+  const size_t ofClauses = conditions.size();
   if (formula.bias && !formula.score)
     formula.bias = takeMasks(b, formula.bias, conditions);
+  formula.weighsHiddenKeys =
+      conditions.size() > ofClauses ||
+      (options.emptyRows != EmptyRows::Zero && options.emptyRows != EmptyRows::Nan);
   formula.visible = b.all(conditions);
   return formula;
 }

@@ -74,14 +74,15 @@ def _whole_power(op: Op, x: Any, exponent: Any) -> Any:
     x, exponent = _promoted(x, exponent)
     if x.is_floating_point() or x.is_complex():
         return NotImplemented
-    aten._assert_async.msg((exponent < 64).all(), "an integer is raised to a power above 63")
+    is_short = (exponent < 64) | (x == 0) | (x.abs() == 1)
+    aten._assert_async.msg(is_short.all(), "a power of integers has an exponent above 63")
     power, square = torch.ones_like(x), x
     for bit in range(6):
         power, square = (
             torch.where(exponent & (1 << bit) != 0, power * square, power),
             square * square,
         )
-    return torch.where((exponent < 0) & (x.abs() != 1), 0, power)
+    return torch.where(((exponent < 0) & (x.abs() != 1)) | ((x == 0) & (exponent != 0)), 0, power)
 
 
 @rule("__lshift__ __rshift__ bitwise_left_shift bitwise_right_shift")

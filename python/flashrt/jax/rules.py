@@ -47,6 +47,15 @@ def _negate(writer: Tensors, kind: Type, x: Value) -> Value:
     )
 
 
+def _absolute(writer: Tensors, kind: Type, x: Value) -> Value:
+    """Its derivative at zero is 1, where PyTorch's is 0."""
+
+    def compute(body: Body, y: Scalar) -> Scalar:
+        return body.emit(f"math.absf {y.name} {{flash.rises_at_zero}} : {y.element}", y.element)
+
+    return writer.map(kind, compute, x) if x.element in FLOATS else writer.apply("abs", kind, x)
+
+
 def _is_finite(writer: Tensors, kind: Type, x: Value) -> Value:
     return writer.map(kind, lambda body, y: body.apply("less", body.apply("abs", y), math.inf), x)
 
@@ -225,9 +234,8 @@ def _product(
 
 
 _FUNCTIONS = {
-    **{name: name for name in (*MATH, "add", "abs", "atan2", "and", "or", "xor")},
-    **{"pow": "power"},
-    **{"sub": "subtract", "mul": "multiply", "div": "divide", "rem": "fmod", "max": "maximum", "min": "minimum"},
+    **{name: name for name in (*MATH, "add", "atan2", "and", "or", "xor")},
+    **{"pow": "power", "sub": "subtract", "mul": "multiply", "div": "divide", "rem": "fmod", "max": "maximum", "min": "minimum"},
     **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
 }  # fmt: skip
 _REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum", "and": "and", "or": "or"}
@@ -238,6 +246,7 @@ RULES: dict[str, Callable[..., Any]] = {
         f"reduce_{primitive}": functools.partial(_reduce, name)
         for primitive, name in _REDUCTIONS.items()
     },
+    "abs": _absolute,
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda writer, kind, *parts, dimension: writer.concat(parts, dimension, kind),
     "convert_element_type": _convert,

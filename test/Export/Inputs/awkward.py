@@ -100,7 +100,12 @@ def bits_and_buckets():
         edges = tensor([-1, 0.5, 1.5, 2])
         return (
             (n << count, n >> count, 1 << count, n.int() >> 40, u >> u, u << 1, u << u),
-            (n ** count.clamp(max=63), 2 ** count.clamp(0, 62)),
+            (
+                n ** count.clamp(max=63),
+                2 ** count.clamp(0, 62),
+                n.sign() ** (count + 1),
+                n.sign() ** count,
+            ),
             (x.hypot(y * 1e30), torch.cdist(x.nan_to_num(0, 9, -9), y.nan_to_num(0, 9, -9), p=1)),
             (torch.bucketize(x, edges), torch.bucketize(x, edges, right=True, out_int32=True)),
         )

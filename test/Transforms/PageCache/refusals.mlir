@@ -104,3 +104,27 @@ func.func @never_empty(%x: !new, %cache: !cache) -> (!new, !cache) {
   %y = flash.attention %x, %all, %all layout<bhsd> : !new, !cache, !cache -> !new
   return %y, %all : !new, !cache
 }
+
+// -----
+
+// A bias hides each token from itself, and so the first token weighs a hidden key.
+!new = tensor<1x2x1x8xf32>
+!cache = tensor<1x2x?x8xf32>
+func.func @not_itself(%x: !new, %cache: !cache) -> (!new, !cache) {
+  %c2 = arith.constant 2 : index
+  %zero = arith.constant 0.0 : f32
+  %low = arith.constant -1.0e5 : f32
+  %all = tensor.concat dim(2) %cache, %x : (!cache, !new) -> !cache
+  %past = tensor.dim %cache, %c2 : !cache
+  %keys = tensor.dim %all, %c2 : !cache
+  %bias = tensor.generate %keys {
+  ^bb0(%b: index, %h: index, %i: index, %j: index):
+    %is_own = arith.cmpi eq, %j, %past : index
+    %term = arith.select %is_own, %low, %zero : f32
+    tensor.yield %term : f32
+  } : tensor<1x1x1x?xf32>
+  // expected-remark @below {{a token may see no key here}}
+  %y = flash.attention %x, %all, %all layout<bhsd> bias(%bias : tensor<1x1x1x?xf32>)
+      : !new, !cache, !cache -> !new
+  return %y, %all : !new, !cache
+}

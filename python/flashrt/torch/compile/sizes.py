@@ -1,6 +1,7 @@
 """PyTorch's types and symbolic sizes in the description."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,6 +46,12 @@ def size_of(size: int | torch.SymInt) -> Size:
 
 def type_of(tensor: torch.Tensor) -> Type:
     return Type(ELEMENTS.get(tensor.dtype, _OTHER_ELEMENT), tuple(map(size_of, tensor.shape)))
+
+
+class _OnProxies(PythonReferenceAnalysis):
+    """The base class leaves this to SymPy, which cannot take a traced number."""
+
+    int_truediv = staticmethod(operator.truediv)
 
 
 class SymbolicWriter(Tensors):
@@ -113,6 +120,6 @@ class SymbolicWriter(Tensors):
     def _compute(self, expr: sympy.Expr, kind: Type) -> Value:
         def compute(splicer: Any) -> list[Any]:
             symbols = {symbol: splicer.proxy(self._symbols[symbol]) for symbol in expr.free_symbols}
-            return [sympy_interp(PythonReferenceAnalysis, symbols, expr)]
+            return [sympy_interp(_OnProxies, symbols, expr)]
 
         return self.call([], [kind], compute)[0]

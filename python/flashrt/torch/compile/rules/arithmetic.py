@@ -1,8 +1,10 @@
 """Element-wise ops."""
 
+import functools
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from ....bridge.formulas import bound, shift
 from ....bridge.scalars import FLOATS, MATH, Body, Scalar, op_for
@@ -166,24 +168,49 @@ def _remainder(site: Site, x: Any, y: Any) -> Value | None:
         turns = body.apply("and", body.apply("not_equal", rest, 0), signs_differ)
         return body.apply("add", rest, body.where(turns, divisor, 0, site.element))
 
+    # The divisor's gradient is the exact quotient, and that of `fmod` the rounded one.
+    if site.trains and getattr(site.step.args[1], "requires_grad", False):
+        return None
     return site.writer.map(site.type, compute, site.operand(x), site.operand(y))
 
 
+@functools.cache
+def _clamp_passes_ties() -> bool:
+    """Whether a number on its bound gets its gradient. That differs between releases of PyTorch."""
+    with unset_fake_temporarily(), torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), device="cpu", requires_grad=True)
+        return bool(torch.autograd.grad(x.clamp(min=0), x)[0])
+
+
 @rule("clamp", "clamp_min", "clamp_max")
-def _clamp(site: Site, x: Value, min: Any = None, max: Any = None) -> Value | None:
-    """At a bound, a maximum passes on half the gradient that a clamp does."""
+def _clamp(site: Site, x: Value, min: Any = None, max: Any = None) -> Value:
+    """A maximum and a minimum, except for the gradient at a tie."""
     least, greatest = (
         (None, min if max is None else max) if site.name == "clamp_max" else (min, max)
     )
+    has_tensors = any(isinstance(n, Value) and n.type.shape is not None for n in (least, greatest))
     is_floor = greatest is None and isinstance(least, (int, float)) and least <= _LOWEST_F16
-    if site.trains and site.element in FLOATS and not is_floor:
 
-        def compute(body: Body, y: Scalar, low: Any, high: Any) -> Scalar:
-            return bound(body, body.cast(y, site.element), low, high, passes_ties=True)
+    def compute(body: Body, item: Scalar, *limits: Any) -> Scalar:
+        y = body.cast(item, site.element)
+        low, high = (None if n is None else body.cast(n, site.element) for n in limits)
+        if not site.trains or site.element not in FLOATS or is_floor:
+            return _extremes(body, y, low, high)
+        if _clamp_passes_ties() or not has_tensors:
+            return bound(body, y, low, high, _clamp_passes_ties())
+        # A tensor that bounds shares the gradient at a tie, unless the other bound is the same.
+        shared = _extremes(body, y, low, high)
+        if not (low and high):
+            return shared
+        pinned = bound(body, y, low, high, passes_ties=True)
+        return body.where(body.apply("equal", low, high), pinned, shared, site.element)
 
-        return site.writer.map(site.type, compute, x, site.operand(least), site.operand(greatest))
-    raised = x if least is None else _apply(site, "maximum", x, least)
-    return raised if greatest is None else _apply(site, "minimum", raised, greatest)
+    return site.writer.map(site.type, compute, x, site.operand(least), site.operand(greatest))
+
+
+def _extremes(body: Body, x: Scalar, least: Scalar | None, greatest: Scalar | None) -> Scalar:
+    raised = body.apply("maximum", x, least) if least else x
+    return body.apply("minimum", raised, greatest) if greatest else raised
 
 
 @rule("where")

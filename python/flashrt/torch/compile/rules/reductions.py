@@ -1,7 +1,7 @@
 """Products, reductions, and the softmaxes and norms that are made of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -128,29 +128,39 @@ def _distances(site: Site, x: Value, y: Value, p: Any = 2, *_: Any) -> Value | N
     return _length(site, gaps, p, [-1])
 
 
-@rule("bucketize", "isin")
-def _search(site: Site, x: Any, table: Any, **options: Any) -> Value | None:
-    """In a short table, by comparing with each entry."""
+def _search(
+    site: Site, x: Any, table: Any, test: Callable[..., Scalar], function: str
+) -> Value | None:
+    """Reduces by `function` the tests of each element against all the entries of a short table."""
     if not (isinstance(x, Value) and isinstance(table, Value) and len(table.shape) == 1):
         return None
-    (count,) = table.shape
-    common = ELEMENTS[torch.result_type(*site.step.args[:2])]
+    (count,), common = table.shape, ELEMENTS[torch.result_type(*site.step.args[:2])]
     if not isinstance(count, int) or not 0 < count <= _SHORT_TABLE or common == "i1":
         return None
 
-    def test(body: Body, *elements: Scalar) -> Scalar:
-        item, entry = (body.cast(element, common) for element in elements)
-        if site.name == "isin":
-            return body.apply("equal", item, entry)
-        # NaN comes after every boundary.
-        is_before = body.apply("less" if options.get("right") else "less_equal", item, entry)
-        return body.apply("xor", is_before, True)
+    def compute(body: Body, *elements: Scalar) -> Scalar:
+        return test(body, *(body.cast(element, common) for element in elements))
 
-    writer = site.writer
-    kind = Type(site.element, (*x.shape, count))
-    tests = writer.map(kind, test, writer.reshape(x, (*x.shape, 1)), table)
-    found = writer.reduce("or" if site.name == "isin" else "add", tests, [len(x.shape)])
-    return writer.apply("xor", site.type, found, True) if options.get("invert") else found
+    writer, kind = site.writer, Type(site.element, (*x.shape, count))
+    tests = writer.map(kind, compute, writer.reshape(x, (*x.shape, 1)), table)
+    return writer.reduce(function, tests, [len(x.shape)])
+
+
+@rule("bucketize")
+def _bucketize(site: Site, x: Any, boundaries: Any, right: bool = False, **_: Any) -> Value | None:
+    def is_past(body: Body, item: Scalar, boundary: Scalar) -> Scalar:
+        """NaN is past every boundary."""
+        return body.apply(
+            "xor", body.apply("less" if right else "less_equal", item, boundary), True
+        )
+
+    return _search(site, x, boundaries, is_past, "add")
+
+
+@rule("isin")
+def _is_in(site: Site, x: Any, table: Any, invert: bool = False, **_: Any) -> Value | None:
+    found = _search(site, x, table, lambda body, *pair: body.apply("equal", *pair), "or")
+    return site.writer.apply("xor", site.type, found, True) if found and invert else found
 
 
 @rule("_softmax", "_safe_softmax")

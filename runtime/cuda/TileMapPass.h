@@ -1,4 +1,4 @@
-// The one pass over padding, segments, the boolean mask and the mask function, which tells every
+// The pass over padding, segments, the boolean mask and the mask function, which tells every
 // later kernel the tiles that these hide and the tiles that they leave whole.
 #ifndef FLASHRT_CUDA_TILEMAPPASS_H
 #define FLASHRT_CUDA_TILEMAPPASS_H

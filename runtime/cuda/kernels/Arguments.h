@@ -121,6 +121,12 @@ struct KeyNorms {
   int parts;
 };
 
+/// The least and the greatest segment id of some tokens.
+struct SegmentSpan {
+  int64_t least;
+  int64_t greatest;
+};
+
 /// What padding, segments, the boolean mask and the mask function make of each square of 64 queries
 /// and 64 keys. An axis along which nothing varies has one element, so there is one map for each
 /// distinct mask.
@@ -130,14 +136,16 @@ struct TileMap {
   static constexpr uint32_t kSomeVisible = 1, kSomeHidden = 2;
   static constexpr int kCellsPerWarp = 4, kWarps = 4; ///< Of the kernel that fills it.
 
-  uint8_t *cells; ///< [sequence, head, row, column]; null if there is no map.
+  uint8_t *cells;     ///< [sequence, head, row, column]; null if there is no map.
+  SegmentSpan *spans; ///< For each sequence, of its rows and then its columns; or null.
   int sequences;
   int heads;
   int rows;
   int columns; ///< A multiple of kCellsPerWarp.
   bool variesByQuery;
-  bool onlyByFunction; ///< Whether there is a mask function, and no operand that hides keys.
+  bool readsFlags; ///< Whether there is padding or a boolean mask, of which no interval tells.
 
+  FLASHRT_HOST_DEVICE int spansPerSequence() const { return rows + columns; }
   FLASHRT_HOST_DEVICE int warpsPerRow() const { return columns / kCellsPerWarp; }
   FLASHRT_HOST_DEVICE int rowOf(unsigned query) const { return variesByQuery ? query / kSide : 0; }
   FLASHRT_HOST_DEVICE int columnOf(unsigned key) const { return key / kSide; }

@@ -95,6 +95,11 @@ void addMaskTests(Suite &suite) {
         .value = [=, rest = noise(3)](At at) { return isHole(at.i) ? NAN : rest(at); }}},
       {"documents",
        {.batch = 2, .causal = true, .querySegments = documents, .keySegments = documents}},
+      // Ids in no order: some ranges of them overlap without an id in common.
+      {"shuffled-documents",
+       {.keyValid = [](At at) { return at.j != 10; },
+        .querySegments = [](At at) { return double(at.i / 70 * 3 % 5) - 2; },
+        .keySegments = [](At at) { return double(at.j / 70 * 2 % 5) - 2; }}},
       {"blocks-by-head",
        {.heads = 2,
         .kvHeads = 1,
@@ -433,6 +438,13 @@ void addCountedTests(Suite &suite) {
     c.width = c.valueWidth = 128;
     addTypedCase(suite, "cuda/counted/features/" + name, inHalf(c), true);
   }
+  addTypedCase(suite, "cuda/counted/many-documents",
+               inHalf({.queries = 4096,
+                       .keys = 4096,
+                       .width = 32,
+                       .querySegments = documents,
+                       .keySegments = documents}),
+               true);
   addTypedCase(suite, "cuda/counted/decode/long",
                inHalf({.heads = 4, .kvHeads = 1, .queries = 1, .keys = 32768, .width = 64}), true);
 }

@@ -15,7 +15,7 @@ BUILD = Path(os.environ.get("FLASH_BUILD", "build"))
 TOOLS = Path(__file__).resolve().parents[3] / "tools"
 SUITE = [BUILD / "bin/flashrt-conformance", "--device", "cuda"]
 TRAINING = ["gradient/", "dropout"]
-PREPARING = {"check_tables", "key_norms", "bound_tiles", "map_tiles"}
+PREPARING = {"check_tables", "key_norms", "span_segments", "bound_tiles", "map_tiles"}
 PREPARING |= {"find_real_keys", "plan_splits"}
 CACHES = ["quantized/", "latent/", "append/", "tokens/"]
 INFERENCE = [word for name in TRAINING + CACHES for word in ("--skip", name)]
@@ -258,6 +258,12 @@ class Counts(Simulated):
             self.assertEqual(
                 [count / products["none"] for count in products.values()], [1, *[0.25] * 4, 1]
             )
+
+    def test_documents_are_sorted_without_reading_their_scores(self):
+        """Reading a square of 64 by 64 scores takes a warp over 200 instructions."""
+        kernels = self.simulate("sm_80", "--big", "cuda/counted/many-documents")["kernels"]
+        sorting = sum(k["instructions"] for k in kernels if k["name"] in PREPARING)
+        self.assertLess(sorting / (4096 // 64) ** 2, 40)
 
     def test_long_decode_fills_the_card(self):
         forward, _ = self.launches("decode/long")

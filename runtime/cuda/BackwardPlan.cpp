@@ -62,14 +62,15 @@ uint64_t BackwardPlan::neededBytes() const {
 Status BackwardPlan::run(const Card &card) {
   const Problem &problem = args.problem;
   char *memory = static_cast<char *>(problem.workspace);
-  args.captureSums = reinterpret_cast<ExactSum *>(memory);
-  args.terms = reinterpret_cast<RowTerms *>(memory + captureSumBytes(args));
-  args.sinkTerms = reinterpret_cast<float *>(args.terms + totalRows(problem));
-  memory += neededBytes();
   if (normBytes > 0)
     FLASHRT_TRY(launchKeyNorms(card, memory, args));
   if (mapBytes > 0)
     FLASHRT_TRY(launchTileMap(card, memory + normBytes, args));
+  memory += normBytes + mapBytes;
+  args.captureSums = reinterpret_cast<ExactSum *>(memory);
+  args.terms = reinterpret_cast<RowTerms *>(memory + captureSumBytes(args));
+  // These come last, as only their size may not be a multiple of 16.
+  args.sinkTerms = reinterpret_cast<float *>(args.terms + totalRows(problem));
 
   const char *image = imageOf(*variant, problem.query.dtype);
   const int64_t keyPieces = ceilDiv(problem.key_width, variant->tiling.width);

@@ -16,7 +16,7 @@ public:
   /// keys and the map of tiles can do without.
   Status prepare(const Problem &problem, const CardProperties &card, uint64_t available);
 
-  uint64_t workspaceSize() const { return neededBytes() + normBytes + mapBytes; }
+  uint64_t workspaceSize() const { return normBytes + mapBytes + neededBytes(); }
 
   Status run(const Card &card);
 

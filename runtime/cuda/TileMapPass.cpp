@@ -62,7 +62,7 @@ uint64_t tileMapBytes(const Problem &problem) {
   if (onlyPadding && problem.query_length * problem.groupSize() <= TileMap::kSide)
     return 0;
   const TileMap map = shapeOf(problem);
-  if (cellsOf(map) >= INT32_MAX || spansOf(problem, map) >= INT32_MAX)
+  if (cellsOf(map) == 0 || cellsOf(map) >= INT32_MAX || spansOf(problem, map) >= INT32_MAX)
     return 0;
   return cellBytes(map) + spansOf(problem, map) * sizeof(SegmentSpan);
 }

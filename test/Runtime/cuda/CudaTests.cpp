@@ -125,6 +125,20 @@ void addMaskTests(Suite &suite) {
     addTypedCase(suite, "cuda/gradient/masks/" + name, c);
   }
 
+  // The map shares the workspace with 4 bytes for each row, and without keys it has no cells.
+  for (int64_t keys : {0, 5})
+    for (bool backward : {false, true})
+      addTypedCase(suite,
+                   std::string(backward ? "cuda/gradient" : "cuda") + "/masks/odd-rows/" +
+                       std::to_string(keys),
+                   {.heads = 1,
+                    .queries = 5,
+                    .keys = keys,
+                    .sinks = true,
+                    .querySegments = documents,
+                    .keySegments = documents,
+                    .backward = backward});
+
   // A walk looks 32 tiles ahead. The slots of a last page hold NaN.
   addTypedCase(suite, "cuda/masks/long-gap",
                inHalf({.queries = 70, .keys = 4500, .width = 8, .keyValid = [](At at) {

@@ -2,6 +2,7 @@
 // is done to it on the way becomes part of the scale, the cap, or one added term.
 #include "Match.h"
 
+#include "mlir/Dialect/Linalg/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -471,11 +472,15 @@ static Operation *findOpaqueStep(MatchContext &cx, Expr logits, VarSet keyVars) 
   };
   Expr load = findNode(logits, [&](Expr e) {
     Operation *op = e->is(Kind::Load) ? e->value.getDefiningOp() : nullptr;
-    return op && llvm::any_of(op->getOperands(), [&](Value operand) {
-             return isa<RankedTensorType>(operand.getType()) &&
-                    cx.analysis.extents(operand) == cx.analysis.extents(e->value) &&
-                    findNode(cx.analysis.element(operand, e->operands), isProduct);
-           });
+    // An element-wise op hides its operands only by being past the analysis's limits.
+    if (auto structured = dyn_cast_or_null<linalg::LinalgOp>(op);
+        !op || (structured && linalg::isElementwise(structured)))
+      return false;
+    return llvm::any_of(op->getOperands(), [&](Value operand) {
+      return isa<RankedTensorType>(operand.getType()) &&
+             cx.analysis.extents(operand) == cx.analysis.extents(e->value) &&
+             findNode(cx.analysis.element(operand, e->operands), isProduct);
+    });
   });
   return load ? load->value.getDefiningOp() : nullptr;
 }

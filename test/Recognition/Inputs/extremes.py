@@ -27,6 +27,15 @@ def long_chain():
     return text.replace("  %p = ", chain + "  %p = ")
 
 
+def opaque_call():
+    kind = "tensor<2x2x7x7xf32>"
+    text = expand("main", 7, 7, "", "%x = arith.negf %s : f32")[0]
+    text = text.replace("%logits = ", "%t0 = ")
+    call = f"  %logits = func.call @elsewhere(%t0) : ({kind}) -> {kind}\n"
+    declaration = f"func.func private @elsewhere({kind}) -> {kind}\n"
+    return declaration + text.replace("  %p = ", call + "  %p = ")
+
+
 def stored_mask_by_head():
     """A stored mask for every other head. Over all heads it would be a table of 2^30 elements."""
     length, heads = 512, 4096

@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,10 @@ class Buffer:
 
     def view(self, strides: Sequence[int]) -> Any:
         return _abi.View(self.address, ELEMENT_TYPES[self.dtype].code, 0, tuple(strides))
+
+    def transposed(self, order: Iterable[int]) -> "Buffer":
+        shape, strides = zip(*((self.shape[n], self.strides[n]) for n in order), strict=True)
+        return replace(self, shape=shape, strides=strides)
 
     def extent(self) -> range:
         """The addresses from its lowest byte to its highest."""
@@ -131,6 +135,8 @@ def view_of(name: str, source: Any, stream: int) -> Buffer:
         return _from_numpy(name, source)
     if _torch_tensors.is_torch(source):
         return _from_torch(name, source)
+    if isinstance(source, Buffer):
+        return source
     if hasattr(source, "__dlpack__"):
         return _from_dlpack(name, source, stream)
     raise TypeError(f"{name} must be a DLPack tensor, but is a {type(source).__name__}")

@@ -65,6 +65,20 @@ class Fuse(unittest.TestCase):
         self.assertEqual((row.mask, row.shape["Hkv"]), (["causal", "window 3/0"], 2))
         self.assertIn(f"{__file__}:", row.location)
 
+    def test_layouts(self):
+        sizes = {"b": 2, "h": 3, "i": S, "j": S, "d": 8}
+        for q, k, v, out in ("ibhd", "jhbd", "bjhd", "hibd"), ("bhid", "bhdj", "djbh", "bdih"):
+
+            def function(*x, scores=f"{q},{k}->bhij", result=f"bhij,{v}->{out}"):
+                return jnp.einsum(result, jax.nn.softmax(jnp.einsum(scores, *x[:2])), x[2])
+
+            with self.subTest(query=q):
+                self.assert_same(function, *(normal(*map(sizes.get, x)) for x in (q, k, v)))
+
+    def test_no_array_is_copied_to_reach_the_kernels(self):
+        step = jax.jit(jax.grad(lambda *x: jnp.sin(fuse(causal)(*x)).sum(), (0, 1, 2)))
+        self.assertNotRegex(step.lower(*qkv()).compile().as_text(), r" (transpose|copy)\(")
+
     def test_the_spellings_of_a_softmax(self):
         def by(softmax):
             return lambda q, k, v: softmax(q @ k.mT) @ v

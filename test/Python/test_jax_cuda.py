@@ -22,11 +22,11 @@ from test_cuda import STREAM, OnCard, driver, setUpModule  # noqa: F401
 random = np.random.default_rng(0)
 
 
-def launch_on_card(launch, context, settings, _, results, operands):
+def launch_on_card(launch, context, settings, orders, _, results, operands):
     driver("cuCtxSetCurrent", context)
     written = {name: OnCard(np.full_like(np.asarray(x), np.nan)) for name, x in results.items()}
     read = {name: OnCard(np.asarray(x)) for name, x in operands.items()}
-    launch(settings, SimpleNamespace(stream=STREAM.value), dict(written), dict(read))
+    launch(settings, orders, SimpleNamespace(stream=STREAM.value), dict(written), dict(read))
     for name, x in written.items():
         np.asarray(results[name])[...] = x.fetch(STREAM)
     assert all(set(x.streams) == {STREAM.value} for x in (read["key"], *written.values()))

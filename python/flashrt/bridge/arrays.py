@@ -40,9 +40,15 @@ class Arrays(Protocol):
         """The results of flash.index_tokens."""
 
     def attention(
-        self, operands: Mapping[str, Array], settings: Mapping[str, Any], captures: Sequence[Array]
+        self,
+        operands: Mapping[str, Array],
+        settings: Mapping[str, Any],
+        captures: Sequence[Array],
+        orders: Mapping[str, Sequence[int]],
     ) -> Sequence[Array]:
         """The output and the lse, with the names and layouts of `flashrt.attention`.
 
         The setting `functions` is the text that functions.py takes, which reads the captures.
+        `orders` has, for the query, the key, the value and the output, the transposition from
+        that layout to the program's own.
         """

@@ -219,11 +219,11 @@ class Evaluator:
             else:
                 operands[name] = self.array(number)
         captures = [self.array(op.operands[position]) for position in op.attributes["captures"]]
-        output, lse = self.arrays.attention(operands, settings, captures)
+        orders = {name: [*map(usual(own).index, own)] for name, own in layouts.items()}
+        output, lse = self.arrays.attention(operands, settings, captures, orders)
         if "t" in layouts["output"]:  # The op's lse is [heads, tokens].
             lse = self.arrays.transpose(lse, [1, 0])
-        order = [*map(usual(layouts["output"]).index, layouts["output"])]
-        return [self.arrays.transpose(output, order), lse][: len(op.results)]
+        return [self.arrays.transpose(output, orders["output"]), lse][: len(op.results)]
 
 
 _RULES: dict[str, Callable[[Evaluator, ir.Op], Sequence[Any]]] = {

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .attention import CAPTURE, attention, varying_like
+from .attention import CAPTURE, Orders, attention, varying_like
 from .rules import ELEMENTS
 
 _DTYPES = {element: jnp.dtype(name) for name, element in ELEMENTS.items()} | {
@@ -69,10 +69,14 @@ class JaxArrays:
         raise NotImplementedError("no size in XLA can depend on data")
 
     def attention(
-        self, operands: Mapping[str, Array], settings: Mapping[str, Any], captures: Sequence[Array]
+        self,
+        operands: Mapping[str, Array],
+        settings: Mapping[str, Any],
+        captures: Sequence[Array],
+        orders: Orders,
     ) -> Sequence[Array]:
         numbered = {f"{CAPTURE}{number}": x for number, x in enumerate(captures)}
-        return attention({**operands, **numbered}, dict(settings))
+        return attention({**operands, **numbered}, dict(settings), orders)
 
     detach = staticmethod(lax.stop_gradient)
     reshape = staticmethod(jnp.reshape)

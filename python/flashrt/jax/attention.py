@@ -1,7 +1,7 @@
 """Flash's kernels as a differentiable JAX function. XLA's FFI hands them its buffers and its stream."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from .._problem import Problem
 from ..bridge.functions import bind
 
 Arrays = dict[str, Any]
+Orders = Mapping[str, Sequence[int]]  # See Arrays.attention in the bridge.
 
 CAPTURE = "capture"  # With its number, the name of an operand that the functions read.
 
@@ -54,10 +55,16 @@ def _bind_functions(text: str, stream: int, results: Arrays, operands: Arrays) -
     return bind(text, card, captures, gradients if "grad_output" in operands else None)
 
 
-def _launch(settings: Mapping[str, Any], context: Any, results: Arrays, operands: Arrays) -> None:
+def _launch(
+    settings: Mapping[str, Any], orders: Orders, context: Any, results: Arrays, operands: Arrays
+) -> None:
     settings = dict(settings)
     if operands["query"].__dlpack_device__()[0] != _DLPACK_CPU:
         settings["stream"] = context.stream
+    for arrays in operands, results:
+        for name in arrays.keys() & orders.keys():
+            stored = view_of(name, arrays[name], settings.get("stream", 0))
+            arrays[name] = stored.transposed(np.argsort(orders[name]))
     if text := settings.get("functions"):
         settings["functions"] = _bind_functions(text, settings.get("stream", 0), results, operands)
     given = {name: item for name, item in operands.items() if name not in (*RESULTS, *INCOMING)}
@@ -70,10 +77,30 @@ def _launch(settings: Mapping[str, Any], context: Any, results: Arrays, operands
 
 
 def _call(
-    operands: Arrays, settings: Mapping[str, Any], results: Mapping[str, ShapeDtypeStruct]
+    operands: Arrays,
+    settings: Mapping[str, Any],
+    orders: Orders,
+    results: Mapping[str, ShapeDtypeStruct],
 ) -> Arrays:
-    launch = functools.partial(_launch, settings)
-    found = buffer_callback(launch, dict(results), vmap_method="sequential")(operands)
+    """XLA would copy an array to transpose it, so each crosses in the program's own layout.
+
+    The transpositions here cancel those around the call, and the kernels follow the strides. Only
+    an array whose width is not its last axis is copied, since the fast kernels need that.
+    """
+    orders = {
+        prefix + name: order
+        for name, order in orders.items()
+        if order[-1] == max(order)
+        for prefix in ("", "grad_")
+    }
+
+    def stored(arrays: Mapping[str, Any]) -> Arrays:
+        return {n: x.transpose(orders[n]) if n in orders else x for n, x in arrays.items()}
+
+    launch = functools.partial(_launch, settings, orders)
+    shapes = jax.eval_shape(stored, dict(results))
+    found = buffer_callback(launch, shapes, vmap_method="sequential")(stored(operands))
+    found |= {n: found[n].transpose(np.argsort(orders[n])) for n in found if n in orders}
     return {name: varying_like(x, jax.typeof(operands["query"])) for name, x in found.items()}
 
 
@@ -88,7 +115,7 @@ def _slopes_as_bias(operands: Arrays, settings: Mapping[str, Any]) -> Arrays:
     return rest
 
 
-def attention(operands: Arrays, settings: Arrays) -> tuple[Array, Array]:
+def attention(operands: Arrays, settings: Arrays, orders: Orders) -> tuple[Array, Array]:
     """The output and the lse, as `flashrt.attention_with_lse` gives them."""
     if "runtime_scale" in operands:  # The kernels have no gradient for it.
         query, settings["scale"] = operands["query"], 1.0
@@ -103,6 +130,7 @@ def attention(operands: Arrays, settings: Arrays) -> tuple[Array, Array]:
         found = _call(
             operands,
             settings,
+            orders,
             {"output": output, "lse": ShapeDtypeStruct(query.shape[:-1], "float32")},
         )
         return found["output"], found["lse"]
@@ -148,7 +176,9 @@ def attention(operands: Arrays, settings: Arrays) -> tuple[Array, Array]:
             )
             for n in names
         }
-        found = _call(given | dict(zip(RESULTS, results, strict=True)) | incoming, settings, shapes)
+        found = _call(
+            given | dict(zip(RESULTS, results, strict=True)) | incoming, settings, orders, shapes
+        )
         pull_back = jax.vjp(lambda learned: [prepare(learned)[name] for name in names], learned)[1]
         (gradients,) = pull_back(
             [found[f"grad_{name}"].astype(given[name].dtype) for name in names]

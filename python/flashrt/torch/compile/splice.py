@@ -202,7 +202,12 @@ class Splicer:
         return [*(self.cast(x, "i32") for x in (tokens, slots, starts)), self.size(valid, 1)]
 
     def attention(
-        self, operands: Mapping[str, Proxy], settings: Mapping[str, Any], captures: Sequence[Proxy]
+        self,
+        operands: Mapping[str, Proxy],
+        settings: Mapping[str, Any],
+        captures: Sequence[Proxy],
+        orders: Mapping[str, Sequence[int]],
     ) -> Sequence[Proxy]:
+        """The orders do not matter here, where a transposition is a view."""
         extra = {"captures": list(captures)} if "functions" in settings else {}
         return self._attention(self, dict(operands), {**settings, **extra})

@@ -465,11 +465,12 @@ FailureOr<Scores> ScoreMatcher::match(Expr product) {
   return scores;
 }
 
+static bool isProduct(Expr e, VarSet keyVars) {
+  return e->dependsOn(keyVars) && isReduction(e, Combiner::Sum);
+}
+
 /// An op that the analysis cannot look into, and that takes products to logits of the same shape.
 static Operation *findOpaqueStep(MatchContext &cx, Expr logits, VarSet keyVars) {
-  const auto isProduct = [&](Expr e) {
-    return e->dependsOn(keyVars) && isReduction(e, Combiner::Sum);
-  };
   Expr load = findNode(logits, [&](Expr e) {
     Operation *op = e->is(Kind::Load) ? e->value.getDefiningOp() : nullptr;
     // An element-wise op hides its operands only by being past the analysis's limits.
@@ -479,7 +480,8 @@ static Operation *findOpaqueStep(MatchContext &cx, Expr logits, VarSet keyVars) 
     return llvm::any_of(op->getOperands(), [&](Value operand) {
       return isa<RankedTensorType>(operand.getType()) &&
              cx.analysis.extents(operand) == cx.analysis.extents(e->value) &&
-             findNode(cx.analysis.element(operand, e->operands), isProduct);
+             findNode(cx.analysis.element(operand, e->operands),
+                      [&](Expr part) { return isProduct(part, keyVars); });
     });
   });
   return load ? load->value.getDefiningOp() : nullptr;
@@ -489,7 +491,7 @@ FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef
   const VarSet keyVars = varsOf(keys);
   SmallVector<Expr> products, concatenations;
   walk(weights.logits, [&](Expr e) {
-    if (e->dependsOn(keyVars) && isReduction(e, Combiner::Sum))
+    if (isProduct(e, keyVars))
       products.push_back(e);
     else if (concatAlong(e, keys))
       concatenations.push_back(e);
@@ -497,13 +499,14 @@ FailureOr<Scores> matchScores(MatchContext &cx, const Weights &weights, ArrayRef
   });
   if (products.empty())
     products = concatenations;
-  if (Operation *op = products.empty() ? findOpaqueStep(cx, weights.logits, keyVars) : nullptr)
-    return cx.miss("its scores pass through '" + op->getName().getStringRef() +
-                   "' that is not known to work element by element");
-  if (products.empty())
+  if (products.empty()) {
+    if (Operation *op = findOpaqueStep(cx, weights.logits, keyVars))
+      return cx.miss("its scores pass through '" + op->getName().getStringRef() +
+                     "' that is not known to work element by element");
     return cx.dismiss(
         "no product of queries and keys leads to it through element-wise ops, within " +
         Twine(ElementAnalysis::kMaxDepth) + " of them");
+  }
 
   // A bias may hold products too. The scores are the one whose keys most queries share.
   std::optional<Scores> best;

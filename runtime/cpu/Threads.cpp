@@ -19,8 +19,23 @@ namespace {
 
 #ifdef KMP_VERSION_MAJOR
 constexpr bool poolSurvivesFork = true;
+
+/// By default LLVM's threads spin for 200 ms after a region, on cores that a host with threads of
+/// its own, such as XLA, needs next. The regions started while this lives spin for 1 ms, which
+/// still bridges the gaps in a compiled graph. Any other setting is the user's, and stays.
+class BriefSpin {
+public:
+  BriefSpin() { kmp_set_blocktime(before == defaultMilliseconds ? 1 : before); }
+  ~BriefSpin() { kmp_set_blocktime(before); }
+
+private:
+  static constexpr int defaultMilliseconds = 200;
+  const int before = kmp_get_blocktime();
+};
 #else
 constexpr bool poolSurvivesFork = false;
+
+struct BriefSpin {}; // GNU's threads spin for a few milliseconds.
 #endif
 
 /// A thread that does what one other asks, for as long as the process lives.
@@ -86,6 +101,7 @@ void runOnThreads(int count, const std::function<void()> &work) {
   if (count == 1)
     return work();
   const auto region = [&] {
+    [[maybe_unused]] const BriefSpin spin;
 #pragma omp parallel num_threads(count)
     work();
   };

@@ -45,6 +45,13 @@ if(FLASH_CPU)
   add_dependencies(flashrt-fork-test flashrt)
   add_test(NAME runtime-fork COMMAND flashrt-fork-test $<TARGET_FILE:flashrt>)
 
+  add_executable(flashrt-spin-test Spin.cpp ${PROJECT_SOURCE_DIR}/runtime/cpu/Threads.cpp)
+  target_include_directories(flashrt-spin-test PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+  target_link_libraries(flashrt-spin-test PRIVATE flash_openmp Threads::Threads)
+  add_test(NAME runtime-spin COMMAND flashrt-spin-test)
+  set_tests_properties(runtime-spin PROPERTIES SKIP_RETURN_CODE 77
+    ENVIRONMENT_MODIFICATION "OMP_WAIT_POLICY=unset:;KMP_BLOCKTIME=unset:")
+
   add_test(NAME runtime-cpu COMMAND flashrt-conformance --big contract/)
   # An instruction set that the machine lacks is reported as skipped.
   foreach(isa IN ITEMS avx512 avx2 portable)

@@ -1,4 +1,4 @@
-// Each element of the right matrix comes from memory once, in order, and is widened in a register.
+// Each element of the right matrix comes from memory once, and is widened in a register.
 // Highway includes this file once for each instruction set.
 #include "FewRows.h"
 
@@ -21,23 +21,6 @@ using namespace flashrt::cpu::HWY_NAMESPACE;
 constexpr int kStreams = FewRows::kColumnStep;
 constexpr int kTileRows = has32Registers ? 4 : 2;
 
-/// How many bytes past the next stored columns to prefetch. Measured on a Zen 5, with SmolLM2.
-constexpr int kDistance = 8192;
-
-/// Prefetches memory in order, which is faster than by the several streams in which it is used.
-struct Lookahead {
-  static constexpr int64_t kLine = 64;
-
-  HWY_INLINE void advance() {
-    for (const char *line = next; line < next + bytes; line += kLine)
-      prefetch<Cache::L2>(line);
-    next += bytes;
-  }
-
-  const char *next;
-  int64_t bytes; ///< For each step.
-};
-
 /// The last elements of a row, and zeros.
 template <typename Element>
 HWY_INLINE Vector loadPart(const Element *from, int64_t count) {
@@ -46,16 +29,27 @@ HWY_INLINE Vector loadPart(const Element *from, int64_t count) {
   return load(padded);
 }
 
+/// Stored columns that are read side by side. They lie `gap` columns apart, so that each begins a
+/// long stream of its own, which the hardware's prefetcher follows.
+struct Streams {
+  int64_t first, gap;
+};
+
 /// Dot products of some rows with some stored columns. The lanes run along the depth.
-template <int Rows, int Columns, typename Element>
-HWY_INLINE void addDots(const FewRows &p, int64_t row, int64_t column, Lookahead &ahead) {
+/// `fetch(column, step)` may prefetch, before each vector of each column.
+template <int Rows, int Columns, typename Element, typename Fetch>
+HWY_INLINE void addDots(const FewRows &p, int64_t row, Streams streams, const Fetch &fetch) {
   const float *left = p.left + row * p.leftStride;
-  const Element *right = static_cast<const Element *>(p.right) + column * p.rightStride;
+  const Element *right[Columns];
+  unrolled<Columns>([&](int c) {
+    right[c] =
+        static_cast<const Element *>(p.right) + (streams.first + c * streams.gap) * p.rightStride;
+  });
   Vector sums[Rows][Columns];
   unrolled<Rows * Columns>([&](int n) { sums[n / Columns][n % Columns] = splat(0); });
   const auto step = [&](int64_t k, const auto &read) {
     Vector weights[Columns];
-    unrolled<Columns>([&](int c) { weights[c] = read(right + c * p.rightStride + k); });
+    unrolled<Columns>([&](int c) { weights[c] = read(right[c] + k); });
     unrolled<Rows>([&](int r) {
       const Vector x = read(left + r * p.leftStride + k);
       unrolled<Columns>([&](int c) { sums[r][c] = hn::MulAdd(x, weights[c], sums[r][c]); });
@@ -64,29 +58,36 @@ HWY_INLINE void addDots(const FewRows &p, int64_t row, int64_t column, Lookahead
 
   int64_t k = 0;
   for (; k + lanes <= p.depth; k += lanes) {
-    ahead.advance();
+    unrolled<Columns>([&](int c) { fetch(right[c], k / lanes); });
     step(k, [](const auto *from) { return load(from); });
   }
   if (k < p.depth)
     step(k, [&](const auto *from) { return loadPart(from, p.depth - k); });
   unrolled<Rows * Columns>([&](int n) {
-    p.sum[(row + n / Columns) * p.sumStride + column + n % Columns] +=
+    p.sum[(row + n / Columns) * p.sumStride + streams.first + n % Columns * streams.gap] +=
         hn::GetLane(hn::SumOfLanes(f32, sums[n / Columns][n % Columns]));
   });
 }
 
 template <int Columns, typename Element>
-HWY_INLINE void addColumns(const FewRows &p, int64_t column) {
-  // Each pass over these columns, one for each tile of rows, fetches its share of those to come.
-  const int64_t passes = p.rows / kTileRows + p.rows % kTileRows;
-  Lookahead ahead{static_cast<const char *>(p.right) +
-                      (column + Columns) * p.rightStride * sizeof(Element) + kDistance,
-                  int64_t(Columns * lanes * sizeof(Element)) / passes};
-  int64_t row = 0;
-  for (; row + kTileRows <= p.rows; row += kTileRows)
-    addDots<kTileRows, Columns, Element>(p, row, column, ahead);
-  for (; row < p.rows; ++row)
-    addDots<1, Columns, Element>(p, row, column, ahead);
+HWY_INLINE void addColumns(const FewRows &p, Streams streams) {
+  const auto pass = [&](int64_t row, const auto &fetch) {
+    withConstant<kTileRows>(int(p.rows - row), [&](auto rows) {
+      addDots<rows, Columns, Element>(p, row, streams, fetch);
+    });
+  };
+  // One pass keeps memory busy by itself, and on Zen 5 a prefetch only slows it.
+  if (p.rows <= kTileRows)
+    return pass(0, [](const Element *, int64_t) {});
+
+  // Of several passes, each fetches its share of the streams' next columns.
+  const int64_t passes = (p.rows - 1) / kTileRows + 1, pace = (lanes - 1) / passes + 1;
+  for (int64_t n = 0; n < passes; ++n) {
+    const int64_t ahead = p.rightStride + n * p.depth / passes;
+    pass(n * kTileRows, [&](const Element *column, int64_t step) {
+      prefetch<Cache::L1>(column + ahead + step * pace);
+    });
+  }
 }
 
 /// Adds multiples of some stored rows to every row of the sum. The lanes run along the columns.
@@ -126,10 +127,11 @@ template <typename Element>
 void multiplyAs(const FewRows p) { // A copy, which no store to the sum can alias.
   int64_t next = 0;
   if (p.rightIsTransposed) {
-    for (; next + kStreams <= p.columns; next += kStreams)
-      addColumns<kStreams, Element>(p, next);
-    for (; next < p.columns; ++next)
-      addColumns<1, Element>(p, next);
+    const int64_t gap = p.columns / kStreams;
+    for (; next < gap; ++next)
+      addColumns<kStreams, Element>(p, {next, gap});
+    for (next *= kStreams; next < p.columns; ++next)
+      addColumns<1, Element>(p, {next, 0});
     return;
   }
   for (; next + 2 * kStreams <= p.depth; next += 2 * kStreams)

@@ -72,35 +72,6 @@ Span partOf(const Axis &axis, int64_t part, int64_t parts, int64_t step = 1) {
   return {axis, edge(part), edge(part + 1) - edge(part)};
 }
 
-/// Numbers to hand out. A thread takes its own share in order, so that what it has prefetched is
-/// what it reads next, and then helps with the others'.
-class Shares {
-public:
-  Shares(int64_t count, int threads) : shares(threads) {
-    for (int thread = 0; thread < threads; ++thread) {
-      shares[thread].next = count * thread / threads;
-      shares[thread].end = count * (thread + 1) / threads;
-    }
-  }
-
-  template <typename Visit>
-  void take(int thread, Visit visit) {
-    for (size_t turn = 0; turn < shares.size(); ++turn) {
-      Share &share = shares[(thread + turn) % shares.size()];
-      while (share.next < share.end)
-        if (const int64_t number = share.next++; number < share.end)
-          visit(number);
-    }
-  }
-
-private:
-  struct alignas(64) Share {
-    std::atomic<int64_t> next;
-    int64_t end;
-  };
-  std::vector<Share> shares;
-};
-
 /// An f32 matrix as the BLAS takes it.
 struct Matrix {
   float *data = nullptr;
@@ -243,16 +214,19 @@ public:
 
     // Inside a parallel region the BLAS stays on the calling thread.
     std::atomic<bool> succeeded = true;
-    Shares tiles(batch.size * rowParts * columnParts, threads);
+    const int64_t tiles = batch.size * rowParts * columnParts;
+    alignas(64) std::atomic<int64_t> laterTiles = 0; // Each thread has its first without asking.
     const auto takeTiles = [&] {
-      tiles.take(omp_get_thread_num(), [&](int64_t tile) {
+      const int64_t team = omp_get_num_threads();
+      for (int64_t tile = omp_get_thread_num();
+           tile<tiles; tile = tiles> team ? team + laterTiles++ : tiles) {
         try {
           multiplyTile(tile / (rowParts * columnParts), partOf(rows, tile % rowParts, rowParts),
                        partOf(columns, tile / rowParts % columnParts, columnParts, columnStep));
         } catch (const std::bad_alloc &) {
           succeeded = false;
         }
-      });
+      }
     };
     if (threads > 1) {
       flashrt::cpu::runOnThreads(threads, takeTiles);
@@ -268,8 +242,9 @@ private:
   /// Bounds the scratch memory, and is large enough that the BLAS's own packing is spread thin.
   static constexpr int64_t kTileSide = 1024;
 
-  /// Elements of the right matrix. Memory serves threads unevenly, and small tiles even that out.
-  static constexpr int64_t kFewRowsTile = 1 << 14;
+  /// Elements of the right matrix. Memory serves threads unevenly, which several tiles even out,
+  /// but each new tile has to wait for it.
+  static constexpr int64_t kFewRowsTile = 1 << 18;
 
   /// And a right matrix that is stored by rows or by columns.
   bool hasFewRows() const {
@@ -286,7 +261,6 @@ private:
       columnStep = FewRows::kColumnStep;
       const int64_t width = divideUp(kFewRowsTile, depth.size * columnStep) * columnStep;
       columnParts = divideUp(columns.size, std::min(width, kTileSide));
-      return;
     }
     const auto balanced = [&] {
       const int64_t tiles = batch.size * rowParts * columnParts;

@@ -38,9 +38,14 @@ CASES = [
         for formula in ("m k; k n; m n", "m k; n k; m n")
         for m, element in ((1, "f32"), (9, "f16"), (7, "bf16"), (17, "f32"), (17, "f16"))
     ),
+    *(
+        ("m k; n k; m n", {"m": m, "n": 14, "k": 35}, "f32", "f32", "zero")
+        for m in (2, 3, 4, 6, 16)
+    ),
     # Several tiles along each axis in turn, and enough work for threads.
     ("m k; k n; m n", {"m": 1031, "n": 2, "k": 3}, "f32", "f32", "bias"),
     ("m k; n k; m n", {"m": 2, "n": 1031, "k": 3}, "f16", "f16", "bias"),
+    ("m k; n k; m n", {"m": 1, "n": 7201, "k": 3}, "f32", "f32", "tensor"),
     ("m k; n k; m n", {"m": 67, "n": 65, "k": 61}, "f32", "f32", "bias"),
     # Were these summed in their own type, the sums would stall at 2048 and at 256.
     ("m k; k n; m n", {"m": 2, "n": 2, "k": 2500}, "f16", "f16", "zero"),

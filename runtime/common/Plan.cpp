@@ -60,10 +60,14 @@ void appendParts(WorkItem tile, const TileLimits &limits, double budget, Plan &p
     plan.items.push_back(tile);
     return;
   }
-  const int64_t length = pieceLength(keys.size(), wanted, limits.keyStep);
-  tile.parts = int32_t(ceilDiv(keys.size(), length));
-  for (int64_t key = keys.begin; key < keys.end; key += length, ++tile.part) {
-    tile.keys = {key, std::min(key + length, keys.end)};
+  // The parts differ by a step at most, and the last takes what is short of a step.
+  const int64_t steps = keys.size() / limits.keyStep;
+  const auto edge = [&](int64_t part) {
+    const int64_t before = steps / wanted * part + std::min(part, steps % wanted);
+    return part == wanted ? keys.end : keys.begin + before * limits.keyStep;
+  };
+  for (tile.parts = int32_t(wanted); tile.part < tile.parts; ++tile.part) {
+    tile.keys = {edge(tile.part), edge(tile.part + 1)};
     tile.firstPartial = plan.partialRows;
     plan.partialRows += tile.kvHeads.size() * tile.rows.size();
     plan.items.push_back(tile);

@@ -10,6 +10,8 @@
 
 #include "cpu/KeyRows-inl.h"
 
+#include <bit>
+
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 
@@ -68,6 +70,39 @@ private:
   bool isOnePiece; // If so, the lines follow each other from `start`, and are not listed.
   uint64_t start;
   uint64_t lines[rows * maxWidth / lineFloats + atOnce] = {}; // Any may be fetched, to no harm.
+};
+
+/// Visits runs of keys in the order of memory: a stretch of keys in each strip, then the next.
+class RunCursor {
+public:
+  /// A strip has `together` keys in a row before the next strip's begin.
+  RunCursor(int64_t together, int strips)
+      : stretch(int(std::bit_floor(uint64_t(clampIndex(together, LineList::rows, blockKeys))))),
+        strips(strips) {}
+
+  int stretchBegin() const { return key & -stretch; }
+
+  void advance() {
+    key += LineList::rows;
+    if (key != stretchBegin())
+      return;
+    if (++strip == strips)
+      strip = 0;
+    else
+      key -= stretch;
+  }
+
+  RunCursor after(int runs) const {
+    RunCursor moved = *this;
+    while (runs-- > 0)
+      moved.advance();
+    return moved;
+  }
+
+  int key = 0, strip = 0;
+
+private:
+  int stretch, strips;
 };
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

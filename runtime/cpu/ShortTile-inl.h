@@ -2,8 +2,8 @@
 // run along the width, and K and V are read where they lie, once for all rows.
 //
 // A tile may span several KV heads, each of which makes a strip. Their rows alternate in memory, so
-// both products take a block in runs of keys, and each run through all strips. The first product
-// therefore comes before the strips' steps, and the second after them:
+// both products take a block in that order, through all strips. The first product therefore comes
+// before the strips' steps, and the second after them:
 //
 //   loadBlock   the last block's second product, then this block's first
 //   score ...   one strip's scores become weights
@@ -18,6 +18,7 @@
 #include "cpu/ByteProducts-inl.h"
 #include "cpu/Scores-inl.h"
 
+#include <bit>
 #include <cstring>
 
 HWY_BEFORE_NAMESPACE();
@@ -195,7 +196,7 @@ private:
     append(problem.value, block);
     if (!next.empty())
       append(problem.key, next);
-    std::fill(end, tokens + 2 * roundUp(blockSize, runKeys) + blockKeys, end[-1]);
+    std::fill(end, std::end(tokens), end[-1]);
   }
 
   /// For each run of the block's keys and each strip, points `runRows` at the keys of the run that
@@ -209,38 +210,45 @@ private:
     const bool byToken = stripCount > 1 && std::abs(view.strides[1]) < std::abs(view.strides[2]);
     scrambles = byToken;
 
-    // Prefetching leads by some steps of the loop below. If a token's heads lie together, it leads
-    // by whole runs, and the strips share out a run in that order.
-    int lead = std::clamp(leadBytes / (runKeys * rowBytes), 1, blockKeys / runKeys - 1);
-    lead = byToken ? roundUp(lead, stripCount) : lead;
-    const char *const *laterRun = list + lead / stripCount * runKeys;
-    int laterStrip = lead % stripCount;
+    const Problem &problem = operands->problem;
+    const int64_t together = byToken ? 1 : problem.page_table.data ? problem.page_size : blockKeys;
+    const RunCursor first(together, stripCount);
+
+    // Prefetching leads by some runs. If a token's heads lie together, it leads by a whole number
+    // for each strip, and the strips share out the tokens in that order. If not, one line from
+    // twice as far on has its address translated before its neighbours are due.
+    const int lead = std::clamp(leadBytes / (runKeys * rowBytes), 1, blockKeys / runKeys - 1);
+    RunCursor later = first.after(byToken ? roundUp(lead, stripCount) : lead);
+    RunCursor latest = later.after(lead);
     const auto listLines = [&] {
+      if (!byToken)
+        prefetch<Cache::L2>(list[latest.key] + latest.strip * headStep);
+      latest.advance();
       lines.fill(rowBytes, [&](int index) {
         if (!byToken)
-          return laterRun[index] + laterStrip * headStep;
-        index += laterStrip * runKeys;
-        return laterRun[index / stripCount] + index % stripCount * headStep;
+          return list[later.key + index] + later.strip * headStep;
+        index += later.strip * runKeys;
+        return list[later.key + index / stripCount] + index % stripCount * headStep;
       });
-      if (++laterStrip == stripCount)
-        laterStrip = 0, laterRun += runKeys;
+      later.advance();
     };
 
     withReadElement(widens ? flashrt_dtype{FLASHRT_F32} : format.dtype, [&](auto element) {
-      for (int key = 0; key < blockSize; key += runKeys) {
-        for (const Strip &strip : std::span(strips, stripCount)) {
-          listLines();
-          const Range run = choose(strip, {key, std::min(key + runKeys, blockSize)});
-          if (run.empty())
-            continue;
-          runRows.locate(list + run.begin, int(run.size()),
-                         (strip.kvHead - strips[0].kvHead) * headStep);
-          if (widens)
-            runRows.widen(format);
-          if (blank != 0)
-            runRows.blank(blank >> run.begin & lowBits(run.size()));
-          body(element, strip, run);
-        }
+      for (RunCursor now = first; now.stretchBegin() < blockSize; now.advance()) {
+        if (now.key >= blockSize)
+          continue;
+        listLines();
+        const Strip &strip = strips[now.strip];
+        const Range run = choose(strip, {now.key, std::min(now.key + runKeys, blockSize)});
+        if (run.empty())
+          continue;
+        runRows.locate(list + run.begin, int(run.size()),
+                       (strip.kvHead - strips[0].kvHead) * headStep);
+        if (widens)
+          runRows.widen(format);
+        if (blank != 0)
+          runRows.blank(blank >> run.begin & lowBits(run.size()));
+        body(element, strip, run);
       }
     });
   }
@@ -255,6 +263,7 @@ private:
           body(std::integral_constant<int, Count>(), first);
     };
     take.template operator()<4>();
+    take.template operator()<3>();
     take.template operator()<2>();
     take.template operator()<1>();
   }
@@ -268,10 +277,10 @@ private:
     return [mask](int turn) { return turn ^ (turn >> 1 & mask); };
   }
 
-  /// Takes as many keys at once as give one vector of scores.
+  /// Takes as many keys at once as give one vector of scores, or three quarters of one.
   template <typename Element, int Count>
   HWY_NOINLINE void multiplyKeys(int first, int firstScore, int count) {
-    constexpr int step = lanes / Count;
+    constexpr int step = lanes / std::bit_ceil(unsigned(Count));
     const int width = keyWidth;
     const auto order = orderFor<step>(count);
     size_t done = 0;
@@ -430,7 +439,7 @@ private:
   int64_t firstKey;
   int blockSize;
   Blanks blanks = {};
-  const char *tokens[3 * blockKeys];
+  const char *tokens[4 * blockKeys]; // Prefetching looks up to two blocks past V.
   alignas(64) ScoreRow allScores[maxBundleRows];
 
   // The current step.

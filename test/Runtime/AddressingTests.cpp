@@ -63,20 +63,28 @@ void addPaged(Suite &suite) {
            .bottomRight = true});
 
   // Decoding takes several KV heads through each page at once, though each sees other keys.
-  for (int64_t width : {32, 20})
-    addCase(
-        suite, "paged/kv-heads-together/" + std::to_string(width),
-        {.heads = 21,
-         .kvHeads = 3,
-         .queries = 1,
-         .keyLengths = {300, 45},
-         .width = width,
-         .pageSize = 16,
-         .mask = [](At at) { return at.j % 128 >= 5 * (at.h / 7) && at.j < 300 - 90 * (at.h / 7); },
-         .keyValid = [](At at) { return at.j % 50 != 20; },
-         .value = [](At at) { return at.i % 50 == 20 ? NAN : uniform(at, 3); },
-         .storage = {.order = {0, 2, 1, 3}},
-         .threads = 1});
+  Case together{
+      .heads = 21,
+      .kvHeads = 3,
+      .queries = 1,
+      .keyLengths = {300, 45},
+      .pageSize = 16,
+      .mask = [](At at) { return at.j % 128 >= 5 * (at.h / 7) && at.j < 300 - 90 * (at.h / 7); },
+      .keyValid = [](At at) { return at.j % 50 != 20; },
+      .value = [](At at) { return at.i % 50 == 20 ? NAN : uniform(at, 3); },
+      .storage = {.order = {0, 2, 1, 3}},
+      .threads = 1};
+  for (int64_t width : {32, 20}) {
+    together.width = together.valueWidth = width;
+    addCase(suite, "paged/kv-heads-together/" + std::to_string(width), together);
+  }
+  // Here each head has a stretch of the page to itself.
+  together.storage = {};
+  together.width = together.valueWidth = 32;
+  for (int64_t pageSize : {5, 32, 48, 64, 112}) {
+    together.pageSize = pageSize;
+    addCase(suite, "paged/kv-heads-in-turn/" + std::to_string(pageSize), together);
+  }
 
   // As DeepSpeed calls it: Q is a slice of fused QKV, and K and V interleave.
   for (int64_t pageSize : {32, 64, 128})

@@ -10,8 +10,6 @@
 
 #include "cpu/KeyRows-inl.h"
 
-#include <bit>
-
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 
@@ -73,18 +71,14 @@ private:
 };
 
 /// Visits runs of keys in the order of memory: a stretch of keys in each strip, then the next.
-class RunCursor {
-public:
-  /// A strip has `together` keys in a row before the next strip's begin.
-  RunCursor(int64_t together, int strips)
-      : stretch(int(std::bit_floor(uint64_t(clampIndex(together, LineList::rows, blockKeys))))),
-        strips(strips) {}
-
-  int stretchBegin() const { return key & -stretch; }
+struct RunCursor {
+  int stretch; // A power of two, and whole runs.
+  int strips;
+  int key = 0, strip = 0;
 
   void advance() {
     key += LineList::rows;
-    if (key != stretchBegin())
+    if ((key & (stretch - 1)) != 0)
       return;
     if (++strip == strips)
       strip = 0;
@@ -98,11 +92,6 @@ public:
       moved.advance();
     return moved;
   }
-
-  int key = 0, strip = 0;
-
-private:
-  int stretch, strips;
 };
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

@@ -210,20 +210,23 @@ private:
     const bool byToken = stripCount > 1 && std::abs(view.strides[1]) < std::abs(view.strides[2]);
     scrambles = byToken;
 
+    // Each strip in turn takes a stretch of keys that lie together.
     const Problem &problem = operands->problem;
     const int64_t together = byToken ? 1 : problem.page_table.data ? problem.page_size : blockKeys;
-    const RunCursor first(together, stripCount);
+    const int stretch = int(std::bit_floor(uint64_t(clampIndex(together, runKeys, blockKeys))));
 
     // Prefetching leads by some runs. If a token's heads lie together, it leads by a whole number
     // for each strip, and the strips share out the tokens in that order. If not, one line from
     // twice as far on has its address translated before its neighbours are due.
     const int lead = std::clamp(leadBytes / (runKeys * rowBytes), 1, blockKeys / runKeys - 1);
-    RunCursor later = first.after(byToken ? roundUp(lead, stripCount) : lead);
+    RunCursor later =
+        RunCursor{stretch, stripCount}.after(byToken ? roundUp(lead, stripCount) : lead);
     RunCursor latest = later.after(lead);
     const auto listLines = [&] {
-      if (!byToken)
+      if (!byToken) {
         prefetch<Cache::L2>(list[latest.key] + latest.strip * headStep);
-      latest.advance();
+        latest.advance();
+      }
       lines.fill(rowBytes, [&](int index) {
         if (!byToken)
           return list[later.key + index] + later.strip * headStep;
@@ -234,21 +237,23 @@ private:
     };
 
     withReadElement(widens ? flashrt_dtype{FLASHRT_F32} : format.dtype, [&](auto element) {
-      for (RunCursor now = first; now.stretchBegin() < blockSize; now.advance()) {
-        if (now.key >= blockSize)
-          continue;
-        listLines();
-        const Strip &strip = strips[now.strip];
-        const Range run = choose(strip, {now.key, std::min(now.key + runKeys, blockSize)});
-        if (run.empty())
-          continue;
-        runRows.locate(list + run.begin, int(run.size()),
-                       (strip.kvHead - strips[0].kvHead) * headStep);
-        if (widens)
-          runRows.widen(format);
-        if (blank != 0)
-          runRows.blank(blank >> run.begin & lowBits(run.size()));
-        body(element, strip, run);
+      for (int begin = 0; begin < blockSize; begin += stretch) {
+        const int end = std::min(begin + stretch, blockSize);
+        for (const Strip &strip : std::span(strips, stripCount)) {
+          for (int key = begin; key < end; key += runKeys) {
+            listLines();
+            const Range run = choose(strip, {key, std::min(key + runKeys, end)});
+            if (run.empty())
+              continue;
+            runRows.locate(list + run.begin, int(run.size()),
+                           (strip.kvHead - strips[0].kvHead) * headStep);
+            if (widens)
+              runRows.widen(format);
+            if (blank != 0)
+              runRows.blank(blank >> run.begin & lowBits(run.size()));
+            body(element, strip, run);
+          }
+        }
       }
     });
   }

@@ -29,8 +29,7 @@ HWY_NOINLINE KeyBits hiddenKeys(const SequenceOperands &operands, Row row, Range
 }
 
 HWY_INLINE int64_t countHiddenKeys(const SequenceOperands &operands, Row row) {
-  if (const flashrt_view &valid = operands.problem.query_valid;
-      valid.data && !loadFlag(valid, operands.b, row.query))
+  if (operands.isPadding(row))
     return operands.sequence.keys.count;
   int64_t count = 0;
   for (Range keys = operands.allKeys(); !keys.empty(); keys.begin += blockKeys)

@@ -71,19 +71,25 @@ private:
 };
 
 /// Visits runs of keys in the order of memory: a stretch of keys in each strip, then the next.
-struct RunCursor {
-  int stretch; // A power of two, and whole runs.
-  int strips;
-  int key = 0, strip = 0;
+/// After `length` keys another list begins, and so does a stretch. Both are whole runs.
+class RunCursor {
+public:
+  RunCursor(int stretch, int strips, int length)
+      : stretch(stretch), strips(strips), length(length), end(std::min(stretch, length)),
+        listEnd(length) {}
 
   void advance() {
     key += LineList::rows;
-    if ((key & (stretch - 1)) != 0)
+    if (key < end)
       return;
-    if (++strip == strips)
-      strip = 0;
-    else
-      key -= stretch;
+    if (++strip < strips) {
+      key = begin;
+      return;
+    }
+    strip = 0;
+    listEnd += end == listEnd ? length : 0;
+    begin = end;
+    end = std::min(begin + stretch, listEnd);
   }
 
   RunCursor after(int runs) const {
@@ -92,6 +98,12 @@ struct RunCursor {
       moved.advance();
     return moved;
   }
+
+  int key = 0, strip = 0;
+
+private:
+  int stretch, strips, length;
+  int begin = 0, end, listEnd;
 };
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

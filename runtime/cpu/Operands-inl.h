@@ -37,6 +37,11 @@ struct SequenceOperands {
 
   Range allKeys() const { return {0, sequence.keys.count}; }
 
+  /// Such a row sees no key.
+  bool isPadding(Row row) const {
+    return problem.query_valid.data && !loadFlag(problem.query_valid, b, row.query);
+  }
+
   /// Spells out an item's rows, one KV head after the other.
   Rows listRows(const WorkItem &item, Row *rows) const {
     const int64_t group = problem.groupSize();

@@ -1,9 +1,9 @@
 // The arithmetic for the few rows of a decoding step, whose time goes to reading the cache. Lanes
 // run along the width, and K and V are read where they lie, once for all rows.
 //
-// A tile may span several KV heads, each of which makes a strip. Their rows alternate in memory, so
-// both products take a block in that order, through all strips. The first product therefore comes
-// before the strips' steps, and the second after them:
+// A tile may span several KV heads, each of which makes a strip. The heads alternate in memory, by
+// token or by page, so both products take a block in that order, through all strips. The first
+// product therefore comes before the strips' steps, and the second after them:
 //
 //   loadBlock   the last block's second product, then this block's first
 //   score ...   one strip's scores become weights
@@ -140,7 +140,7 @@ public:
   }
 
 private:
-  /// Reading so few keys of each head at a time keeps close to the order of memory.
+  /// The keys in one call of a product. So few keep close to the order of memory in any layout.
   static constexpr int runKeys = LineList::rows;
 
   /// On Zen 5, 2 KiB is too little to hide memory's latency, and 32 KiB too much for the L1 cache.
@@ -213,14 +213,15 @@ private:
     // Each strip in turn takes a stretch of keys that lie together.
     const Problem &problem = operands->problem;
     const int64_t together = byToken ? 1 : problem.page_table.data ? problem.page_size : blockKeys;
-    const int stretch = int(std::bit_floor(uint64_t(clampIndex(together, runKeys, blockKeys))));
+    const int stretch = roundUp(int(clampIndex(together, 1, blockKeys)), runKeys);
 
-    // Prefetching leads by some runs. If a token's heads lie together, it leads by a whole number
-    // for each strip, and the strips share out the tokens in that order. If not, one line from
-    // twice as far on has its address translated before its neighbours are due.
+    // Prefetching leads by less than a block, which bounds `tokens`. If a token's heads lie
+    // together, it leads by whole runs of each strip, and the strips share out the tokens in that
+    // order. If not, a line twice as far on has its address translated before its neighbours are
+    // due.
     const int lead = std::clamp(leadBytes / (runKeys * rowBytes), 1, blockKeys / runKeys - 1);
-    RunCursor later =
-        RunCursor{stretch, stripCount}.after(byToken ? roundUp(lead, stripCount) : lead);
+    const RunCursor start(stretch, stripCount, roundUp(blockSize, runKeys));
+    RunCursor later = start.after(byToken ? roundUp(lead, stripCount) : lead);
     RunCursor latest = later.after(lead);
     const auto listLines = [&] {
       if (!byToken) {

@@ -22,15 +22,21 @@ constexpr bool poolSurvivesFork = true;
 
 /// By default LLVM's threads spin for 200 ms after a region, on cores that a host with threads of
 /// its own, such as XLA, needs next. The regions started while this lives spin for 1 ms, which
-/// still bridges the gaps in a compiled graph. Any other setting is the user's, and stays.
+/// still bridges the gaps in a compiled graph. A setting other than 200 is the user's, and stays.
 class BriefSpin {
 public:
-  BriefSpin() { kmp_set_blocktime(before == defaultMilliseconds ? 1 : before); }
-  ~BriefSpin() { kmp_set_blocktime(before); }
+  BriefSpin() {
+    if (isDefault)
+      kmp_set_blocktime(1);
+  }
+  ~BriefSpin() {
+    if (isDefault)
+      kmp_set_blocktime(defaultMilliseconds);
+  }
 
 private:
   static constexpr int defaultMilliseconds = 200;
-  const int before = kmp_get_blocktime();
+  const bool isDefault = kmp_get_blocktime() == defaultMilliseconds;
 };
 #else
 constexpr bool poolSurvivesFork = false;

@@ -164,7 +164,7 @@ private:
   }
 
   KeyBits seenBy(Row row, RowMasks masks) {
-    if (problem.query_valid.data && !loadFlag(problem.query_valid, operands.b, row.query))
+    if (operands.isPadding(row))
       return 0;
     KeyBits seen = valid & bitsOf(keysSeenByAny(operands.sequence, {row.query, row.query + 1}));
     if (masks.segments)

@@ -215,11 +215,12 @@ public:
     // Inside a parallel region the BLAS stays on the calling thread.
     std::atomic<bool> succeeded = true;
     const int64_t tiles = batch.size * rowParts * columnParts;
-    alignas(64) std::atomic<int64_t> laterTiles = 0; // Each thread has its first without asking.
+    // Each thread's first tile has its number. Only tiles beyond those need the shared counter.
+    alignas(64) std::atomic<int64_t> laterTiles = 0;
     const auto takeTiles = [&] {
       const int64_t team = omp_get_num_threads();
-      for (int64_t tile = omp_get_thread_num();
-           tile<tiles; tile = tiles> team ? team + laterTiles++ : tiles) {
+      const auto nextTile = [&] { return tiles > team ? team + laterTiles++ : tiles; };
+      for (int64_t tile = omp_get_thread_num(); tile < tiles; tile = nextTile()) {
         try {
           multiplyTile(tile / (rowParts * columnParts), partOf(rows, tile % rowParts, rowParts),
                        partOf(columns, tile / rowParts % columnParts, columnParts, columnStep));

@@ -237,6 +237,7 @@ private:
       later.advance();
     };
 
+    // These loops follow a RunCursor's order. Written out, they are about 2% faster on Zen 5.
     withReadElement(widens ? flashrt_dtype{FLASHRT_F32} : format.dtype, [&](auto element) {
       for (int begin = 0; begin < blockSize; begin += stretch) {
         const int end = std::min(begin + stretch, blockSize);

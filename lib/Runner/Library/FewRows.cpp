@@ -81,7 +81,8 @@ HWY_INLINE void addColumns(const FewRows &p, Streams streams) {
     return pass(0, [](const Element *, int64_t) {});
 
   // Of several passes, each fetches its share of the streams' next columns.
-  const int64_t passes = (p.rows - 1) / kTileRows + 1, pace = (lanes - 1) / passes + 1;
+  const int64_t passes = flashrt::ceilDiv(p.rows, kTileRows),
+                pace = flashrt::ceilDiv(lanes, passes);
   for (int64_t n = 0; n < passes; ++n) {
     const int64_t ahead = p.rightStride + n * p.depth / passes;
     pass(n * kTileRows, [&](const Element *column, int64_t step) {

@@ -16,10 +16,14 @@ TileLimits tileLimits(const Problem &problem, const InstructionSet &set) {
   TileLimits limits{tileRows(problem.key_width, problem.value_width), goodTileRows, set.stripRows,
                     blockKeys};
 
-  // Where heads alternate in memory, as in pages, the hardware's prefetcher runs on from one into
-  // the next. Decoding, which waits for memory, should then use what it fetched. Only tall tiles
+  // A decoding tile takes several KV heads, which share its work on each block, unless a mask may
+  // let one skip a block that another sees. It does so anyway where heads alternate in memory, as
+  // in pages, because the hardware's prefetcher runs on from one into the next. Only tall tiles
   // draw dropout, and they take one KV head.
-  if (std::abs(problem.key.strides[1]) < blockKeys * problem.key_width && problem.dropout == 0) {
+  const bool alternate = std::abs(problem.key.strides[1]) < blockKeys * problem.key_width;
+  const bool seeAlike =
+      !problem.hasMaskFunction() && (!problem.mask.data || problem.mask.strides[1] == 0);
+  if ((alternate || seeAlike) && problem.dropout == 0) {
     limits.fewRows = fewRows;
     limits.maxBundleRows = maxBundleRows;
   }

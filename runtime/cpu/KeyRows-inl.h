@@ -65,6 +65,8 @@ public:
     return reinterpret_cast<const Element *>(addresses[key]);
   }
 
+  const char *const *list() const { return addresses; }
+
 private:
   /// An odd number of lines spreads a column over all sets of the cache.
   static int pitchFor(int width) { return roundUp(width, lineFloats) | lineFloats; }

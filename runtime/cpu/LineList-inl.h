@@ -70,42 +70,6 @@ private:
   uint64_t lines[rows * maxWidth / lineFloats + atOnce] = {}; // Any may be fetched, to no harm.
 };
 
-/// Visits runs of keys in the order of memory: a stretch of keys in each strip, then the next.
-/// After `length` keys another list begins, and so does a stretch. Both are whole runs.
-class RunCursor {
-public:
-  RunCursor(int stretch, int strips, int length)
-      : stretch(stretch), strips(strips), length(length), end(std::min(stretch, length)),
-        listEnd(length) {}
-
-  void advance() {
-    key += LineList::rows;
-    if (key < end)
-      return;
-    if (++strip < strips) {
-      key = begin;
-      return;
-    }
-    strip = 0;
-    listEnd += end == listEnd ? length : 0;
-    begin = end;
-    end = std::min(begin + stretch, listEnd);
-  }
-
-  RunCursor after(int runs) const {
-    RunCursor moved = *this;
-    while (runs-- > 0)
-      moved.advance();
-    return moved;
-  }
-
-  int key = 0, strip = 0;
-
-private:
-  int stretch, strips, length;
-  int begin = 0, end, listEnd;
-};
-
 } // namespace flashrt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

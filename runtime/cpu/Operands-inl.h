@@ -24,6 +24,17 @@ HWY_INLINE Range firstBlock(Range keys) {
   return {keys.begin, std::min(keys.begin + blockKeys, keys.end)};
 }
 
+/// Gathers a few floats, for which a call of memcpy would take longer.
+HWY_INLINE void copyFloats(const float *from, int64_t stride, int64_t count, float *to) {
+  int64_t index = 0;
+#pragma GCC unroll 1
+  for (; index + lanes <= count && (stride == 0 || stride == 1); index += lanes)
+    store(stride == 0 ? splat(*from) : load(from + index * stride), to + index);
+#pragma GCC unroll 1
+  for (; index < count; ++index)
+    to[index] = from[index * stride];
+}
+
 struct SequenceOperands {
   const Problem &problem;
   const int64_t b;
@@ -106,15 +117,8 @@ struct SequenceOperands {
     if (!view.data)
       return nullptr;
     float *next = to;
-    const int64_t stride = view.strides[2];
     forEachRun(view, g, keys, [&](const char *first, int64_t count) {
-      const auto *from = reinterpret_cast<const float *>(first);
-      int64_t index = 0;
-      for (; index + lanes <= count && (stride == 0 || stride == 1); index += lanes)
-        store(stride == 0 ? splat(*from) : load(from + index), next + index);
-#pragma GCC unroll 1
-      for (; index < count; ++index)
-        next[index] = from[index * stride];
+      copyFloats(reinterpret_cast<const float *>(first), view.strides[2], count, next);
       next += count;
     });
     return to;

@@ -15,10 +15,11 @@
 #define FLASHRT_CPU_SHORT_TILE_INL_H
 #endif
 
+#include "cpu/BlockScales-inl.h"
 #include "cpu/ByteProducts-inl.h"
+#include "cpu/FloatProducts-inl.h"
 #include "cpu/Scores-inl.h"
 
-#include <bit>
 #include <cstring>
 
 HWY_BEFORE_NAMESPACE();
@@ -39,42 +40,38 @@ public:
     for (int row = 0; row < int(allRows.size()); ++row) {
       const int64_t g = operands->kvHeadOf(allRows[row]);
       if (row == 0 || g != strips[stripCount - 1].kvHead)
-        strips[stripCount++] = {g, row, 0, {}};
-      ++strips[stripCount - 1].rowCount;
-      stripOf[row] = &strips[stripCount - 1];
+        strips[stripCount++] = {g, {row, row}, {}};
+      stripOf[row] = stripCount - 1;
+      ++strips[stripCount - 1].rows.end;
       operands->readQueries(allRows.subspan(row, 1), queries + row * keyWidth);
-      stats[row] = {-INFINITY, 0};
+      peaks[row] = -INFINITY;
+      store(splat(0), masses[row]);
     }
+    const Problem &problem = operands->problem;
+    keyOrder.begin(problem, problem.key, problem.key_width, stripCount);
+    valueOrder.begin(problem, problem.value, problem.value_width, stripCount);
     std::fill_n(sums, allRows.size() * valueWidth, 0.0F);
-    chooseLimbs();
+    bytes.begin(*operands, queries, int(allRows.size()), hasDotProducts);
   }
 
-  int stripSize(int first) const { return stripOf[first]->rowCount; }
+  int stripSize(int first) const { return int(strips[stripOf[first]].rows.size()); }
 
   /// Of a row's scaled query.
   float queryNorm(int row) const { return normOf(queries + row * keyWidth, keyWidth); }
 
   void loadBlock(Range block, Blanks newBlanks, Range next) {
     addBlockToSums();
+    const bool isFirst = blockSize == 0;
     firstKey = block.begin;
     blockSize = int(block.size());
     blanks = newBlanks;
     listTokens(block, next);
-    if (operands->problem.quantized())
-      prefetchScales(next);
-    forEachRun(
-        operands->problem.key, operands->keyFormat, tokens, blanks.keys,
-        [](const Strip &, Range run) { return run; },
-        [&]<typename Element>(Element, const Strip &strip, Range run) {
-          if (std::is_same_v<Element, int8_t> && queryLimbs <= mostLimbs)
-            return multiplyKeysAsBytes(strip.rows(), int(run.begin));
-          forEachGroup(strip.rows(), [&](auto count, int first) {
-            multiplyKeys<Element, count>(first, int(run.begin), int(run.size()));
-          });
-        });
-    if (operands->problem.key_scale.data)
-      for (const Strip &strip : std::span(strips, stripCount))
-        applyScales(operands->problem.key_scale, strip, block, blanks.keys, /*ofKeys=*/true);
+    if (isFirst)
+      keyOrder.prefetchFirstRuns(blockSize, tokens, lines);
+    const Problem &problem = operands->problem;
+    keyScales.locate(*operands, problem.key_scale, strips[0].kvHead, block, blanks.keys);
+    valueScales.locate(*operands, problem.value_scale, strips[0].kvHead, block, blanks.values);
+    scoreBlock();
   }
 
   /// Starts a step for the strip of rows from `first`. The calls below continue it.
@@ -85,6 +82,8 @@ public:
     scores = allScores + first;
     keys = newKeys;
     keyCount = int(keys.size());
+    if (keyScales.exist())
+      keyScales.apply</*OfKeys=*/true>(stripOf[first], {0, blockSize}, {scores, size_t(rowCount)});
     for (int row = 0; row < rowCount && keys.begin > firstKey; ++row)
       std::memmove(scores[row], scores[row] + (keys.begin - firstKey), keyCount * sizeof(float));
   }
@@ -123,63 +122,36 @@ public:
   }
 
   void accumulate() {
-    for (int row = firstRow; row < firstRow + rowCount; ++row)
-      updateSoftmax(row);
-    if (operands->problem.value_scale.data)
-      applyScales(operands->problem.value_scale, *stripOf[firstRow], keys, blanks.values,
-                  /*ofKeys=*/false);
-    stripOf[firstRow]->weighed = {keys.begin - firstKey, keys.end - firstKey};
+    Strip &strip = strips[stripOf[firstRow]];
+    forEachRowGroup(strip.rows, [&](auto count, int first) { updateSoftmax<count>(first); });
+    strip.weighed = {keys.begin - firstKey, keys.end - firstKey};
+    if (valueScales.exist())
+      valueScales.apply</*OfKeys=*/false>(stripOf[firstRow], strip.weighed,
+                                          {scores, size_t(rowCount)});
+    for (int row = firstRow; row < firstRow + rowCount; ++row) {
+      placeWeights(allScores[row], strip.weighed);
+      if (bytes.takesValues())
+        bytes.setWeights(row, allScores[row]);
+    }
   }
 
   /// Calls `emit(row, stats, sum)` for each row.
   template <typename Emit>
   void finish(const Emit &emit) {
     addBlockToSums();
+    if (bytes.takesValues())
+      bytes.reorder(sums, {0, std::ssize(allRows)});
     for (int row = 0; row < int(allRows.size()); ++row)
-      emit(row, stats[row], sums + row * valueWidth);
+      emit(row, RowStats{peaks[row], hn::GetLane(hn::SumOfLanes(f32, load(masses[row])))},
+           sums + row * valueWidth);
   }
 
 private:
-  /// The keys in one call of a product. So few keep close to the order of memory in any layout.
-  static constexpr int runKeys = LineList::rows;
-
-  /// On Zen 5, 2 KiB is too little to hide memory's latency, and 32 KiB too much for the L1 cache.
-  static constexpr int leadBytes = 8 << 10;
-
   struct Strip {
     int64_t kvHead;
-    int first, rowCount;
+    Range rows;
     Range weighed; // The keys that its weights are for, counted from the block's first.
-
-    Range rows() const { return {first, first + rowCount}; }
   };
-
-  /// The products take 8-bit rows as they are. This multiplies a strip's scores or weights, which
-  /// are those of `range`, by the rows' scales instead.
-  HWY_NOINLINE void applyScales(const flashrt_view &view, const Strip &strip, Range range,
-                                KeyBits blank, bool ofKeys) {
-    HWY_ALIGN ScoreRow scales;
-    const int count = int(range.size());
-    operands->readScales(view, strip.kvHead, range, scales);
-    store(splat(0), scales + count);
-    forEachBit(blank >> (range.begin - firstKey), [&](int key) { scales[key] = 0; });
-    // A key with an infinite scale has products of both signs, whose sum is NaN.
-    for (int key = 0; key < count && ofKeys; key += lanes)
-      store(hn::MulAdd(load(scales + key), splat(0), load(scales + key)), scales + key);
-    for (float *row : std::span(allScores + strip.first, strip.rowCount))
-      for (int key = 0; key < count; key += lanes)
-        store(hn::Mul(load(row + key), load(scales + key)), row + key);
-  }
-
-  HWY_NOINLINE void prefetchScales(Range range) const {
-    for (const flashrt_view *view : {&operands->problem.key_scale, &operands->problem.value_scale})
-      for (const Strip &strip :
-           std::span(strips, view->data && view->strides[2] == 1 ? stripCount : 0))
-        operands->forEachRun(*view, strip.kvHead, range, [](const char *first, int64_t count) {
-          for (int64_t key = 0; key < count; key += lineFloats)
-            prefetch<Cache::L1>(first + key * sizeof(float));
-        });
-  }
 
   /// Lists the first strip's rows in the order of their use: K, V, and the next block's K. So each
   /// product can prefetch what comes a fixed distance on, and pages cost nothing.
@@ -199,234 +171,138 @@ private:
     std::fill(end, std::end(tokens), end[-1]);
   }
 
-  /// For each run of the block's keys and each strip, points `runRows` at the keys of the run that
-  /// `choose(strip, run)` wants. Then calls `body(element, strip, keys)`.
-  template <typename Choose, typename Body>
-  HWY_INLINE void forEachRun(const flashrt_view &view, RowFormat format, const char *const *list,
-                             KeyBits blank, const Choose &choose, const Body &body) {
-    const bool widens = format.vectorWidth() != format.paddedWidth();
-    const int64_t headStep = view.strides[1] * elementSize(view.dtype);
-    const int rowBytes = int(format.width * elementSize(view.dtype));
-    const bool byToken = stripCount > 1 && std::abs(view.strides[1]) < std::abs(view.strides[2]);
-    scrambles = byToken;
+  /// Calls `body(run, rows)` for each run of the block, after listing what it should prefetch.
+  template <typename Body>
+  HWY_INLINE void forEachRun(RunOrder &order, RowFormat format, const char *const *list,
+                             KeyBits blank, const Body &body) {
+    const bool copies = needsWidening(format) || blank != 0;
+    for (const RunOrder::Run &run : order.runsOf(blockSize)) {
+      order.listLinesAfter(run, list, lines);
+      const RunRows runRows = order.rowsOf(run, list);
+      body(run, copies ? copyRun(runRows, format, blank >> run.key) : runRows);
+    }
+  }
 
-    // Each strip in turn takes a stretch of keys that lie together.
-    const Problem &problem = operands->problem;
-    const int64_t together = byToken ? 1 : problem.page_table.data ? problem.page_size : blockKeys;
-    const int stretch = roundUp(int(clampIndex(together, 1, blockKeys)), runKeys);
+  static bool needsWidening(RowFormat format) {
+    return format.vectorWidth() != format.paddedWidth();
+  }
 
-    // Prefetching leads by less than a block, which bounds `tokens`. If a token's heads lie
-    // together, it leads by whole runs of each strip, and the strips share out the tokens in that
-    // order. If not, a line twice as far on has its address translated before its neighbours are
-    // due.
-    const int lead = std::clamp(leadBytes / (runKeys * rowBytes), 1, blockKeys / runKeys - 1);
-    const RunCursor start(stretch, stripCount, roundUp(blockSize, runKeys));
-    RunCursor later = start.after(byToken ? roundUp(lead, stripCount) : lead);
-    RunCursor latest = later.after(lead);
-    const auto listLines = [&] {
-      if (!byToken) {
-        prefetch<Cache::L2>(list[latest.key] + latest.strip * headStep);
-        latest.advance();
-      }
-      lines.fill(rowBytes, [&](int index) {
-        if (!byToken)
-          return list[later.key + index] + later.strip * headStep;
-        index += later.strip * runKeys;
-        return list[later.key + index / stripCount] + index % stripCount * headStep;
-      });
-      later.advance();
+  /// For rows that cannot be read where they lie.
+  HWY_NOINLINE RunRows copyRun(RunRows from, RowFormat format, KeyBits blank) {
+    copiedRows.locate(from.list, runKeys, from.offset);
+    if (needsWidening(format))
+      copiedRows.widen(format);
+    copiedRows.blank(blank & lowBits(runKeys));
+    return {copiedRows.list(), 0};
+  }
+
+  /// Calls `body` with the products for the rows that `forEachRun` gives.
+  template <typename Body>
+  HWY_INLINE void withFloatProducts(const RunOrder &order, RowFormat format, const Body &body) {
+    withReadElement(needsWidening(format) ? flashrt_dtype{FLASHRT_F32} : format.dtype,
+                    [&]<typename Element>(Element) {
+                      body(FloatProducts<Element>{format.paddedWidth(), order.isByToken(), lines});
+                    });
+  }
+
+  HWY_NOINLINE void scoreBlock() {
+    const auto forEachKeyRun = [&](const auto &multiply) {
+      forEachRun(keyOrder, operands->keyFormat, tokens, blanks.keys,
+                 [&](RunOrder::Run run, RunRows runRows) FLASHRT_INLINED {
+                   keyScales.prefetchFor(run);
+                   valueScales.prefetchFor(run);
+                   multiply(runRows, strips[run.head].rows, run.key);
+                 });
     };
-
-    // These loops follow a RunCursor's order. Written out, they are about 2% faster on Zen 5.
-    withReadElement(widens ? flashrt_dtype{FLASHRT_F32} : format.dtype, [&](auto element) {
-      for (int begin = 0; begin < blockSize; begin += stretch) {
-        const int end = std::min(begin + stretch, blockSize);
-        for (const Strip &strip : std::span(strips, stripCount)) {
-          for (int key = begin; key < end; key += runKeys) {
-            listLines();
-            const Range run = choose(strip, {key, std::min(key + runKeys, end)});
-            if (run.empty())
-              continue;
-            runRows.locate(list + run.begin, int(run.size()),
-                           (strip.kvHead - strips[0].kvHead) * headStep);
-            if (widens)
-              runRows.widen(format);
-            if (blank != 0)
-              runRows.blank(blank >> run.begin & lowBits(run.size()));
-            body(element, strip, run);
-          }
-        }
-      }
+    if (bytes.takesKeys())
+      return forEachKeyRun([&](RunRows runRows, Range own, int key) FLASHRT_INLINED {
+        bytes.multiplyKeys(runRows, own, allScores, key, lines);
+      });
+    withFloatProducts(keyOrder, operands->keyFormat, [&](const auto &floats) {
+      forEachKeyRun([&](RunRows runRows, Range own, int key) FLASHRT_INLINED {
+        floats.multiplyKeys(runRows, std::min(runKeys, blockSize - key), own, queries, allScores,
+                            key);
+      });
     });
   }
 
-  /// Calls `body(count, first)` for groups of a strip's rows that fit the registers.
-  template <typename Body>
-  static HWY_INLINE void forEachGroup(Range own, const Body &body) {
-    int first = int(own.begin);
-    const auto take = [&]<int Count>() {
-      if constexpr (Count <= lanes)
-        for (; first + Count <= own.end; first += Count)
-          body(std::integral_constant<int, Count>(), first);
-    };
-    take.template operator()<4>();
-    take.template operator()<3>();
-    take.template operator()<2>();
-    take.template operator()<1>();
-  }
-
-  /// The key to take at each turn, when a run of `count` is taken `Step` at a time. Seeing
-  /// a long constant stride, the hardware would fetch on past the end of a page, which costs a
-  /// fifth of the time on Zen 5. The order of a Gray code shows it none.
-  template <int Step>
-  HWY_INLINE auto orderFor(int count) const {
-    const int mask = scrambles && count == runKeys ? -Step : 0;
-    return [mask](int turn) { return turn ^ (turn >> 1 & mask); };
-  }
-
-  /// Takes as many keys at once as give one vector of scores, or three quarters of one.
-  template <typename Element, int Count>
-  HWY_NOINLINE void multiplyKeys(int first, int firstScore, int count) {
-    constexpr int step = lanes / std::bit_ceil(unsigned(Count));
-    const int width = keyWidth;
-    const auto order = orderFor<step>(count);
-    size_t done = 0;
-    for (int turn = 0; turn < count; turn += step) {
-      const int key = order(turn);
-      Vector products[lanes];
-      unrolled<lanes>([&](int index) { products[index] = splat(0); });
-      for (int d = 0; d < width; d += lanes) {
-        lines.advance<step * lanes * sizeof(Element)>(done);
-        Vector elements[step];
-        unrolled<step>([&](int k) { elements[k] = load(runRows.row<Element>(key + k) + d); });
-        unrolled<Count>([&](int row) {
-          const Vector query = load(queries + (first + row) * width + d);
-          unrolled<step>([&](int k) {
-            products[row * step + k] = hn::MulAdd(query, elements[k], products[row * step + k]);
-          });
-        });
-      }
-      HWY_ALIGN float dots[lanes];
-      store(sumEach(products), dots);
+  /// Turns the scores of `Count` rows into weights below their new peaks, and scales their sums to
+  /// match. One row by itself would mostly wait for its own results.
+  template <int Count>
+  HWY_NOINLINE void updateSoftmax(int first) {
+    ScoreRow *weights = allScores + first;
+    const int count = keyCount, width = valueWidth;
+    Vector peak[Count], decay[Count], mass[Count];
+    unrolled<Count>([&](int row) {
+      store(splat(-INFINITY), weights[row] + count);
+      peak[row] = decay[row] = splat(peaks[first + row]);
+    });
+    for (int key = 0; key < count; key += lanes)
+      unrolled<Count>([&](int row) { peak[row] = greater(load(weights[row] + key), peak[row]); });
+    unrolled<Count>([&](int row) {
+      peak[row] = hn::MaxOfLanes(f32, peak[row]);
+      peaks[first + row] = hn::GetLane(peak[row]);
+      decay[row] = below(decay[row], peak[row]);
+    });
+    exponentiate(decay);
+    unrolled<Count>([&](int row) { mass[row] = hn::Mul(load(masses[first + row]), decay[row]); });
+    for (int key = 0; key < count; key += lanes) {
+      Vector weight[Count];
+      unrolled<Count>([&](int row) { weight[row] = below(load(weights[row] + key), peak[row]); });
+      exponentiate(weight);
       unrolled<Count>([&](int row) {
-        std::copy_n(dots + row * step, step, allScores[first + row] + firstScore + key);
+        store(weight[row], weights[row] + key);
+        mass[row] = hn::Add(mass[row], weight[row]);
       });
     }
-    lines.finish(done);
+    unrolled<Count>([&](int row) { store(mass[row], masses[first + row]); });
+    for (float *sum = sums + first * width, *end = sum + width; sum < end; sum += lanes)
+      unrolled<Count>(
+          [&](int row) { store(hn::Mul(load(sum + row * width), decay[row]), sum + row * width); });
   }
 
-  /// Turns a row's scores into weights below its new peak, and scales its sum to match.
-  void updateSoftmax(int row) {
-    float *weights = allScores[row];
-    store(splat(-INFINITY), weights + keyCount);
-    Vector peak = splat(stats[row].peak), mass = splat(0);
-    for (int key = 0; key < keyCount; key += lanes)
-      peak = greater(load(weights + key), peak);
-    peak = hn::MaxOfLanes(f32, peak);
-    for (int key = 0; key < keyCount; key += lanes) {
-      const Vector weight = weigh(load(weights + key), peak);
-      store(weight, weights + key);
-      mass = hn::Add(mass, weight);
-    }
-    if (hn::GetLane(peak) != stats[row].peak) {
-      const float decay = weigh(stats[row].peak, hn::GetLane(peak));
-      stats[row] = {hn::GetLane(peak), stats[row].mass * decay};
-      for (float *sum = sums + row * valueWidth, *end = sum + valueWidth; sum < end; sum += lanes)
-        store(hn::Mul(load(sum), splat(decay)), sum);
-    }
-    stats[row].mass += hn::GetLane(hn::SumOfLanes(f32, mass));
+  /// Moves the weights of `keys` back to their places in the block, and zeroes the others.
+  static HWY_INLINE void placeWeights(float *weights, Range keys) {
+    if (keys.size() == blockKeys)
+      return;
+    std::memmove(weights + keys.begin, weights, keys.size() * sizeof(float));
+    std::fill_n(weights, keys.begin, 0.0F);
+    std::fill(weights + keys.end, weights + blockKeys, 0.0F);
   }
 
   HWY_NOINLINE void addBlockToSums() {
-    forEachRun(
-        operands->problem.value, operands->valueFormat, tokens + roundUp(blockSize, runKeys),
-        blanks.values, [](const Strip &strip, Range run) { return intersect(run, strip.weighed); },
-        [&]<typename Element>(Element, const Strip &strip, Range run) {
-          const int firstWeight = int(run.begin - strip.weighed.begin), size = int(run.size());
-          Range own = strip.rows();
-          if (std::is_same_v<Element, int8_t> && weightLimbs <= mostLimbs)
-            own = multiplyValuesAsBytes(own, firstWeight, size);
-          forEachGroup(own, [&](auto count, int first) {
-            constexpr int vectors = has32Registers ? 4 : 2;
-            size_t done = 0;
-            for (int d = 0; d < valueWidth; d += vectors * lanes)
-              withConstant<vectors>((valueWidth - d) / lanes, [&](auto left) {
-                done = multiplyValues<Element, count, left>(first, d, firstWeight, size, done);
-              });
-            lines.finish(done);
-          });
-        });
-    for (Strip &strip : std::span(strips, stripCount))
-      strip.weighed = {};
-  }
-
-  HWY_INLINE void chooseLimbs() {
-    const bool anyF32 = operands->outputFormat.dtype == FLASHRT_F32 || operands->problem.lse.data;
-    const auto leastFor = [&](RowFormat format) {
-      return hasDotProducts && ByteProducts::takes(format) ? (anyF32 ? 3 : 2) : mostLimbs + 1;
+    const auto forEachValueRun = [&](const auto &multiply) {
+      forEachRun(valueOrder, operands->valueFormat, tokens + roundUp(blockSize, runKeys),
+                 blanks.values, [&](RunOrder::Run run, RunRows runRows) FLASHRT_INLINED {
+                   const Strip &strip = strips[run.head];
+                   const Range weighed = intersect({run.key, run.key + runKeys}, strip.weighed);
+                   if (!weighed.empty())
+                     multiply(runRows, strip.rows, run.key, weighed);
+                 });
     };
-    weightLimbs = leastFor(operands->valueFormat);
-    const int least = queryLimbs = leastFor(operands->keyFormat);
-    for (int row = 0; row < int(allRows.size()) && queryLimbs <= mostLimbs; ++row)
-      queryLimbs =
-          std::max(queryLimbs, ByteProducts::limbsFor(queries + row * keyWidth, keyWidth, least));
-    for (int row = 0; row < int(allRows.size()) && queryLimbs <= mostLimbs; ++row)
-      bytes.setQuery(row, queries + row * keyWidth, keyWidth, queryLimbs);
-  }
-
-  /// Calls `body(count, limbs)` for the first group of rows that ByteProducts takes at once.
-  template <typename Body>
-  static HWY_INLINE void withByteGroup(Range own, int limbCount, const Body &body) {
-    withConstant<ByteProducts::mostRows>(int(own.size()), [&](auto count) {
-      if (limbCount == 2)
-        body(count, std::integral_constant<int, 2>());
-      else
-        body(count, std::integral_constant<int, 3>());
-    });
-  }
-
-  HWY_INLINE void multiplyKeysAsBytes(Range own, int firstScore) {
-    for (; !own.empty(); own.begin += ByteProducts::mostRows)
-      withByteGroup(own, queryLimbs, [&](auto count, auto limbs) {
-        bytes.multiplyKeys<count, limbs>(runRows, keyWidth, int(own.begin), allScores, firstScore,
-                                         lines);
+    const auto multiplyAsFloats = [&](const auto &floats, RunRows runRows, Range own,
+                                      Range weighed) FLASHRT_INLINED {
+      floats.multiplyValues(runRows.from(int(weighed.begin) % runKeys), int(weighed.size()), own,
+                            allScores, int(weighed.begin), sums);
+    };
+    if (bytes.takesValues()) {
+      const FloatProducts<int8_t> floats{valueWidth, valueOrder.isByToken(), lines};
+      forEachValueRun([&](RunRows runRows, Range own, int key, Range weighed) FLASHRT_INLINED {
+        const Range left = bytes.multiplyValues(runRows, own, key, sums, lines);
+        if (left.empty()) [[likely]]
+          return;
+        bytes.reorder(sums, left);
+        multiplyAsFloats(floats, runRows, left, weighed);
+        bytes.reorder(sums, left);
       });
-  }
-
-  /// Returns the rows that it leaves to floats.
-  HWY_INLINE Range multiplyValuesAsBytes(Range own, int firstWeight, int size) {
-    for (bool suits = true; suits && !own.empty();)
-      withByteGroup(own, weightLimbs, [&](auto count, auto limbs) {
-        suits = ByteProducts::multiplyValues<count, limbs>(runRows, valueWidth,
-                                                           allScores + own.begin, firstWeight, size,
-                                                           sums + own.begin * valueWidth, lines);
-        own.begin += suits ? count : 0;
-      });
-    return own;
-  }
-
-  /// Returns `done` plus the bytes that it read.
-  template <typename Element, int Count, int Vectors>
-  HWY_NOINLINE size_t multiplyValues(int first, int d, int firstWeight, int count, size_t done) {
-    Vector tile[Count * Vectors];
-    unrolled<Count * Vectors>([&](int index) { tile[index] = splat(0); });
-    const auto order = orderFor<1>(count);
-    for (int turn = 0; turn < count; ++turn) {
-      const int key = order(turn);
-      lines.advance<Vectors * lanes * sizeof(Element)>(done);
-      unrolled<Vectors>([&](int v) {
-        const Vector elements = load(runRows.row<Element>(key) + d + v * lanes);
-        unrolled<Count>([&](int row) {
-          Vector &sum = tile[row * Vectors + v];
-          sum = hn::MulAdd(splat(allScores[first + row][firstWeight + key]), elements, sum);
-        });
+    } else {
+      withFloatProducts(valueOrder, operands->valueFormat, [&](const auto &floats) {
+        forEachValueRun([&](RunRows runRows, Range own, int, Range weighed)
+                            FLASHRT_INLINED { multiplyAsFloats(floats, runRows, own, weighed); });
       });
     }
-    unrolled<Count * Vectors>([&](int index) {
-      float *total = sums + (first + index / Vectors) * valueWidth + d + index % Vectors * lanes;
-      store(hn::Add(load(total), tile[index]), total);
-    });
-    return done;
+    for (Strip &strip : std::span(strips, stripCount))
+      strip.weighed = {};
   }
 
   const SequenceOperands *operands;
@@ -434,19 +310,20 @@ private:
   int keyWidth, valueWidth; // Padded.
   int stripCount;
   Strip strips[maxBundleRows];
-  Strip *stripOf[maxBundleRows];
-  RowStats stats[maxBundleRows];
+  int stripOf[maxBundleRows];
+  RunOrder keyOrder, valueOrder;
+  float peaks[maxBundleRows];
+  alignas(64) float masses[maxBundleRows][lanes]; // A row's mass is the sum of its lanes.
   alignas(64) float queries[maxBundleRows * maxWidth];
   alignas(64) float sums[maxBundleRows * maxWidth];
-
-  int queryLimbs, weightLimbs; // Up to `mostLimbs`, `bytes` computes that product.
   ByteProducts bytes;
 
   // The current block.
   int64_t firstKey;
   int blockSize;
   Blanks blanks = {};
-  const char *tokens[4 * blockKeys]; // Prefetching looks up to two blocks past V.
+  BlockScales keyScales, valueScales;
+  alignas(64) const char *tokens[4 * blockKeys]; // Prefetching looks up to two blocks past V.
   alignas(64) ScoreRow allScores[maxBundleRows];
 
   // The current step.
@@ -456,9 +333,8 @@ private:
   ScoreRow *scores;
 
   // The current run.
-  bool scrambles;
   LineList lines;
-  KeyRows runRows;
+  KeyRows copiedRows;
 };
 
 } // namespace flashrt::cpu::HWY_NAMESPACE

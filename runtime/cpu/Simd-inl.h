@@ -14,6 +14,9 @@
 #include <limits>
 #include <type_traits>
 
+/// HWY_INLINE for a lambda. It follows the parameters.
+#define FLASHRT_INLINED __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace flashrt::cpu::HWY_NAMESPACE {
 
@@ -175,17 +178,22 @@ HWY_INLINE void transpose(const float *from, int fromPitch, float *to, int toPit
   unrolled<lanes>([&](int row) { store(rows[row], to + row * toPitch); });
 }
 
-/// The vector whose lane k is the sum of the lanes of vectors[k].
-template <int Count = lanes>
-HWY_INLINE Vector sumEach(const Vector *vectors) {
+/// Reduces each of the vectors to `lanes / Count` neighbouring lanes of one.
+template <int Count, typename Combine>
+HWY_INLINE Vector reduceEach(const Vector *vectors, const Combine &combine) {
   if constexpr (Count == 1) {
     return vectors[0];
   } else {
     Vector even, odd;
-    deal(__builtin_ctz(Count) - 1, sumEach<Count / 2>(vectors),
-         sumEach<Count / 2>(vectors + Count / 2), even, odd);
-    return hn::Add(even, odd);
+    deal(__builtin_ctz(Count) - 1, reduceEach<Count / 2>(vectors, combine),
+         reduceEach<Count / 2>(vectors + Count / 2, combine), even, odd);
+    return combine(even, odd);
   }
+}
+
+/// The vector whose lane k is the sum of the lanes of vectors[k].
+HWY_INLINE Vector sumEach(const Vector *vectors) {
+  return reduceEach<lanes>(vectors, [](Vector a, Vector b) { return hn::Add(a, b); });
 }
 
 /// While this lives, results too small to be normal are zero, or are not.

@@ -19,7 +19,8 @@ constexpr double leastWorkerShare = 1 << 19;
 constexpr int64_t itemsPerWorker = 8;
 constexpr int64_t leastItemsPerWorker = 2;
 
-/// A part of a split item has at least this many steps of keys, to pay for its merge.
+/// A part of a split item has at least this many steps of keys over all its heads, to pay for its
+/// merge.
 constexpr int64_t leastPartSteps = 2;
 
 /// Cuts a sequence's rows into tiles that cost about `budget` at most, dearest first.
@@ -52,25 +53,63 @@ int64_t bundleSize(const WorkItem &whole, const TileLimits &limits, double budge
   return clampIndex(affordable, 1, limits.maxBundleRows / whole.rows.size());
 }
 
-/// Adds the tile, split along its keys if it is over budget and its rows could not be cut further.
-void appendParts(WorkItem tile, const TileLimits &limits, double budget, Plan &plan) {
-  const Range keys = tile.keys;
-  const int64_t wanted = std::min(int64_t(costOf(tile) / budget), mostParts(tile, limits));
-  if (wanted < 2 || tile.rows.size() > limits.rowStep) {
+/// Says what each part should cost. A part begins by waiting for memory, so parts should be few,
+/// but long ones leave workers idle at the end. So they come in rounds of one for each worker, and
+/// a round takes three quarters of what is left: Hummel, Schonberg and Flynn's factoring.
+class Rounds {
+public:
+  Rounds(double total, int64_t workers) : left(total), workers(workers) { begin(); }
+
+  double share() const { return roundCost / double(workers); }
+
+  void take(double cost) {
+    left -= cost;
+    if (left < roundEnd + share() / 2)
+      begin();
+  }
+
+private:
+  void begin() {
+    roundCost = left * 0.75;
+    roundEnd = left - roundCost;
+  }
+
+  double left, roundCost = 0, roundEnd = 0;
+  int64_t workers;
+};
+
+/// Adds the tile, split along its keys if it is too dear and its rows could not be cut further.
+void appendParts(WorkItem tile, const TileLimits &limits, double budget, Rounds &rounds,
+                 Plan &plan) {
+  if (plan.workers == 1 || tile.rows.size() > limits.rowStep || limits.keyStep == 0) {
     plan.items.push_back(tile);
+    rounds.take(costOf(tile));
     return;
   }
-  // The parts differ by a step at most, and the last takes what is short of a step.
-  const int64_t steps = keys.size() / limits.keyStep;
-  const auto edge = [&](int64_t part) {
-    const int64_t before = steps / wanted * part + std::min(part, steps % wanted);
-    return part == wanted ? keys.end : keys.begin + before * limits.keyStep;
+  const size_t first = plan.items.size();
+  const Range keys = tile.keys;
+  const double cost = costOf(tile);
+  const double stepCost = cost * double(limits.keyStep) / double(keys.size() + setUpKeys);
+  const auto stepsIn = [&](double share) {
+    return int64_t(std::clamp(share, 0.0, cost) / stepCost);
   };
-  for (tile.parts = int32_t(wanted); tile.part < tile.parts; ++tile.part) {
-    tile.keys = {edge(tile.part), edge(tile.part + 1)};
-    tile.firstPartial = plan.partialRows;
-    plan.partialRows += tile.kvHeads.size() * tile.rows.size();
+  const int64_t least = std::max(ceilDiv(leastPartSteps, tile.kvHeads.size()), stepsIn(budget / 2));
+  do {
+    const int64_t steps = std::max(least, stepsIn(rounds.share()));
+    const int64_t end = tile.keys.begin + steps * limits.keyStep;
+    tile.keys.end = end + least * limits.keyStep > keys.end ? keys.end : end;
     plan.items.push_back(tile);
+    rounds.take(stepCost * double(tile.keys.size()) / double(limits.keyStep));
+    tile.keys.begin = tile.keys.end;
+  } while (tile.keys.end < keys.end);
+
+  const auto parts = int32_t(plan.items.size() - first);
+  for (int32_t part = 0; part < parts && parts > 1; ++part) {
+    WorkItem &item = plan.items[first + part];
+    item.part = part;
+    item.parts = parts;
+    item.firstPartial = plan.partialRows;
+    plan.partialRows += tile.kvHeads.size() * tile.rows.size();
   }
 }
 
@@ -119,13 +158,14 @@ Plan makePlan(const Problem &problem, const TileLimits &limits, int64_t workers)
   const double budget = plan.workers > 1 ? total / double(plan.workers * itemsPerWorker) : total;
 
   std::vector<WorkItem> tiles;
+  Rounds rounds(total, plan.workers);
   for (const WorkItem &whole : sequences) {
     appendTiles(problem, whole, limits, budget, tiles);
     const int64_t bundle = bundleSize(whole, limits, budget);
     for (int64_t g = 0; g < problem.kv_heads; g += bundle) {
       for (WorkItem tile : tiles) {
         tile.kvHeads = {g, std::min(g + bundle, problem.kv_heads)};
-        appendParts(tile, limits, budget, plan);
+        appendParts(tile, limits, budget, rounds, plan);
       }
     }
   }

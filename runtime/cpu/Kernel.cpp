@@ -56,8 +56,11 @@ public:
   void runAll() {
     const size_t count = job.plan.items.size();
     for (size_t index = job.nextItem++; index < count;) {
-      // An item taken early can be prefetched, but near the end it could keep others waiting.
-      const bool early = index + 3 * job.plan.workers < count;
+      // A tall tile prefetches an item that is taken early. Near the end, or if it is a long part
+      // of a split tile, that item could keep others waiting.
+      const WorkItem &item = job.plan.items[index];
+      const bool early = item.parts == 1 && !takesShortTile(item.rows.size()) &&
+                         index + 3 * job.plan.workers < count;
       const size_t next = early ? job.nextItem++ : count;
       run(index, next < count ? &job.plan.items[next] : nullptr);
       index = early ? next : job.nextItem++;
@@ -81,10 +84,12 @@ private:
                [&](auto &tile) { secondPass(tile, operands, unclear); });
   }
 
+  bool takesShortTile(int64_t rows) const { return rows <= fewRows && problem.dropout == 0; }
+
   /// Calls `body` with the tile that suits so many rows of one KV head.
   template <typename Body>
   void withTile(int64_t rows, const Body &body) {
-    if (rows <= fewRows && problem.dropout == 0)
+    if (takesShortTile(rows))
       return body(scratch.few);
     if constexpr (hasPairedTile) {
       if (job.hasDotProducts && PairedTile::takes(problem))

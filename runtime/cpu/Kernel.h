@@ -41,7 +41,8 @@ inline AlignedFloats allocateFloats(int64_t count) {
 class Partials {
 public:
   Partials(int64_t rows, int64_t width)
-      : pitch(ceilDiv(width, lineFloats) * lineFloats), stats(rows), sums(rows * pitch) {}
+      : pitch(ceilDiv(width, lineFloats) * lineFloats), stats(rows),
+        sums(std::make_unique_for_overwrite<float[]>(rows * pitch)) {}
 
   RowStats &statsOf(int64_t row) { return stats[row]; }
   /// Of exp(score - peak) * value, at the padded width.
@@ -50,7 +51,7 @@ public:
 private:
   const int64_t pitch;
   std::vector<RowStats> stats;
-  std::vector<float> sums;
+  std::unique_ptr<float[]> sums;
 };
 
 /// The greatest norm among the keys of one sequence and KV head that a mask may hide.

@@ -65,6 +65,28 @@ void addQuantized(Suite &suite) {
       c.valueWidth = width == 128 ? 96 : width;
     });
   addChanged("width-192", [](Case &c) { c.width = c.valueWidth = 192; });
+  // Every code and every limb is at its limit, so the sums of integers are as great as they can be.
+  addChanged("greatest-sums", [](Case &c) {
+    c.width = c.valueWidth = 576;
+    c.keys = 40;
+    c.scales = Scales::None;
+    c.scale = 0x1p-17;
+    c.query = [](At at) { return at.h % 2 == 0 ? 1 : -1; };
+    c.key = c.value = [](At at) { return at.i % 3 == 0 ? 127 : -128; };
+  });
+  // The heads of a tile begin and end in the middle of different runs of keys.
+  addChanged("heads-see-other-keys", [](Case &c) {
+    c.heads = 9;
+    c.kvHeads = 3;
+    c.valueWidth = 128;
+    c.keyLengths = {150, 128};
+    c.pageSize = 16;
+    c.mask = [](At at) { return at.j >= at.h / 3 * 59 && at.j < 100 + at.h * 7; };
+  });
+  addChanged("run-of-padding", [](Case &c) {
+    c.keyValid = [](At at) { return at.j < 27 || at.j > 70; };
+    c.value = [](At at) { return at.i < 27 || at.i > 70 ? noise(3)(at) : NAN; };
+  });
   addChanged("groups-of-7", [](Case &c) { c.heads = 14; });
   for (const int factor : {4, 100, 10000})
     addChanged("one-column-times-" + std::to_string(factor), [&](Case &c) {
@@ -155,6 +177,18 @@ void addQuantized(Suite &suite) {
   addQuantizedCase(
       suite, "split-keys",
       {.heads = 3, .kvHeads = 1, .queries = 1, .keys = 1100, .width = 64, .threads = 2});
+  for (const int32_t threads : {2, 3, 7})
+    addQuantizedCase(suite, "split-unevenly/threads-" + std::to_string(threads),
+                     {.heads = 8,
+                      .kvHeads = 2,
+                      .queries = 1,
+                      .keyLengths = {2300, 0, 129, 900},
+                      .width = 64,
+                      .pageSize = 16,
+                      .causal = true,
+                      .bottomRight = true,
+                      .left = 2000,
+                      .threads = threads});
 
   // One key, whose value is every code, so that the output is that code's number.
   for (const flashrt_dtype dtype : {FLASHRT_F32, FLASHRT_F16, FLASHRT_BF16})

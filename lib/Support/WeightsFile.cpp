@@ -10,6 +10,8 @@
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 
+#include <sys/mman.h>
+
 namespace mlir::flash {
 namespace {
 
@@ -54,6 +56,8 @@ public:
     file.mapping = std::move(*mapping);
 
     const StringRef bytes = file.mapping->getBuffer(), rest = bytes.substr(sizeof(uint64_t));
+    // Reading through huge pages saves a step of decoding a few percent. This is only advice.
+    madvise(const_cast<char *>(bytes.data()), bytes.size(), MADV_HUGEPAGE);
     const uint64_t length = rest.empty() ? 0 : llvm::support::endian::read64le(bytes.data());
     std::optional<json::Value> header = expectedToOptional(json::parse(rest.take_front(length)));
     if (length > rest.size() || !header || !header->getAsObject())

@@ -109,7 +109,8 @@ class Weights:
 
         text = json.dumps(header, separators=(",", ":")).encode()
         text += b" " * (-(8 + len(text)) % 64)
-        with open(path, "wb") as file:
+        # Long writes let Linux keep the file in huge pages, from which it is then mapped.
+        with open(path, "wb", buffering=64 << 20) as file:
             file.write(len(text).to_bytes(8, "little") + text)
             file.writelines(stored.data.data for _, stored in order)
         return digest.hexdigest()

@@ -17,7 +17,7 @@ namespace {
 
 using namespace flashrt::cpu::HWY_NAMESPACE;
 
-/// How many stored rows of the right matrix are read side by side.
+/// How many stored rows of the right matrix are read side by side, at most.
 constexpr int kStreams = FewRows::kColumnStep;
 constexpr int kTileRows = has32Registers ? 4 : 2;
 
@@ -124,17 +124,24 @@ HWY_INLINE void addRows(const FewRows &p, int64_t k) {
         });
 }
 
+template <int Columns, typename Element>
+HWY_INLINE void addAllColumns(const FewRows &p) {
+  const int64_t gap = p.columns / Columns;
+  for (int64_t next = 0; next < gap; ++next)
+    addColumns<Columns, Element>(p, {next, gap});
+  for (int64_t next = gap * Columns; next < p.columns; ++next)
+    addColumns<1, Element>(p, {next, 0});
+}
+
 template <typename Element>
 void multiplyAs(const FewRows p) { // A copy, which no store to the sum can alias.
+  // On Zen 5 two streams are read 6% faster than four. But their two chains of sums keep up only
+  // with long vectors, and more rows need more columns to share their loads.
+  if (p.rightIsTransposed && p.rows <= 2 && lanes * sizeof(Element) >= 32)
+    return addAllColumns<2, Element>(p);
+  if (p.rightIsTransposed)
+    return addAllColumns<kStreams, Element>(p);
   int64_t next = 0;
-  if (p.rightIsTransposed) {
-    const int64_t gap = p.columns / kStreams;
-    for (; next < gap; ++next)
-      addColumns<kStreams, Element>(p, {next, gap});
-    for (next *= kStreams; next < p.columns; ++next)
-      addColumns<1, Element>(p, {next, 0});
-    return;
-  }
   for (; next + 2 * kStreams <= p.depth; next += 2 * kStreams)
     addRows<2 * kStreams, Element>(p, next);
   for (; next < p.depth; ++next)

@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import hashlib
 import heapq
+import itertools
 import os
 import subprocess
 import sys
@@ -51,8 +52,7 @@ class Cache:
             raise ValueError("the model's cache could not be paged; the warning above says why")
         self.step, self.free = step, list(range(pages))
         self.window = int(roles["page_table"].attributes.get("flash.window", sys.maxsize))
-        pools = [p for p in step.arguments if p.in_place]
-        self.pools = [np.zeros([size or pages for size in p.shape], p.dtype) for p in pools]
+        self.pools = [p.zeros(pages) for p in step.arguments if p.in_place]
         self.page_size: int = self.pools[0].shape[2]
 
     def feed(self, counts: dict[Sequence, int]) -> np.ndarray:
@@ -66,10 +66,9 @@ class Cache:
                     raise MemoryError(f"all {len(self.pools[0])} pages of the pool are in use")
                 # The lowest first, since memory is quickest when it is read upwards.
                 sequence.pages.append(heapq.heappop(self.free))
-        table = np.full((len(counts), max(len(s.pages) for s in counts)), -1, np.int32)
-        for row, sequence in zip(table, counts, strict=True):
-            row[: len(sequence.pages)] = sequence.pages
-        starts = np.cumsum([0, *counts.values()], dtype=np.int32)
+        longest = max(len(sequence.pages) for sequence in counts)
+        table = np.array([s.pages + [-1] * (longest - len(s.pages)) for s in counts], np.int32)
+        starts = np.array([0, *itertools.accumulate(counts.values())], np.int32)
         lengths = np.array([sequence.cached for sequence in counts], np.int32)
         logits = self.step(np.array(tokens, np.int64), starts, table, lengths, *self.pools)
         for sequence in counts:

@@ -3,6 +3,8 @@
 import contextlib
 import ctypes
 import functools
+import math
+import operator
 import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +21,7 @@ _ELEMENTS |= {f"f{8 * n}": (f"float{8 * n}", n) for n in (2, 4, 8)}
 _ELEMENTS |= {f"{u}i{8 * n}": (f"{u}int{8 * n}", n) for u in ("", "u") for n in (1, 2, 4, 8)}
 
 _Byte = ctypes.c_char * 0
+_LINE, _HUGE_PAGE = 64, 2 << 20
 
 
 @functools.cache
@@ -56,6 +59,24 @@ class Parameter:
     def __str__(self) -> str:
         sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
         return f"{self._types[0]}[{sizes}]"
+
+    def zeros(self, *sizes: int) -> np.ndarray[Any, Any]:
+        """An array of zeros for this parameter, given its open sizes, that is quick to read.
+
+        NumPy's own arrays begin within a cache line, and get huge pages only from 4 MiB on.
+        """
+        if len(sizes) != self.shape.count(None) or min(sizes, default=0) < 0:
+            raise ValueError(
+                f"{self._name} is {self}, so it takes {self.shape.count(None)} size(s) of zero or "
+                f"more, not {list(sizes)}"
+            )
+        given = map(operator.index, sizes)
+        shape = [next(given) if size is None else size for size in self.shape]
+        count = math.prod(shape) * self.dtype.itemsize
+        unit = _HUGE_PAGE if count >= _HUGE_PAGE else _LINE
+        room = np.zeros(count + 2 * unit, np.uint8)
+        start = -room.ctypes.data % unit
+        return room[start : start + count].view(self.dtype).reshape(shape)
 
     def borrow(self, source: Any, words: list[int]) -> object:
         """Appends the address and sizes of `source`, and returns what keeps that memory alive."""

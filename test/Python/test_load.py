@@ -78,6 +78,22 @@ class Load(unittest.TestCase):
         self.assertEqual((row.dtype, row.shape, step.in_place), (np.int64, (), False))
         self.assertEqual([x.attributes for x in self.pool_step.results], [{"flash.new": ""}, {}])
 
+    def test_zeros_for_a_parameter(self):
+        pool, row, _ = self.pool_step.arguments
+        for rows, alignment in (0, 1), (3, 64), (200_000, 2 << 20):
+            zeros = pool.zeros(rows)
+            self.assertEqual((zeros.shape, zeros.dtype), ((rows, 4), np.float32))
+            self.assertEqual(zeros.ctypes.data % alignment, 0)
+            self.assertFalse(zeros.any())
+        self.pool_step(zeros, 199_999, self.step)
+        np.testing.assert_array_equal(zeros[-1], self.step)
+        self.assertEqual(row.zeros().shape, ())
+        for sizes in (), (2, 4), (-1,):
+            with self.assertRaisesRegex(
+                ValueError, r"argument 0 is float32\[\?, 4\], so it takes 1"
+            ):
+                pool.zeros(*sizes)
+
     def test_arguments_in_place(self):
         first, _ = self.pool_step(self.pool, 1, self.step)
         second, _ = self.pool_step(Foreign(self.pool), np.int64(1), self.step)

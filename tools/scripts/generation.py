@@ -12,7 +12,7 @@ import json
 import statistics
 import subprocess
 import sys
-import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -26,7 +26,7 @@ import numpy as np  # noqa: E402
 import torch  # noqa: E402
 import transformers  # noqa: E402
 
-ROUNDS, STEPS = 5, 6
+ROUNDS, STEPS = 15, 4
 Step = Callable[[], object]
 
 
@@ -73,6 +73,11 @@ def llama_cpp_rate(options: argparse.Namespace) -> float:
     return float(max(json.loads(line)["speed_tg"] for line in lines if line.startswith("{")))
 
 
+def time_of(step: Step) -> float:
+    """The first call is left out, since the last runtime's threads still spin during it."""
+    return statistics.median(timeit.repeat(step, number=1, repeat=STEPS)[1:])
+
+
 @torch.inference_mode()
 def speed(options: argparse.Namespace) -> None:
     flash, cache = flash_step(options, "same")
@@ -83,24 +88,24 @@ def speed(options: argparse.Namespace) -> None:
     per_token = sum(pool[0].nbytes for pool in cache.pools) // cache.page_size
     count = (weights + per_token * options.batch * options.cached) // 4096
     memory, vector = torch.from_numpy(np.ones((count, 1024), np.float32)), torch.ones(1024)
-    reads: dict[str, Step] = {"sum": memory.sum, "product": lambda: memory @ vector}
 
-    times: dict[str, list[float]] = {name: [] for name in steps | reads}
-    for _ in range(ROUNDS):
-        for name, step in (steps | reads).items():
-            time.sleep(0.3)  # The last runtime's threads stop spinning.
-            for turn in range(STEPS):
-                start = time.perf_counter()
-                step()
-                times[name] += [time.perf_counter() - start] if turn else []
-    seconds = {name: statistics.median(all) for name, all in times.items()}
-    limit = min(seconds.pop(name) for name in reads)
+    # A shared machine's memory changes its rate within seconds, so a round has its own limit.
+    rounds = [
+        {"sum": time_of(memory.sum)}
+        | {name: time_of(step) for name, step in steps.items()}
+        | {"product": time_of(lambda: memory @ vector)}
+        for _ in range(ROUNDS)
+    ]
+    limits = [min(times["sum"], times["product"]) for times in rounds]
+    seconds = {name: [times[name] for times in rounds] for name in steps}
     if options.gguf:
-        seconds["llama.cpp"] = options.batch / llama_cpp_rate(options)
-    print(f"reading {memory.nbytes / 1e6:.0f} MB: {limit * 1e3:.1f} ms")
-    for name, each in seconds.items():
+        seconds["llama.cpp"] = [options.batch / llama_cpp_rate(options)] * ROUNDS
+    print(f"reading {memory.nbytes / 1e6:.0f} MB: {statistics.median(limits) * 1e3:.1f} ms")
+    for name, times in seconds.items():
+        each = statistics.median(times)
+        share = statistics.median(limit / time for limit, time in zip(limits, times, strict=True))
         rate = options.batch / each
-        print(f"{name}: {each * 1e3:.1f} ms, {rate:.1f} tokens/s, {limit / each:.2f} of the limit")
+        print(f"{name}: {each * 1e3:.1f} ms, {rate:.1f} tokens/s, {share:.2f} of the limit")
 
 
 def perplexity(options: argparse.Namespace) -> None:

@@ -15,9 +15,9 @@ namespace flashrt::cpu::HWY_NAMESPACE {
 /// The scales of a block's keys, or of its values. Their pages are looked up once for all heads.
 class BlockScales {
 public:
-  /// Heads are counted from `g` in the calls below. The keys in `newBlank` get a scale of zero.
-  HWY_NOINLINE void locate(const SequenceOperands &operands, const flashrt_view &view, int64_t g,
-                           Range block, KeyBits newBlank) {
+  /// The keys in `newBlank` get a scale of zero.
+  HWY_NOINLINE void locate(const SequenceOperands &operands, const flashrt_view &view, Range block,
+                           KeyBits newBlank) {
     pieceCount = 0;
     if (!view.data)
       return;
@@ -25,7 +25,7 @@ public:
     headStride = view.strides[1];
     keyStride = view.strides[2];
     int key = 0;
-    operands.forEachRun(view, g, block, [&](const char *first, int64_t count) {
+    operands.forEachRun(view, 0, block, [&](const char *first, int64_t count) {
       const Piece piece = pieces[pieceCount++] = {reinterpret_cast<const float *>(first), count};
       for (int start = roundUp(key, runKeys); start < key + count; start += runKeys)
         runStarts[start / runKeys] = piece.first + (start - key) * keyStride;
@@ -35,16 +35,16 @@ public:
 
   bool exist() const { return pieceCount > 0; }
 
-  HWY_INLINE void prefetchFor(RunOrder::Run run) const {
+  HWY_INLINE void prefetchRun(int64_t g, int key) const {
     if (exist())
-      prefetch<Cache::L1>(runStarts[unsigned(run.key) / runKeys] + run.head * headStride);
+      prefetch<Cache::L1>(runStarts[unsigned(key) / runKeys] + g * headStride);
   }
 
   /// Multiplies rows that begin with the first of `keys`, which are counted from the block's first.
   template <bool OfKeys>
-  HWY_NOINLINE void apply(int head, Range keys, std::span<ScoreRow> rows) const {
+  HWY_NOINLINE void apply(int64_t g, Range keys, std::span<ScoreRow> rows) const {
     HWY_ALIGN ScoreRow room;
-    read(head, room);
+    read(g, room);
     const float *scales = room + keys.begin;
     for (int64_t key = 0; key < keys.size(); key += lanes) {
       Vector scale = load(scales + key);
@@ -65,10 +65,10 @@ private:
   };
 
   /// Copies a head's scales, and a vector of zeros after them.
-  HWY_INLINE void read(int head, float *to) const {
+  HWY_INLINE void read(int64_t g, float *to) const {
     float *next = to;
     for (const Piece piece : std::span(pieces, pieceCount)) {
-      copyFloats(piece.first + head * headStride, keyStride, piece.count, next);
+      copyFloats(piece.first + g * headStride, keyStride, piece.count, next);
       next += piece.count;
     }
     store(splat(0), next);

@@ -36,33 +36,37 @@ struct RunRows {
 class RunOrder {
 public:
   struct Run {
-    int16_t key, head; ///< Counted from the block's first, and the tile's.
+    int16_t key;   ///< Counted from the block's first.
+    int16_t strip; ///< Which of the tile's heads.
   };
 
-  void begin(const Problem &problem, const flashrt_view &view, int64_t width, int headCount) {
-    heads = headCount;
-    headStep = view.strides[1] * elementSize(view.dtype);
+  /// `kvHeads` has each strip's head. In a second pass they need not be neighbours.
+  void begin(const Problem &problem, const flashrt_view &view, int64_t width,
+             std::span<const int64_t> kvHeads) {
+    strips = int(kvHeads.size());
+    for (int strip = 0; strip < strips; ++strip)
+      offsets[strip] = (kvHeads[strip] - kvHeads[0]) * view.strides[1] * elementSize(view.dtype);
     rowBytes = int(width * elementSize(view.dtype));
-    byToken = heads > 1 && std::abs(view.strides[1]) < std::abs(view.strides[2]);
+    byToken = strips > 1 && std::abs(view.strides[1]) < std::abs(view.strides[2]);
     const int64_t together = byToken ? 1 : problem.paged() ? problem.page_size : blockKeys;
     stretch = roundUp(int(clampIndex(together, 1, blockKeys)), runKeys);
     lead = std::clamp(leadBytes / (runKeys * rowBytes), 1, blockRuns - 1);
     if (byToken)
-      lead = roundUp(lead, heads);
+      lead = roundUp(lead, strips);
     count = 0;
   }
 
   /// The runs of a block of so many keys.
   HWY_INLINE std::span<const Run> runsOf(int keys) {
     const int length = roundUp(keys, runKeys);
-    if (count != length / runKeys * heads)
+    if (count != length / runKeys * strips)
       list(length);
     return {runs, size_t(count)};
   }
 
   /// `tokens` lists the first head's rows.
   RunRows rowsOf(Run run, const char *const *tokens) const {
-    return {tokens + run.key, run.head * headStep};
+    return {tokens + run.key, offsets[run.strip]};
   }
 
   /// Lists the lines that one of `runsOf` should prefetch. `tokens` must go on past this block's
@@ -97,8 +101,8 @@ private:
       return lines.fill(rowBytes,
                         [rows = rowsOf(run, tokens)](int key) { return rows.row<char>(key); });
     lines.fill(rowBytes, [&](int index) {
-      index += run.head * runKeys;
-      return tokens[run.key + index / heads] + index % heads * headStep;
+      index += run.strip * runKeys;
+      return tokens[run.key + index / strips] + offsets[index % strips];
     });
   }
 
@@ -106,15 +110,15 @@ private:
   HWY_NOINLINE void list(int length) {
     count = 0;
     for (int begin = 0; begin < length; begin += stretch)
-      for (int head = 0; head < heads; ++head)
+      for (int strip = 0; strip < strips; ++strip)
         for (int key = begin; key < std::min(begin + stretch, length); key += runKeys)
-          runs[count++] = {int16_t(key), int16_t(head)};
+          runs[count++] = {int16_t(key), int16_t(strip)};
     for (int index = 0; index < 2 * lead && count > 0; ++index)
-      runs[count + index] = {int16_t(runs[index].key + length), runs[index].head};
+      runs[count + index] = {int16_t(runs[index].key + length), runs[index].strip};
   }
 
-  int heads, rowBytes;
-  int64_t headStep;
+  int strips, rowBytes;
+  int64_t offsets[maxBundleRows]; // Of each strip's rows from the first's, in bytes.
   bool byToken;
   int stretch; // The keys of one head that lie together, in whole runs.
   int lead;    // In runs.

@@ -39,8 +39,10 @@ public:
     stripCount = blockSize = 0;
     for (int row = 0; row < int(allRows.size()); ++row) {
       const int64_t g = operands->kvHeadOf(allRows[row]);
-      if (row == 0 || g != strips[stripCount - 1].kvHead)
-        strips[stripCount++] = {g, {row, row}, {}};
+      if (row == 0 || g != kvHeads[stripCount - 1]) {
+        kvHeads[stripCount] = g;
+        strips[stripCount++] = {{row, row}, {}};
+      }
       stripOf[row] = stripCount - 1;
       ++strips[stripCount - 1].rows.end;
       operands->readQueries(allRows.subspan(row, 1), queries + row * keyWidth);
@@ -48,8 +50,8 @@ public:
       store(splat(0), masses[row]);
     }
     const Problem &problem = operands->problem;
-    keyOrder.begin(problem, problem.key, problem.key_width, stripCount);
-    valueOrder.begin(problem, problem.value, problem.value_width, stripCount);
+    keyOrder.begin(problem, problem.key, problem.key_width, std::span(kvHeads, stripCount));
+    valueOrder.begin(problem, problem.value, problem.value_width, std::span(kvHeads, stripCount));
     std::fill_n(sums, allRows.size() * valueWidth, 0.0F);
     bytes.begin(*operands, queries, int(allRows.size()), hasDotProducts);
   }
@@ -69,8 +71,8 @@ public:
     if (isFirst)
       keyOrder.prefetchFirstRuns(blockSize, tokens, lines);
     const Problem &problem = operands->problem;
-    keyScales.locate(*operands, problem.key_scale, strips[0].kvHead, block, blanks.keys);
-    valueScales.locate(*operands, problem.value_scale, strips[0].kvHead, block, blanks.values);
+    keyScales.locate(*operands, problem.key_scale, block, blanks.keys);
+    valueScales.locate(*operands, problem.value_scale, block, blanks.values);
     scoreBlock();
   }
 
@@ -83,7 +85,8 @@ public:
     keys = newKeys;
     keyCount = int(keys.size());
     if (keyScales.exist())
-      keyScales.apply</*OfKeys=*/true>(stripOf[first], {0, blockSize}, {scores, size_t(rowCount)});
+      keyScales.apply</*OfKeys=*/true>(kvHeads[stripOf[first]], {0, blockSize},
+                                       {scores, size_t(rowCount)});
     for (int row = 0; row < rowCount && keys.begin > firstKey; ++row)
       std::memmove(scores[row], scores[row] + (keys.begin - firstKey), keyCount * sizeof(float));
   }
@@ -126,7 +129,7 @@ public:
     forEachRowGroup(strip.rows, [&](auto count, int first) { updateSoftmax<count>(first); });
     strip.weighed = {keys.begin - firstKey, keys.end - firstKey};
     if (valueScales.exist())
-      valueScales.apply</*OfKeys=*/false>(stripOf[firstRow], strip.weighed,
+      valueScales.apply</*OfKeys=*/false>(kvHeads[stripOf[firstRow]], strip.weighed,
                                           {scores, size_t(rowCount)});
     for (int row = firstRow; row < firstRow + rowCount; ++row) {
       placeWeights(allScores[row], strip.weighed);
@@ -148,7 +151,6 @@ public:
 
 private:
   struct Strip {
-    int64_t kvHead;
     Range rows;
     Range weighed; // The keys that its weights are for, counted from the block's first.
   };
@@ -159,7 +161,7 @@ private:
     const Problem &problem = operands->problem;
     const char **end = tokens;
     const auto append = [&](const flashrt_view &view, Range range) {
-      operands->locate(view, strips[0].kvHead, range, end);
+      operands->locate(view, kvHeads[0], range, end);
       const int count = int(range.size()), padded = roundUp(count, runKeys);
       std::fill(end + count, end + padded, end[count - 1]);
       end += padded;
@@ -209,9 +211,9 @@ private:
     const auto forEachKeyRun = [&](const auto &multiply) {
       forEachRun(keyOrder, operands->keyFormat, tokens, blanks.keys,
                  [&](RunOrder::Run run, RunRows runRows) FLASHRT_INLINED {
-                   keyScales.prefetchFor(run);
-                   valueScales.prefetchFor(run);
-                   multiply(runRows, strips[run.head].rows, run.key);
+                   keyScales.prefetchRun(kvHeads[run.strip], run.key);
+                   valueScales.prefetchRun(kvHeads[run.strip], run.key);
+                   multiply(runRows, strips[run.strip].rows, run.key);
                  });
     };
     if (bytes.takesKeys())
@@ -274,7 +276,7 @@ private:
     const auto forEachValueRun = [&](const auto &multiply) {
       forEachRun(valueOrder, operands->valueFormat, tokens + roundUp(blockSize, runKeys),
                  blanks.values, [&](RunOrder::Run run, RunRows runRows) FLASHRT_INLINED {
-                   const Strip &strip = strips[run.head];
+                   const Strip &strip = strips[run.strip];
                    const Range weighed = intersect({run.key, run.key + runKeys}, strip.weighed);
                    if (!weighed.empty())
                      multiply(runRows, strip.rows, run.key, weighed);
@@ -310,6 +312,7 @@ private:
   int keyWidth, valueWidth; // Padded.
   int stripCount;
   Strip strips[maxBundleRows];
+  int64_t kvHeads[maxBundleRows]; // Of each strip.
   int stripOf[maxBundleRows];
   RunOrder keyOrder, valueOrder;
   float peaks[maxBundleRows];

@@ -170,6 +170,19 @@ void addQuantized(Suite &suite) {
     c.query = [](At at) { return 1 + noise(1)(at) / 8; };
     c.key = [](At at) { return at.i == 77 ? 4000 : noise(2)(at); };
   });
+  // So the second pass takes some KV heads, and not those between them.
+  for (const int64_t pageSize : {0, 16})
+    addChanged("penalty-for-some-heads/pages-of-" + std::to_string(pageSize), [&](Case &c) {
+      c.heads = c.kvHeads = 6;
+      c.keyLengths = {141, 40};
+      c.pageSize = pageSize;
+      c.threads = 1;
+      c.emptyRows = FLASHRT_EMPTY_ROWS_PENALTY;
+      c.hiddenScore = -10000;
+      c.keyValid = [](At at) { return at.j != 7; };
+      c.query = [](At at) { return at.h % 3 == 1 ? 0 : 1 + noise(1)(at) / 8; };
+      c.key = [](At at) { return at.i == 7 ? 4000 : noise(2)(at); };
+    });
   addChanged("mean", [](Case &c) {
     c.emptyRows = FLASHRT_EMPTY_ROWS_MEAN;
     c.keyValid = [](At at) { return at.b == 0; };

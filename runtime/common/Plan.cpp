@@ -3,6 +3,8 @@
 #include "common/TileMap.h"
 
 #include <algorithm>
+#include <cmath>
+#include <queue>
 
 namespace flashrt {
 namespace {
@@ -40,66 +42,59 @@ void appendTiles(const Problem &problem, const WorkItem &whole, const TileLimits
   std::ranges::sort(tiles, std::greater(), costOf);
 }
 
-int64_t mostParts(const WorkItem &tile, const TileLimits &limits) {
-  const int64_t shortest = leastPartSteps * limits.keyStep;
-  return shortest > 0 ? std::max(tile.keys.size() / shortest, int64_t{1}) : 1;
-}
-
-/// How many KV heads a sequence's tiles cover: as many as still allow parts within the budget.
+/// How many KV heads a sequence's tiles cover: as many as still allow parts of `leastPartSteps` for
+/// each head within the budget.
 int64_t bundleSize(const WorkItem &whole, const TileLimits &limits, double budget) {
   if (whole.rows.size() > limits.fewRows)
     return 1;
-  const auto affordable = int64_t(budget * double(mostParts(whole, limits)) / costOf(whole));
+  const int64_t parts = std::max(whole.keys.size() / (leastPartSteps * limits.keyStep), int64_t{1});
+  const auto affordable = int64_t(budget * double(parts) / costOf(whole));
   return clampIndex(affordable, 1, limits.maxBundleRows / whole.rows.size());
 }
 
-/// Says what each part should cost. A part begins by waiting for memory, so parts should be few,
-/// but long ones leave workers idle at the end. So they come in rounds of one for each worker, and
-/// a round takes three quarters of what is left: Hummel, Schonberg and Flynn's factoring.
-class Rounds {
+/// Foresees how the workers take items, and so what the next to be free has left to do.
+class Forecast {
 public:
-  Rounds(double total, int64_t workers) : left(total), workers(workers) { begin(); }
+  Forecast(double total, int64_t workers)
+      : left(std::less<double>(), std::vector(workers, total / double(workers))) {}
 
-  double share() const { return roundCost / double(workers); }
+  double mostLeft() const { return left.top(); }
 
   void take(double cost) {
-    left -= cost;
-    if (left < roundEnd + share() / 2)
-      begin();
+    const double most = left.top();
+    left.pop();
+    left.push(most - cost);
   }
 
 private:
-  void begin() {
-    roundCost = left * 0.75;
-    roundEnd = left - roundCost;
-  }
-
-  double left, roundCost = 0, roundEnd = 0;
-  int64_t workers;
+  std::priority_queue<double> left; // Of each worker's share.
 };
 
 /// Adds the tile, split along its keys if it is too dear and its rows could not be cut further.
-void appendParts(WorkItem tile, const TileLimits &limits, double budget, Rounds &rounds,
+/// A part begins by waiting for memory, so parts should be few, but workers differ in speed. So a
+/// part takes three quarters of what its worker has left, and short ones at the end even them out.
+void appendParts(WorkItem tile, const TileLimits &limits, double budget, Forecast &forecast,
                  Plan &plan) {
-  if (plan.workers == 1 || tile.rows.size() > limits.rowStep || limits.keyStep == 0) {
+  if (tile.rows.size() > limits.rowStep) {
     plan.items.push_back(tile);
-    rounds.take(costOf(tile));
+    forecast.take(costOf(tile));
     return;
   }
   const size_t first = plan.items.size();
   const Range keys = tile.keys;
   const double cost = costOf(tile);
   const double stepCost = cost * double(limits.keyStep) / double(keys.size() + setUpKeys);
-  const auto stepsIn = [&](double share) {
-    return int64_t(std::clamp(share, 0.0, cost) / stepCost);
+  const auto stepsIn = [&](double share) -> int64_t {
+    return std::llround(std::clamp(share, 0.0, cost) / stepCost);
   };
-  const int64_t least = std::max(ceilDiv(leastPartSteps, tile.kvHeads.size()), stepsIn(budget / 2));
+  const int64_t least = std::max(ceilDiv(leastPartSteps, tile.kvHeads.size()), stepsIn(budget / 4));
   do {
-    const int64_t steps = std::max(least, stepsIn(rounds.share()));
+    const int64_t all = stepsIn(forecast.mostLeft()), most = stepsIn(forecast.mostLeft() * 0.75);
+    const int64_t steps = std::max(least, all - most < least ? all : most);
     const int64_t end = tile.keys.begin + steps * limits.keyStep;
     tile.keys.end = end + least * limits.keyStep > keys.end ? keys.end : end;
     plan.items.push_back(tile);
-    rounds.take(stepCost * double(tile.keys.size()) / double(limits.keyStep));
+    forecast.take(stepCost * double(tile.keys.size()) / double(limits.keyStep));
     tile.keys.begin = tile.keys.end;
   } while (tile.keys.end < keys.end);
 
@@ -157,17 +152,25 @@ Plan makePlan(const Problem &problem, const TileLimits &limits, int64_t workers)
   plan.workers = usefulWorkers(problem, total, workers);
   const double budget = plan.workers > 1 ? total / double(plan.workers * itemsPerWorker) : total;
 
-  std::vector<WorkItem> tiles;
-  Rounds rounds(total, plan.workers);
+  std::vector<WorkItem> tiles, unsplit;
+  double tiledTotal = 0; // Less than `total` under a causal mask.
   for (const WorkItem &whole : sequences) {
     appendTiles(problem, whole, limits, budget, tiles);
     const int64_t bundle = bundleSize(whole, limits, budget);
     for (int64_t g = 0; g < problem.kv_heads; g += bundle) {
       for (WorkItem tile : tiles) {
         tile.kvHeads = {g, std::min(g + bundle, problem.kv_heads)};
-        appendParts(tile, limits, budget, rounds, plan);
+        unsplit.push_back(tile);
+        tiledTotal += costOf(tile);
       }
     }
+  }
+  if (plan.workers == 1 || limits.keyStep == 0) {
+    plan.items = std::move(unsplit);
+  } else {
+    Forecast forecast(tiledTotal, plan.workers);
+    for (const WorkItem &tile : unsplit)
+      appendParts(tile, limits, budget, forecast, plan);
   }
   plan.workers = clampIndex(int64_t(plan.items.size()), 1, plan.workers);
   return plan;

@@ -34,6 +34,13 @@ set_source_files_properties(
 
 add_test(NAME runtime-reference COMMAND flashrt-conformance --device reference)
 
+# The library does not export its planner.
+add_executable(flashrt-balance-test Balance.cpp
+  ${PROJECT_SOURCE_DIR}/runtime/common/Plan.cpp ${PROJECT_SOURCE_DIR}/runtime/common/TileMap.cpp)
+target_include_directories(flashrt-balance-test PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+target_link_libraries(flashrt-balance-test PRIVATE flashrt_headers)
+add_test(NAME runtime-balance COMMAND flashrt-balance-test)
+
 if(FLASH_CPU)
   add_executable(flashrt-example-decode ${PROJECT_SOURCE_DIR}/examples/runtime/decode.c)
   target_link_libraries(flashrt-example-decode PRIVATE flashrt m)

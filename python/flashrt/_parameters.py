@@ -4,10 +4,10 @@ import contextlib
 import ctypes
 import functools
 import math
-import operator
 import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from types import SimpleNamespace
 from typing import Any
 
@@ -65,12 +65,13 @@ class Parameter:
 
         NumPy's own arrays begin within a cache line, and get huge pages only from 4 MiB on.
         """
-        if len(sizes) != self.shape.count(None) or min(sizes, default=0) < 0:
+        are_sizes = all(isinstance(size, Integral) and size >= 0 for size in sizes)
+        if len(sizes) != self.shape.count(None) or not are_sizes:
             raise ValueError(
-                f"{self._name} is {self}, so it takes {self.shape.count(None)} size(s) of zero or "
-                f"more, not {list(sizes)}"
+                f"{self._name} is {self}, so it takes {self.shape.count(None)} size(s), each an "
+                f"integer of zero or more, not {list(sizes)}"
             )
-        given = map(operator.index, sizes)
+        given = map(int, sizes)
         shape = [next(given) if size is None else size for size in self.shape]
         count = math.prod(shape) * self.dtype.itemsize
         unit = _HUGE_PAGE if count >= _HUGE_PAGE else _LINE

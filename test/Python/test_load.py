@@ -88,7 +88,7 @@ class Load(unittest.TestCase):
         self.pool_step(zeros, 199_999, self.step)
         np.testing.assert_array_equal(zeros[-1], self.step)
         self.assertEqual(row.zeros().shape, ())
-        for sizes in (), (2, 4), (-1,):
+        for sizes in (), (2, 4), (-1,), ((3,),), (3.0,):
             with self.assertRaisesRegex(
                 ValueError, r"argument 0 is float32\[\?, 4\], so it takes 1"
             ):

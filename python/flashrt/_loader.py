@@ -5,6 +5,7 @@ import ctypes
 import functools
 import json
 import os
+import sys
 import warnings
 import weakref
 from collections.abc import Mapping
@@ -101,7 +102,7 @@ class Function:
             )
         words: list[int] = []
         owners = [p.borrow(x, words) for p, x in zip(self.arguments, arguments, strict=True)]
-        uses_torch = _torch_tensors.any_is_torch(arguments)
+        uses_torch = "torch" in sys.modules and any(map(_torch_tensors.is_torch, arguments))
         if uses_torch and _torch_tensors.is_traced():
             raise _library.UnsupportedError("PyTorch cannot trace a call of a compiled graph")
 

@@ -4,7 +4,6 @@ Nothing here imports PyTorch: if the program has not, it has no such tensor.
 """
 
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 from ._library import UnsupportedError
@@ -13,11 +12,6 @@ from ._library import UnsupportedError
 def is_torch(source: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(source, torch.Tensor)
-
-
-def any_is_torch(sources: Iterable[object]) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and any(issubclass(t, torch.Tensor) for t in set(map(type, sources)))
 
 
 def _why_unreadable(tensor: Any) -> str | None:

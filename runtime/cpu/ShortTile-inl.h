@@ -1,8 +1,8 @@
 // The arithmetic for the few rows of a decoding step, whose time goes to reading the cache. Lanes
 // run along the width, and K and V are read where they lie, once for all rows.
 //
-// A tile may span several KV heads, each of which makes a strip. The heads alternate in memory, by
-// token or by page, so both products take a block in that order, through all strips. The first
+// A tile may span several KV heads, each of which makes a strip. The heads may alternate in memory,
+// by token or by page, so both products take a block in that order, through all strips. The first
 // product therefore comes before the strips' steps, and the second after them:
 //
 //   loadBlock   the last block's second product, then this block's first
